@@ -1,0 +1,132 @@
+"""What a compute reads and how much arithmetic it does, for bounds, sketches and features."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from tunecli.dag.graph import Dag
+from tunecli.dag.operation import Compute
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import (
+    TRANSCENDENTALS,
+    Binary,
+    Buffer,
+    Const,
+    Expr,
+    Load,
+    Select,
+    Unary,
+    binary,
+    cast,
+    children,
+    loads,
+    substitute,
+    walk,
+)
+from tunecli.ir.index import Index, Var
+from tunecli.ir.simplify import as_index, simplify
+
+# A search derives the same few operations again and again, so what is known of them is kept.
+remembered = lru_cache(maxsize=2048)
+
+
+@dataclass(frozen=True)
+class Access:
+    """A read, in terms of the reader's axes. An index is None where it is data or not affine."""
+
+    buffer: Buffer
+    indices: tuple[Index | None, ...]
+    axes: frozenset[Var]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The operations in one evaluation of a body, its merge into a reduction included."""
+
+    arithmetic: int
+    divisions: int
+    transcendentals: int
+    conditions: int
+    widest_bytes: int
+
+
+@remembered
+def accesses(op: Compute) -> tuple[Access, ...]:
+    """The distinct reads of `op`."""
+    found = []
+    for load in loads(simplify(op.expressions)):
+        used = [node.variables for node in walk(load.indices) if isinstance(node, Index)]
+        indices = tuple(map(as_index, load.indices))
+        found.append(Access(load.buffer, indices, frozenset().union(*used)))
+    return tuple(dict.fromkeys(found))
+
+
+@remembered
+def inlined(reader: Compute, producer: Compute) -> Compute:
+    """`reader` with the body of `producer` in place of each read of it."""
+    bodies: dict[tuple[Expr, ...], tuple[Expr, ...]] = {}
+
+    def rule(node: Expr) -> Expr:
+        if not isinstance(node, Load) or node.buffer not in producer.outputs:
+            return node
+        at = tuple(
+            index
+            if isinstance(index, Var) or as_index(simplify([index])[0])
+            else clamped(index, size)
+            for index, size in zip(node.indices, producer.shape)
+        )
+        if at not in bodies:
+            bodies[at] = substitute(producer.body, dict(zip(producer.axes, at)))
+        return bodies[at][producer.outputs.index(node.buffer)]
+
+    return replace(reader.rewritten(rule), layout_free=reader.layout_free + producer.layout_free)
+
+
+def clamped(index: Expr, size: int) -> Expr:
+    """An index that cannot be bounded, such as one from data, held inside its dimension."""
+    wide = cast(index, DType.INT64)
+    above = binary("max", wide, Const(0, DType.INT64))
+    return binary("min", above, Const(size - 1, DType.INT64))
+
+
+@remembered
+def profile(op: Compute) -> Profile:
+    nodes = _value_nodes(op)
+    names = [node.op for node in nodes if isinstance(node, Binary | Unary)]
+    divisions = sum(name in ("div", "floordiv", "mod", "sqrt", "rsqrt") for name in names)
+    transcendentals = sum(name in TRANSCENDENTALS for name in names)
+    dtypes = [node.dtype for node in nodes if not isinstance(node, Index)]
+    return Profile(
+        arithmetic=len(names) - divisions - transcendentals,
+        divisions=divisions,
+        transcendentals=transcendentals,
+        conditions=sum(isinstance(node, Select) for node in nodes),
+        widest_bytes=max(t.arithmetic.bytes for t in dtypes + [b.dtype for b in op.outputs]),
+    )
+
+
+def vector_lanes(op: Compute, vector_bytes: int) -> int:
+    """How many points of `op` one vector holds."""
+    return max(1, vector_bytes // profile(op).widest_bytes)
+
+
+def operation_count(dag: Dag) -> int:
+    """The arithmetic in the definition, index arithmetic aside: the FLOP of GFLOP/s."""
+    total = 0
+    for op in dag.computes:
+        counted = [n for n in _value_nodes(op) if isinstance(n, Binary | Unary)]
+        total += op.points * sum(node.dtype is not DType.BOOL for node in counted)
+    return total
+
+
+def _value_nodes(op: Compute) -> list[Expr]:
+    """The nodes of the body and the reducer, without those that only form addresses."""
+    pending = [*simplify(op.expressions), *(op.reducer.combine if op.reducer else ())]
+    seen: dict[int, Expr] = {}
+    while pending:
+        node = pending.pop()
+        if id(node) not in seen:
+            seen[id(node)] = node
+            pending += () if isinstance(node, Load) else children(node)
+    return list(seen.values())

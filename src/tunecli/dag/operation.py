@@ -1,0 +1,109 @@
+"""The nodes of a compute graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import inf, prod
+
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import TRUE, Binary, Buffer, Const, Expr, Load, binary, loads, rewrite
+from tunecli.ir.index import Var
+
+
+@dataclass(frozen=True, eq=False)
+class Reducer:
+    """A commutative, associative way to merge two tuples of values.
+
+    `combine` reads the two tuples from the rank-0 buffers `left` and `right`.
+    """
+
+    left: tuple[Buffer, ...]
+    right: tuple[Buffer, ...]
+    combine: tuple[Expr, ...]
+    identity: tuple[Expr, ...]
+
+    @staticmethod
+    def built_in(op: str, dtype: DType) -> Reducer:
+        """The reducer of `add`, `max` or `min`."""
+        left, right = Buffer("x", (), dtype), Buffer("y", (), dtype)
+        combine = binary(op, Load(left, ()), Load(right, ()))
+        return Reducer((left,), (right,), (combine,), (Const(_identity(op, dtype), dtype),))
+
+    @cached_property
+    def op(self) -> str | None:
+        """`add`, `max` or `min` if this is no more than that."""
+        match self.combine, self.identity:
+            case (Binary("add" | "max" | "min" as op, Load(a), Load(b)),), (Const(value, dtype),):
+                if {a, b} == {*self.left, *self.right} and value == _identity(op, dtype):
+                    return op
+        return None
+
+
+def _identity(op: str, dtype: DType) -> float:
+    least, greatest = (-inf, inf) if dtype.is_float else dtype.limits
+    return {"add": 0, "max": least, "min": greatest}[op]
+
+
+@dataclass(frozen=True, eq=False)
+class Placeholder:
+    """An input."""
+
+    output: Buffer
+
+    @property
+    def name(self) -> str:
+        return self.output.name
+
+    @property
+    def outputs(self) -> tuple[Buffer, ...]:
+        return (self.output,)
+
+    @property
+    def inputs(self) -> tuple[Buffer, ...]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Compute:
+    """`outputs[axes] = body`, or with a reducer the merge of `body` over `reduce_axes`, at the
+    points where `where` holds."""
+
+    name: str
+    outputs: tuple[Buffer, ...]
+    axes: tuple[Var, ...]
+    body: tuple[Expr, ...]
+    reducer: Reducer | None = None
+    reduce_axes: tuple[Var, ...] = ()
+    where: Expr = TRUE
+    layout_free: tuple[Buffer, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.outputs[0].shape
+
+    @property
+    def all_axes(self) -> tuple[Var, ...]:
+        return self.axes + self.reduce_axes
+
+    @property
+    def points(self) -> int:
+        """How often the body is evaluated."""
+        return prod(axis.extent for axis in self.all_axes)
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (*self.body, self.where)
+
+    @cached_property
+    def inputs(self) -> tuple[Buffer, ...]:
+        """The tensors that are read, in order of first appearance."""
+        return tuple(dict.fromkeys(load.buffer for load in loads(self.expressions)))
+
+    def rewritten(self, rule: Callable[[Expr], Expr]) -> Compute:
+        *body, where = rewrite(self.expressions, rule)
+        return replace(self, body=tuple(body), where=where)
+
+
+Operation = Placeholder | Compute

@@ -1,0 +1,114 @@
+"""Reductions as a workload writes them: `sum`, `max`, `min` and reducers of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NoReturn
+
+from tunecli.dag.operation import Reducer
+from tunecli.dag.value import ReduceAxis, Value, apply, as_expr, constant
+from tunecli.errors import WorkloadError
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import TRUE, Buffer, Expr, Load, accepts, cast
+from tunecli.ir.index import Var
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """One result of a reduction. It can only be returned from the function of a compute."""
+
+    reducer: Reducer
+    sources: tuple[Expr, ...]
+    axes: tuple[Var, ...]
+    where: Expr
+    position: int
+
+    def as_scalar(self, *_: object) -> NoReturn:
+        raise WorkloadError(
+            "a reduction must be the whole body of its te.compute; "
+            "do further arithmetic in a second te.compute"
+        )
+
+    astype = __neg__ = __abs__ = __pow__ = __lt__ = __le__ = __gt__ = __ge__ = as_scalar
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = as_scalar
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = as_scalar
+
+
+class ReducerFunction:
+    """`f(x, axis=k)` reduces `x` over `k`, and `f(a, b, ...)` merges its arguments."""
+
+    def __init__(
+        self,
+        name: str,
+        combine: Callable[[Any, Any], object],
+        reducer_for: Callable[[tuple[DType, ...], bool], Reducer],
+    ) -> None:
+        self.__name__ = name
+        self._combine = combine
+        self._reducer_for = reducer_for
+
+    def __call__(
+        self, expr: object, *more: object, axis: object = None, where: object = None
+    ) -> Any:
+        if axis is None and more and isinstance(more[0], ReduceAxis | list | tuple):
+            axis, where = more[0], more[1] if len(more) > 1 else where
+        if axis is None:
+            if not more:
+                raise WorkloadError(f"{self.__name__} needs axis=, or a second operand")
+            return reduce(self._combine, more, expr)
+        axes = list(axis) if isinstance(axis, list | tuple) else [axis]
+        counters = tuple(a.counter for a in axes if isinstance(a, ReduceAxis))
+        if len(set(counters)) != len(axes):
+            raise WorkloadError(f"{self.__name__} takes distinct axes made by te.reduce_axis")
+        sources = tuple(map(as_expr, _as_tuple(expr)))
+        tupled = isinstance(expr, list | tuple)
+        reducer = self._reducer_for(tuple(source.dtype for source in sources), tupled)
+        condition = TRUE if where is None else cast(as_expr(where), DType.BOOL)
+        results = [Reduction(reducer, sources, counters, condition, n) for n in range(len(sources))]
+        return tuple(results) if tupled else results[0]
+
+
+def built_in(name: str, op: str) -> ReducerFunction:
+    def reducer_for(dtypes: tuple[DType, ...], tupled: bool) -> Reducer:
+        if len(dtypes) != 1:
+            raise WorkloadError(f"{name} reduces one value; te.comm_reducer reduces several")
+        if not accepts(op, dtypes[0], 2):
+            raise WorkloadError(f"{name} is not defined for {dtypes[0]}; convert with .astype")
+        return Reducer.built_in(op, dtypes[0])
+
+    return ReducerFunction(name, lambda a, b: apply(op, a, b), reducer_for)
+
+
+def comm_reducer(
+    fcombine: Callable[[Any, Any], object], fidentity: Callable[..., object], name: str = "reduce"
+) -> ReducerFunction:
+    """A reduction of one's own. `fcombine` must be commutative and associative; `fidentity` is
+    given the dtypes and returns the value that `fcombine` ignores."""
+
+    def typed(results: object, dtypes: tuple[DType, ...], role: str) -> tuple[Expr, ...]:
+        values = _as_tuple(results)
+        if len(values) != len(dtypes):
+            raise WorkloadError(
+                f"{name} reduces {len(dtypes)} values; its {role} has {len(values)}"
+            )
+        return tuple(
+            constant(value, dtype)
+            if isinstance(value, int | float)
+            else cast(as_expr(value), dtype)
+            for value, dtype in zip(values, dtypes)
+        )
+
+    def reducer_for(dtypes: tuple[DType, ...], tupled: bool) -> Reducer:
+        left, right = (tuple(Buffer(side, (), dtype) for dtype in dtypes) for side in "xy")
+        a, b = (tuple(Value(Load(buffer, ())) for buffer in side) for side in (left, right))
+        combined = fcombine(a, b) if tupled else fcombine(a[0], b[0])
+        identity = typed(fidentity(*dtypes), dtypes, "identity")
+        return Reducer(left, right, typed(combined, dtypes, "result"), identity)
+
+    return ReducerFunction(name, fcombine, reducer_for)
+
+
+def _as_tuple(value: object) -> tuple[object, ...]:
+    return tuple(value) if isinstance(value, list | tuple) else (value,)

@@ -1,0 +1,185 @@
+"""A compute graph as JSON, so that a log or a worker needs no workload file.
+
+The expressions of a compute are one flat list of nodes, in which an operand is the position of an
+earlier node. Reading checks every type and runs no code.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from tunecli.dag.graph import Dag
+from tunecli.dag.operation import Compute, Operation, Placeholder, Reducer
+from tunecli.dag.validate import validate
+from tunecli.dag.value import constant
+from tunecli.errors import WorkloadError
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import (
+    Binary,
+    Buffer,
+    Cast,
+    Const,
+    Expr,
+    Load,
+    Select,
+    Unary,
+    accepts,
+    binary,
+    children,
+    select,
+    walk,
+)
+from tunecli.ir.index import Var
+
+Json = dict[str, Any]
+
+
+def dag_to_json(dag: Dag) -> Json:
+    tensors = [*dag.inputs, *(tensor for op in dag.computes for tensor in op.outputs)]
+    return {
+        "tensors": [[t.name, list(t.shape), t.dtype.value] for t in tensors],
+        "inputs": [tensors.index(tensor) for tensor in dag.inputs],
+        "outputs": [tensors.index(tensor) for tensor in dag.outputs],
+        "stages": [_write_operation(op, tensors) for op in dag.operations],
+    }
+
+
+def dag_from_json(data: Json) -> Dag:
+    try:
+        tensors = [
+            Buffer(str(name), tuple(map(_extent, shape)), DType(dtype))
+            for name, shape, dtype in data["tensors"]
+        ]
+        dag = Dag(
+            tuple(_read_operation(stage, tensors) for stage in data["stages"]),
+            tuple(tensors[n] for n in data["inputs"]),
+            tuple(tensors[n] for n in data["outputs"]),
+        )
+        _check_order(dag)
+    except (LookupError, TypeError, ValueError, OverflowError) as error:
+        raise WorkloadError(f"the stored definition is damaged: {error}") from error
+    return dag
+
+
+def digest(data: Json) -> str:
+    """Tells one definition from another."""
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _write_operation(op: Operation, tensors: list[Buffer]) -> Json:
+    if isinstance(op, Placeholder):
+        return {"input": tensors.index(op.output)}
+    data: Json = {
+        "name": op.name,
+        "outputs": [tensors.index(tensor) for tensor in op.outputs],
+        "axes": [axis.name for axis in op.axes],
+        "body": _write_nodes(op.expressions, tensors, op.all_axes),
+        "layout_free": [tensors.index(tensor) for tensor in op.layout_free],
+    }
+    if reducer := op.reducer:
+        data["reduce_axes"] = [[axis.name, axis.extent] for axis in op.reduce_axes]
+        operands = reducer.left + reducer.right
+        data["reducer"] = _write_nodes(reducer.combine + reducer.identity, operands, ())
+    return data
+
+
+def _write_nodes(roots: Sequence[Expr], tensors: Sequence[Buffer], axes: Sequence[Var]) -> Json:
+    numbers: dict[int, int] = {}
+    entries: dict[tuple[object, ...], int] = {}
+    for node in walk(roots):
+        match node:
+            case Var():
+                head: tuple[object, ...] = ("axis", axes.index(node))
+            case Const(value, dtype):  # As text, since JSON has no infinities.
+                head = ("const", dtype.value, repr(float(value) if dtype.is_float else value))
+            case Load(buffer):
+                head = ("read", tensors.index(buffer))
+            case Cast():
+                head = ("cast", node.dtype.value)
+            case Select():
+                head = ("select",)
+            case Unary() | Binary():
+                head = (node.op,)
+            case _:
+                raise AssertionError("a definition holds no simplified indices")
+        entry = head + tuple(numbers[id(child)] for child in children(node))
+        numbers[id(node)] = entries.setdefault(entry, len(entries))
+    return {"nodes": list(map(list, entries)), "roots": [numbers[id(root)] for root in roots]}
+
+
+def _read_operation(data: Json, tensors: list[Buffer]) -> Operation:
+    if "input" in data:
+        return Placeholder(tensors[data["input"]])
+    outputs = tuple(tensors[n] for n in data["outputs"])
+    dtypes = [tensor.dtype for tensor in outputs]
+    axes = tuple(Var(str(n), e) for n, e in zip(data["axes"], outputs[0].shape, strict=True))
+    reduce_axes = tuple(Var(str(name), _extent(e)) for name, e in data.get("reduce_axes", ()))
+    *body, where = _read_nodes(data["body"], tensors, axes + reduce_axes, [*dtypes, DType.BOOL])
+    reducer = None
+    if "reducer" in data:
+        left, right = (tuple(Buffer(side, (), dtype) for dtype in dtypes) for side in "xy")
+        roots = _read_nodes(data["reducer"], left + right, (), dtypes * 2)
+        reducer = Reducer(left, right, roots[: len(dtypes)], roots[len(dtypes) :])
+    elif reduce_axes or not (isinstance(where, Const) and where.value):
+        raise ValueError("a reduction has no reducer")
+    if any(tensor.shape != outputs[0].shape for tensor in outputs):
+        raise ValueError("the outputs of a stage differ in shape")
+    free = tuple(tensors[n] for n in data["layout_free"])
+    op = Compute(str(data["name"]), outputs, axes, tuple(body), reducer, reduce_axes, where, free)
+    validate(op)
+    return op
+
+
+def _read_nodes(
+    data: Json, tensors: Sequence[Buffer], axes: Sequence[Var], dtypes: list[DType]
+) -> tuple[Expr, ...]:
+    nodes: list[Expr] = []
+    for entry in data["nodes"]:
+        nodes.append(_read_node(entry, nodes, tensors, axes))
+    roots = tuple(nodes[n] for n in data["roots"])
+    if [root.dtype for root in roots] != dtypes:
+        raise ValueError("a stage's results do not have its tensors' types")
+    return roots
+
+
+def _read_node(
+    entry: list[Any], nodes: list[Expr], tensors: Sequence[Buffer], axes: Sequence[Var]
+) -> Expr:
+    match entry:
+        case ["axis", int(number)]:
+            return axes[number]
+        case ["const", name, str(text)]:
+            return constant(float(text) if DType(name).is_float else int(text), DType(name))
+        case ["read", int(number), *operands]:
+            tensor, at = tensors[number], tuple(nodes[n] for n in operands)
+            if len(at) == len(tensor.shape) and all(index.dtype.is_integer for index in at):
+                return Load(tensor, at)
+        case ["cast", name, a]:
+            return Cast(nodes[a], DType(name))
+        case ["select", c, a, b] if (nodes[c].dtype, nodes[a].dtype) == ("bool", nodes[b].dtype):
+            return select(nodes[c], nodes[a], nodes[b])
+        case [op, a] if accepts(op, nodes[a].dtype, 1):
+            return Unary(op, nodes[a], nodes[a].dtype)
+        case [op, a, b] if accepts(op, nodes[a].dtype, 2) and nodes[a].dtype == nodes[b].dtype:
+            return binary(op, nodes[a], nodes[b])
+    raise ValueError(f"invalid expression {entry}")
+
+
+def _extent(value: object) -> int:
+    if not isinstance(value, int) or value < 1:
+        raise ValueError(f"invalid extent {value!r}")
+    return value
+
+
+def _check_order(dag: Dag) -> None:
+    defined: set[Buffer] = set()
+    for op in dag.operations:
+        placed = all((t in dag.inputs) == isinstance(op, Placeholder) for t in op.outputs)
+        if not placed or not defined.issuperset(op.inputs) or not defined.isdisjoint(op.outputs):
+            raise ValueError(f"the stage {op.name} is out of place")
+        defined.update(op.outputs)
+    if not dag.outputs or not defined.difference(dag.inputs).issuperset(dag.outputs):
+        raise ValueError("an output is never computed")

@@ -1,0 +1,174 @@
+"""Tensors as a workload defines them: placeholders, computes and the axes that they reduce."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from tunecli.dag.graph import Dag, build_dag
+from tunecli.dag.operation import Compute, Operation, Placeholder
+from tunecli.dag.reduction import Reduction
+from tunecli.dag.validate import validate
+from tunecli.dag.value import ReduceAxis, Value, as_dtype, as_expr
+from tunecli.errors import WorkloadError
+from tunecli.ir.expr import Buffer, Load
+from tunecli.ir.index import Var
+
+
+class Tensor(Buffer):
+    """A buffer that knows the operation which defines it, and is read by indexing."""
+
+    op: Operation
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __call__(self, *indices: object) -> Value:
+        if len(indices) != self.ndim:
+            raise WorkloadError(
+                f"{self.name} has {self.ndim} dimensions but is read with {len(indices)} indices"
+            )
+        at = tuple(map(as_expr, indices))
+        for index in at:
+            if not index.dtype.is_integer:
+                raise WorkloadError(f"an index of {self.name} is {index.dtype}, not an integer")
+        return Value(Load(self, at))
+
+    def __getitem__(self, indices: object) -> Any:
+        return _Indexed(self, ())[indices]
+
+    def __iter__(self) -> NoReturn:
+        raise WorkloadError(f"{self.name} is one tensor, where several were expected")
+
+    def as_scalar(self) -> Value:
+        return self()
+
+
+class _Indexed:
+    """A tensor with its first indices given, as in `A[i]` on the way to `A[i][j]`."""
+
+    def __init__(self, tensor: Tensor, indices: tuple[object, ...]) -> None:
+        self._tensor, self._indices = tensor, indices
+
+    def __getitem__(self, more: object) -> Value | _Indexed:
+        indices = self._indices + (tuple(more) if isinstance(more, tuple | list) else (more,))
+        if len(indices) < self._tensor.ndim:
+            return _Indexed(self._tensor, indices)
+        return self._tensor(*indices)
+
+    def as_scalar(self) -> Value:
+        return self._tensor(*self._indices)
+
+
+def placeholder(shape: object, dtype: object = None, name: str = "placeholder") -> Tensor:
+    """An input of the kernel; float32 unless `dtype` says otherwise."""
+    tensor = Tensor(str(name), _as_shape(shape, name), as_dtype(dtype or "float32"))
+    tensor.op = Placeholder(tensor)
+    return tensor
+
+
+def reduce_axis(dom: Sequence[int], name: str = "rv") -> ReduceAxis:
+    """An axis over `range(*dom)` for `sum`, `max`, `min` or a reducer of one's own."""
+    if not isinstance(dom, tuple | list) or len(dom) != 2:
+        raise WorkloadError(f"the reduce axis {name} needs a range such as (0, n), not {dom!r}")
+    start, stop = (_as_integer(end, name) for end in dom)
+    return ReduceAxis(Var(str(name), _as_shape(stop - start, name)[0]), start)
+
+
+def compute(
+    shape: object,
+    fcompute: Callable[..., object],
+    name: str = "compute",
+    tag: str = "",
+    attrs: Mapping[str, Any] | None = None,
+    varargs_names: Sequence[str] | None = None,
+) -> Any:
+    """The tensor whose elements `fcompute` gives; a tuple of tensors if it returns several.
+
+    `attrs={"layout_free_placeholders": [W]}` lets the kernel store the input `W` in any order.
+    `tag` and other attributes are accepted for TVM's sake, and have no effect.
+    """
+    name, extents = str(name), _as_shape(shape, name)
+    names = _axis_names(fcompute, len(extents), name, varargs_names or ())
+    axes = tuple(map(Var, names, extents))
+    result = fcompute(*map(Value, axes))
+    results = tuple(result) if isinstance(result, tuple | list) else (result,)
+    free = tuple((attrs or {}).get("layout_free_placeholders", ()))
+    op = _operation(name, axes, results)
+    several = len(results) > 1
+    outputs = tuple(
+        Tensor(f"{name}.v{n}" if several else name, extents, value.dtype)
+        for n, value in enumerate(op.body)
+    )
+    op = replace(op, outputs=outputs, layout_free=tuple(t for t in op.inputs if t in free))
+    validate(op)
+    for tensor in outputs:
+        tensor.op = op
+    return outputs if several else outputs[0]
+
+
+def _operation(name: str, axes: tuple[Var, ...], results: tuple[object, ...]) -> Compute:
+    reductions = [result for result in results if isinstance(result, Reduction)]
+    if not results:
+        raise WorkloadError(f"the function of {name} returns nothing")
+    if not reductions:
+        return Compute(name, (), axes, tuple(map(as_expr, results)))
+    first = reductions[0]
+    expected = [(first.reducer, position) for position in range(len(first.sources))]
+    if len(reductions) != len(results) or [(r.reducer, r.position) for r in reductions] != expected:
+        raise WorkloadError(f"{name} must return all the results of one reduction, in order")
+    return Compute(name, (), axes, first.sources, first.reducer, first.axes, first.where)
+
+
+def _axis_names(
+    function: Callable[..., object], rank: int, name: str, extra: Sequence[str]
+) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    required = sum(p.default is p.empty for p in positional)
+    variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+    if required > rank or (len(positional) < rank and not variadic):
+        raise WorkloadError(
+            f"{name} has {rank} dimensions but its function takes {required} indices"
+        )
+    names = [*(p.name for p in positional), *extra]
+    return (names + [f"i{n}" for n in range(rank)])[:rank]
+
+
+def _as_integer(value: Any, name: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise WorkloadError(f"an extent of {name} is {value!r}, not an integer") from None
+
+
+def _as_shape(shape: Any, name: str) -> tuple[int, ...]:
+    given = shape if hasattr(shape, "__len__") and not isinstance(shape, str) else (shape,)
+    extents = tuple(_as_integer(extent, name) for extent in given)
+    for extent in extents:
+        if extent < 1:
+            raise WorkloadError(f"an extent of {name} is {extent}; extents must be at least 1")
+    return extents
+
+
+def dag_of(arguments: object) -> Dag:
+    """The graph of what a workload function returned."""
+    tensors = list(arguments) if isinstance(arguments, list | tuple) else [arguments]
+    for tensor in tensors:
+        if not isinstance(tensor, Tensor):
+            raise WorkloadError(
+                "a workload must return a list of tensors, its inputs and its outputs, "
+                f"not {type(tensor).__name__}"
+            )
+    producers: dict[Buffer, Operation] = {}
+    pending = list(tensors)
+    while pending:
+        tensor = pending.pop()
+        if tensor not in producers:
+            producers[tensor] = tensor.op
+            pending += tensor.op.inputs
+    return build_dag(tensors, producers)

@@ -1,0 +1,59 @@
+"""What a compute must satisfy, whether it comes from a workload file or from a log."""
+
+from __future__ import annotations
+
+from tunecli.dag.operation import Compute
+from tunecli.errors import WorkloadError
+from tunecli.ir.expr import Const, Expr, Load, Select, children, loads, walk
+from tunecli.ir.index import Index, Var
+from tunecli.ir.simplify import simplify
+
+DEEPEST_EXPRESSION = 200
+
+
+def validate(op: Compute) -> None:
+    depths: dict[int, int] = {}
+    for node in walk(op.expressions):
+        depths[id(node)] = 1 + max((depths[id(child)] for child in children(node)), default=0)
+        if isinstance(node, Var) and node not in op.all_axes:
+            raise WorkloadError(
+                f"{op.name} uses the axis {node.name}, which is not one of its indices "
+                "and is not reduced over"
+            )
+    if max(depths.values()) > DEEPEST_EXPRESSION:
+        raise WorkloadError(
+            f"{op.name} nests more than {DEEPEST_EXPRESSION} operations; "
+            "use a reduction, or split it into several computes"
+        )
+    if op.reducer:
+        nodes = walk(op.reducer.combine + op.reducer.identity)
+        read = {load.buffer for load in loads(op.reducer.combine)}
+        foreign = read - {*op.reducer.left, *op.reducer.right}
+        if foreign or loads(op.reducer.identity) or any(isinstance(n, Var) for n in nodes):
+            raise WorkloadError(f"the reducer of {op.name} may use only its operands and constants")
+    for load in _unconditional_loads(op):
+        _check_range(op, load)
+
+
+def _unconditional_loads(op: Compute) -> list[Load]:
+    pending = list(
+        simplify(op.body if isinstance(op.where, Const) and op.where.value else [op.where])
+    )
+    seen: dict[int, Expr] = {}
+    while pending:
+        node = pending.pop()
+        if id(node) not in seen:
+            seen[id(node)] = node
+            pending += [node.condition] if isinstance(node, Select) else children(node)
+    return [node for node in seen.values() if isinstance(node, Load)]
+
+
+def _check_range(op: Compute, load: Load) -> None:
+    for dimension, (index, size) in enumerate(zip(load.indices, load.buffer.shape)):
+        # Bounds are exact only for a sum of distinct axes.
+        exact = isinstance(index, Index) and all(isinstance(atom, Var) for atom in index.terms)
+        if exact and isinstance(index, Index) and (index.low < 0 or index.high >= size):
+            raise WorkloadError(
+                f"{op.name} reads {load.buffer.name} out of bounds: index {dimension} runs from "
+                f"{index.low} to {index.high}, but that dimension has {size} elements"
+            )

@@ -1,0 +1,29 @@
+"""The exceptions that reach a user. Each message names the cause and, if any, the remedy."""
+
+
+class TunecliError(Exception):
+    """Bad usage or bad input."""
+
+
+class WorkloadError(TunecliError):
+    """A workload cannot be found, called or understood."""
+
+
+class TargetError(TunecliError):
+    """A target is malformed, or cannot be used on this machine."""
+
+
+class RecordError(TunecliError):
+    """A record file cannot be read or written, or lacks what was asked for."""
+
+
+class ScheduleError(TunecliError):
+    """A step is malformed or does not apply to the loops that it names."""
+
+
+class CheckError(TunecliError):
+    """A result is wrong, or no valid kernel was found."""
+
+
+class ArgumentError(TunecliError, TypeError, ValueError):
+    """A kernel was called with the wrong arrays. Callers may catch it as either built-in type."""

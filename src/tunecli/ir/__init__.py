@@ -1,0 +1,1 @@
+"""Data types, expressions, index arithmetic and loop statements."""

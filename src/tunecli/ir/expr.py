@@ -1,0 +1,191 @@
+"""Scalar expressions.
+
+Nodes are known by identity and may be shared, so an expression is a graph: `walk` and `rewrite`
+visit each node once. Operands of one node have one type; conversions are explicit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+
+from tunecli.ir.dtype import DType
+from tunecli.ir.index import Index, Var
+
+COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
+BITWISE = frozenset({"and", "or", "xor"})
+ARITHMETIC = frozenset({"add", "sub", "mul", "floordiv", "mod", "min", "max"})
+ROUNDINGS = frozenset({"floor", "ceil", "trunc", "round"})
+TRANSCENDENTALS = frozenset({"exp", "log", "tanh", "sigmoid", "erf", "pow"})
+FLOAT_FUNCTIONS = ROUNDINGS | (TRANSCENDENTALS - {"pow"}) | {"sqrt", "rsqrt"}
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A named array, known by identity."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.bytes
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Const:
+    value: int | float
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Unary:
+    op: str
+    a: Expr
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Binary:
+    """`floordiv` and `mod` round down, and give 0 for an integer divisor of 0. `min` and `max`
+    propagate NaN. Integers wrap, and a shift count is taken modulo the width."""
+
+    op: str
+    a: Expr
+    b: Expr
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Cast:
+    a: Expr
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Select:
+    """The branch that is not taken may read out of bounds, so it must not touch memory."""
+
+    condition: Expr
+    then: Expr
+    otherwise: Expr
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Load:
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+
+Expr = Var | Index | Const | Unary | Binary | Cast | Select | Load
+
+TRUE = Const(1, DType.BOOL)
+FALSE = Const(0, DType.BOOL)
+
+
+def accepts(op: str, dtype: DType, operands: int) -> bool:
+    """Whether the operation `op` exists for this many operands of `dtype`."""
+    if operands == 1:
+        if op in FLOAT_FUNCTIONS:
+            return dtype.is_float
+        return not dtype.is_float if op == "not" else op in ("neg", "abs") and dtype != DType.BOOL
+    if op in ("div", "pow"):
+        return dtype.is_float
+    if op in ("shl", "shr"):
+        return dtype.is_integer
+    if op in BITWISE:
+        return not dtype.is_float
+    return op in COMPARISONS | {"min", "max"} or (op in ARITHMETIC and dtype != DType.BOOL)
+
+
+def binary(op: str, a: Expr, b: Expr) -> Binary:
+    return Binary(op, a, b, DType.BOOL if op in COMPARISONS else a.dtype)
+
+
+def select(condition: Expr, then: Expr, otherwise: Expr) -> Select:
+    return Select(condition, then, otherwise, then.dtype)
+
+
+def cast(a: Expr, dtype: DType) -> Expr:
+    return a if a.dtype is dtype else Cast(a, dtype)
+
+
+def children(node: Expr) -> tuple[Expr, ...]:
+    match node:
+        case Binary():
+            return node.a, node.b
+        case Load():
+            return node.indices
+        case Unary() | Cast():
+            return (node.a,)
+        case Select():
+            return node.condition, node.then, node.otherwise
+    return ()
+
+
+def with_children(node: Expr, new: Sequence[Expr]) -> Expr:
+    match node:
+        case Binary():
+            return binary(node.op, *new)
+        case Load():
+            return Load(node.buffer, tuple(new))
+        case Unary():
+            return Unary(node.op, new[0], new[0].dtype)
+        case Cast():
+            return Cast(new[0], node.dtype)
+        case Select():
+            return select(*new)
+    return node
+
+
+def walk(roots: Iterable[Expr]) -> list[Expr]:
+    """Every node once, left to right, operands before the node that uses them."""
+    order: list[Expr] = []
+    seen: set[int] = set()
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            order.append(node)
+        elif id(node) not in seen:
+            seen.add(id(node))
+            stack.append((node, True))
+            stack += [(child, False) for child in reversed(children(node))]
+    return order
+
+
+def rewrite(roots: Sequence[Expr], rule: Callable[[Expr], Expr]) -> tuple[Expr, ...]:
+    """Applies `rule` to each node, after its operands have been rewritten."""
+    done: dict[int, Expr] = {}
+    for node in walk(roots):
+        old = children(node)
+        new = [done[id(child)] for child in old]
+        changed = any(a is not b for a, b in zip(old, new))
+        done[id(node)] = rule(with_children(node, new) if changed else node)
+    return tuple(done[id(root)] for root in roots)
+
+
+def substitute(roots: Sequence[Expr], values: Mapping[Var, Expr]) -> tuple[Expr, ...]:
+    """Replaces variables, keeping their types. It does not look inside an `Index`."""
+
+    def rule(node: Expr) -> Expr:
+        if isinstance(node, Var) and node in values:
+            return cast(values[node], node.dtype)
+        return node
+
+    return rewrite(roots, rule)
+
+
+def loads(roots: Iterable[Expr]) -> list[Load]:
+    return [node for node in walk(roots) if isinstance(node, Load)]

@@ -1,0 +1,239 @@
+"""Index arithmetic on unbounded integers, kept in a simplified form by construction.
+
+An `Index` is a constant plus a weighted sum of atoms. Every variable carries its range, so every
+index knows its bounds and no rule needs a context. Bounds err on the wide side.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from math import gcd
+from typing import ClassVar
+
+from tunecli.ir.dtype import DType
+
+
+class Var:
+    """An axis or a loop counter, from 0 to `extent` - 1. It is known by identity."""
+
+    __slots__ = ("dtype", "extent", "high", "name")
+    low: ClassVar[int] = 0
+
+    def __init__(self, name: str, extent: int) -> None:
+        self.name = name
+        self.extent = extent
+        self.high = extent - 1
+        self.dtype = DType.INT32 if extent < 2**31 else DType.INT64
+
+    @property
+    def variables(self) -> frozenset[Var]:
+        return frozenset((self,))
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Division:
+    """The quotient or the remainder of an index that is never negative."""
+
+    dividend: Index
+    divisor: int
+    remainder: bool
+
+    @property
+    def low(self) -> int:
+        return 0 if self.remainder else self.dividend.low // self.divisor
+
+    @property
+    def high(self) -> int:
+        return self.divisor - 1 if self.remainder else self.dividend.high // self.divisor
+
+    @property
+    def variables(self) -> frozenset[Var]:
+        return self.dividend.variables
+
+
+@dataclass(frozen=True, slots=True)
+class Minimum:
+    a: Index
+    b: Index
+
+    @property
+    def low(self) -> int:
+        return min(self.a.low, self.b.low)
+
+    @property
+    def high(self) -> int:
+        return min(self.a.high, self.b.high)
+
+    @property
+    def variables(self) -> frozenset[Var]:
+        return self.a.variables | self.b.variables
+
+
+Atom = Var | Division | Minimum
+
+
+class Index:
+    """`offset + sum(weight * atom)`. Immutable; equal when the terms are."""
+
+    __slots__ = ("_hash", "_variables", "high", "low", "offset", "terms")
+    dtype: ClassVar[DType] = DType.INT64
+
+    def __init__(self, terms: Mapping[Atom, int], offset: int = 0) -> None:
+        low = high = offset
+        for atom, weight in terms.items():
+            if weight > 0:
+                low += weight * atom.low
+                high += weight * atom.high
+            else:
+                low += weight * atom.high
+                high += weight * atom.low
+        self.terms = terms
+        self.offset = offset
+        self.low = low
+        self.high = high
+        self._hash: int | None = None
+        self._variables: frozenset[Var] | None = None
+
+    @staticmethod
+    def of(value: Index | Atom | int) -> Index:
+        if isinstance(value, Index):
+            return value
+        if isinstance(value, int):
+            return Index({}, value)
+        return Index({}, value.low) if value.low == value.high else Index({value: 1})
+
+    @staticmethod
+    def sum(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
+        """The weighted sum of `parts`."""
+        terms: dict[Atom, int] = {}
+        for part, scale in parts:
+            offset += part.offset * scale
+            for atom, weight in part.terms.items():
+                terms[atom] = terms.get(atom, 0) + weight * scale
+        return Index({atom: weight for atom, weight in terms.items() if weight}, offset)
+
+    @property
+    def variables(self) -> frozenset[Var]:
+        if self._variables is None:
+            self._variables = frozenset().union(*(atom.variables for atom in self.terms))
+        return self._variables
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.terms
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Index) and (self.offset, self.terms) == (other.offset, other.terms)
+
+    def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((self.offset, frozenset(self.terms.items())))
+        return self._hash
+
+    def __repr__(self) -> str:
+        return f"Index({self.terms}, {self.offset})"
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return Index(self.terms, self.offset + other)
+        return Index.sum(((self, 1), (other, 1)))
+
+    def __sub__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return Index(self.terms, self.offset - other)
+        return Index.sum(((self, 1), (other, -1)))
+
+    def __mul__(self, scale: int) -> Index:
+        return Index.sum(((self, scale),))
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    def __floordiv__(self, divisor: int) -> Index:
+        return divmod(self, divisor)[0]
+
+    def __mod__(self, divisor: int) -> Index:
+        return divmod(self, divisor)[1]
+
+    def __divmod__(self, divisor: int) -> tuple[Index, Index]:
+        """Floor division by a positive constant."""
+        whole, rest = self._multiples_of(divisor)
+        if rest.high < divisor:
+            return whole, rest
+        quotient, remainder = _divide(rest, divisor)
+        return whole + quotient, remainder
+
+    def _multiples_of(self, factor: int) -> tuple[Index, Index]:
+        """`whole` and `rest` with `self = whole * factor + rest` and `0 <= rest.low < factor`."""
+        rest = Index({a: w for a, w in self.terms.items() if w % factor}, self.offset)
+        shift = rest.low // factor
+        whole = Index({a: w // factor for a, w in self.terms.items() if not w % factor}, shift)
+        return whole, rest - shift * factor
+
+    def substitute(self, values: Mapping[Var, Index]) -> Index:
+        if self.variables.isdisjoint(values):
+            return self
+        parts = ((_substitute(atom, values), weight) for atom, weight in self.terms.items())
+        return Index.sum(parts, self.offset)
+
+    def separate(self, variables: frozenset[Var] | set[Var]) -> tuple[Index, Index]:
+        """The terms free of `variables`, and the others with the offset."""
+        free = {a: w for a, w in self.terms.items() if a.variables.isdisjoint(variables)}
+        others = {a: w for a, w in self.terms.items() if a not in free}
+        return Index(free), Index(others, self.offset)
+
+    def recombined(self) -> Index:
+        """Turns `x // c * c + x % c` back into `x`, as addresses under fused loops need."""
+        for atom, weight in self.terms.items():
+            if isinstance(atom, Division) and atom.remainder:
+                spelled = atom.dividend - atom.dividend // atom.divisor * atom.divisor
+                candidate = self + (spelled - Index.of(atom)) * weight
+                if _divisions(candidate) < _divisions(self):
+                    return candidate.recombined()
+        return self
+
+
+ZERO = Index.of(0)
+
+
+def minimum(a: Index, b: Index) -> Index:
+    difference = a - b
+    if difference.high <= 0:
+        return a
+    return b if difference.low >= 0 else Index.of(Minimum(a, b))
+
+
+def maximum(a: Index, b: Index) -> Index:
+    return -minimum(-a, -b)
+
+
+def _divide(index: Index, divisor: int) -> tuple[Index, Index]:
+    # Terms that stay below a common factor of the others cannot carry into the quotient.
+    for factor in sorted({gcd(w, divisor) for w in index.terms.values()} - {1}, reverse=True):
+        coarse, fine = index._multiples_of(factor)
+        if fine.high < factor:
+            quotient, remainder = divmod(coarse, divisor // factor)
+            return quotient, remainder * factor + fine
+    remainder = Index.of(Division(index, divisor, remainder=True))
+    match list(index.terms.items()):
+        case [(Division(inner, step, False), 1)]:
+            return (inner + index.offset * step) // (step * divisor), remainder
+        case [(Division(inner, step, True), 1)] if not index.offset and not step % divisor:
+            return inner // divisor % (step // divisor), inner % divisor
+    return Index.of(Division(index, divisor, remainder=False)), remainder
+
+
+def _substitute(atom: Atom, values: Mapping[Var, Index]) -> Index:
+    if isinstance(atom, Var):
+        return values[atom] if atom in values else Index.of(atom)
+    if isinstance(atom, Minimum):
+        return minimum(atom.a.substitute(values), atom.b.substitute(values))
+    return divmod(atom.dividend.substitute(values), atom.divisor)[atom.remainder]
+
+
+def _divisions(index: Index) -> int:
+    return sum(1 + _divisions(a.dividend) for a in index.terms if isinstance(a, Division))

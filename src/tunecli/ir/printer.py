@@ -1,0 +1,119 @@
+"""Expressions and statements as Python-like text, for people to read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import assert_never
+
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, Select, Unary
+from tunecli.ir.index import Atom, Index, Minimum, Var
+from tunecli.ir.simplify import negative_part
+from tunecli.ir.stmt import NOTHING, Allocate, Block, For, If, LoopKind, Stmt, Store
+
+_COMPARE, _SUM, _PRODUCT, _ATOM = 1, 4, 5, 6
+_INFIX = {
+    "lt": ("<", _COMPARE),
+    "le": ("<=", _COMPARE),
+    "eq": ("==", _COMPARE),
+    "ne": ("!=", _COMPARE),
+    "or": ("|", 2),
+    "and": ("&", 3),
+    "add": ("+", _SUM),
+    "sub": ("-", _SUM),
+    "mul": ("*", _PRODUCT),
+    "div": ("/", _PRODUCT),
+    "floordiv": ("//", _PRODUCT),
+    "mod": ("%", _PRODUCT),
+}
+_DEEPEST = 12  # Shared nodes are spelled out at each use, which could otherwise take for ever.
+
+
+def format_expr(node: Expr, tightness: int = 0, depth: int = 0) -> str:
+    """`node` as text, in brackets if it binds less tightly than `tightness`."""
+
+    def inner(child: Expr, needed: int = 0) -> str:
+        return format_expr(child, needed, depth + 1)
+
+    if depth > _DEEPEST:
+        return "..."
+    level = _ATOM
+    match node:
+        case Var():
+            text = node.name
+        case Index():
+            text, level = _format_index(node)
+        case Const(value, dtype):
+            text = str(bool(value)) if dtype is DType.BOOL else f"{value:.7g}"
+        case Load(buffer, indices):
+            text = f"{buffer.name}[{', '.join(map(inner, indices))}]"
+        case Binary() if index := negative_part(node):
+            text, level = f"{inner(index - index.offset)} < {-index.offset}", _COMPARE
+        case Binary(op, a, b) if op in _INFIX:
+            symbol, level = _INFIX[op]
+            text = f"{inner(a, level)} {symbol} {inner(b, level + 1)}"
+        case Binary(op, a, b):
+            text = f"{op}({inner(a)}, {inner(b)})"
+        case Unary(op, a):
+            text = f"{op}({inner(a)})"
+        case Cast(a, dtype):
+            text = f"{dtype}({inner(a)})"
+        case Select(condition, then, otherwise):
+            text = f"if_then_else({inner(condition)}, {inner(then)}, {inner(otherwise)})"
+        case _:
+            assert_never(node)
+    return f"({text})" if level < tightness else text
+
+
+def format_stmt(statement: Stmt) -> str:
+    return "\n".join(_lines(statement, ""))
+
+
+def _format_index(index: Index) -> tuple[str, int]:
+    text = ""
+    for atom, weight in sorted(index.terms.items(), key=lambda term: -abs(term[1])):
+        scale = f" * {abs(weight)}" if abs(weight) != 1 else ""
+        sign = (" - " if text else "-") if weight < 0 else (" + " if text else "")
+        text += sign + _format_atom(atom) + scale
+    if not text:
+        return str(index.offset), _ATOM
+    if index.offset:
+        text += f" {'-' if index.offset < 0 else '+'} {abs(index.offset)}"
+    return text, _ATOM if list(index.terms.values()) == [1] and not index.offset else _SUM
+
+
+def _format_atom(atom: Atom) -> str:
+    if isinstance(atom, Var):
+        return atom.name
+    if isinstance(atom, Minimum):
+        return f"min({format_expr(atom.a)}, {format_expr(atom.b)})"
+    symbol = "%" if atom.remainder else "//"
+    return f"({format_expr(atom.dividend, _ATOM)} {symbol} {atom.divisor})"
+
+
+def _lines(statement: Stmt, indent: str) -> Iterator[str]:
+    match statement:
+        case Store(targets, values):
+            left, right = (", ".join(map(format_expr, side)) for side in (targets, values))
+            yield f"{indent}{left} = {right}"
+        case For(var, body, kind, stop):
+            prefix = "" if kind is LoopKind.SERIAL else f"{kind} "
+            end = format_expr(stop) if stop else var.extent
+            yield f"{indent}{prefix}for {var.name} in range({end}):"
+            yield from _lines(body, indent + "  ")
+        case Block(body):
+            for inner in body:
+                yield from _lines(inner, indent)
+        case If(condition, body, otherwise):
+            yield f"{indent}if {format_expr(condition)}:"
+            yield from _lines(body, indent + "  ")
+            if otherwise is not NOTHING:
+                yield f"{indent}else:"
+                yield from _lines(otherwise, indent + "  ")
+        case Allocate(buffers, body, registers):
+            for buffer in buffers:
+                place = "registers" if registers else "scratch"
+                yield f"{indent}{place} {buffer.name}: {buffer.dtype}[{buffer.size}]"
+            yield from _lines(body, indent)
+        case _:
+            assert_never(statement)

@@ -1,0 +1,1 @@
+"""The right answer, from numpy alone: test inputs, evaluation with error bounds, comparison."""
