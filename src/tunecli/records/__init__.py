@@ -1,0 +1,1 @@
+"""Tasks, candidates and results as data; reading, writing and summarising record files."""

@@ -1,0 +1,120 @@
+"""Notes: what Ansor's line has no field for, on `# tunecli {json}` lines that TVM skips.
+
+Notes refer to records and to each other by hash, so the order of lines carries no meaning.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+from tunecli.records.record import Machine, Record, Retiming, Task
+
+PREFIX = "# tunecli "
+FORMAT = 1
+
+Note = dict[str, Any]
+
+
+def link_of(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def task_link(task: Task) -> str:
+    return link_of(
+        json.dumps([task.key, task.target, task.digest, task.machine and asdict(task.machine)])
+    )
+
+
+def task_note(task: Task) -> str:
+    return _line(
+        note="task",
+        format=FORMAT,
+        task=task_link(task),
+        digest=task.digest,
+        machine=task.machine and asdict(task.machine),
+        definition=task.definition,
+    )
+
+
+def trial_note(record: Record) -> str:
+    result = record.result
+    return _line(
+        note="trial",
+        record=record.link,
+        task=task_link(record.task),
+        at=round(result.timestamp, 3),
+        choices=record.candidate.choices,
+        message=result.message or None,
+        estimate=result.estimate,
+    )
+
+
+def retiming_note(task: Task, retimings: Mapping[str, Retiming]) -> str:
+    return _line(
+        note="retiming",
+        task=task_link(task),
+        at=round(max(retiming.timestamp for retiming in retimings.values()), 3),
+        costs={link: retiming.costs for link, retiming in retimings.items()},
+    )
+
+
+def _line(**fields: object) -> str:
+    present = {name: value for name, value in fields.items() if value is not None}
+    return PREFIX + json.dumps(present, separators=(",", ":"))
+
+
+class Notes:
+    """The notes of one file that must be known before its records are read."""
+
+    def __init__(self) -> None:
+        self.trials: dict[str, Note] = {}
+        self._task_notes: dict[str, Note] = {}
+        self._tasks: dict[tuple[str, Task], Task] = {}
+        self._retimings: dict[str, Retiming] = {}
+
+    def add(self, note: Note) -> None:
+        """Notes of a kind that a later version adds are passed over, and so are damaged ones."""
+        match note:
+            case {"note": "task", "task": str(link)}:
+                self._task_notes[link] = note
+            case {"note": "trial", "record": str(link)}:
+                self.trials[link] = note
+            case {"note": "retiming", "at": float(at) | int(at), "costs": dict(costs)}:
+                for link, times in costs.items():
+                    valid = isinstance(times, list) and all(
+                        type(t) is float and t > 0 for t in times
+                    )
+                    earlier = self._retimings.get(link)
+                    if valid and times and (earlier is None or earlier.timestamp <= at):
+                        self._retimings[link] = Retiming(times, at)
+
+    def annotate(self, record: Record, note: Note) -> None:
+        record.task = self._task(str(note.get("task")), record.task)
+        record.retiming = self._retimings.get(record.link)
+        record.result.message = str(note.get("message", ""))
+        if isinstance(choices := note.get("choices"), dict):
+            record.candidate.choices = choices
+        if isinstance(at := note.get("at"), float):
+            record.result.timestamp = at
+        if isinstance(estimate := note.get("estimate"), float):
+            record.result.estimate = estimate
+
+    def _task(self, link: str, plain: Task) -> Task:
+        if (link, plain) not in self._tasks:
+            task = plain
+            match self._task_notes.get(link):
+                case {"digest": str(digest), "definition": dict(definition)} as note:
+                    task = replace(plain, digest=digest, definition=definition)
+                    match note.get("machine"):
+                        case {
+                            "model": str(model),
+                            "features": str(features),
+                            "threads": int(count),
+                        }:
+                            task = replace(task, machine=Machine(model, features, count))
+            self._tasks[link, plain] = task
+        return self._tasks[link, plain]

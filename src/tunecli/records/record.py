@@ -1,0 +1,147 @@
+"""What a trial consists of: a task, a candidate schedule for it, and a result."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from enum import IntEnum
+from statistics import median
+from typing import Any
+
+NO_TIME = 1e10  # The cost that Ansor gives a record that has none.
+
+Choices = dict[str, Any]
+
+
+class Layout(IntEnum):
+    """What happens to layout-free inputs, by Ansor's numbers."""
+
+    PLAIN = 0
+    PACKED_IN_KERNEL = 1
+    PREPACKED = 2
+
+
+class ErrorKind(IntEnum):
+    NONE = 0
+    INSTANTIATION = 1
+    COMPILE_HOST = 2
+    COMPILE_DEVICE = 3
+    RUNTIME = 4
+    WRONG_ANSWER = 5
+    BUILD_TIMEOUT = 6
+    RUN_TIMEOUT = 7
+    UNKNOWN = 8
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Times compete only if they come from equal machines. `features` is a digest."""
+
+    model: str
+    features: str
+    threads: int
+
+
+@dataclass(frozen=True)
+class Task:
+    """A workload on a target. A record from TVM has no definition, digest or machine."""
+
+    key: str
+    target: str
+    digest: str = ""
+    machine: Machine | None = None
+    definition: dict[str, Any] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def call(self) -> tuple[str, list[Any]]:
+        """The workload's name, or its hash, and its arguments."""
+        try:
+            name, *arguments = json.loads(self.key)
+        except (ValueError, TypeError, RecursionError):
+            return self.key, []
+        return str(name), arguments
+
+    @property
+    def name(self) -> str:
+        return self.call[0]
+
+    @property
+    def title(self) -> str:
+        name, arguments = self.call
+        return f"{name}({', '.join(json.dumps(a, ensure_ascii=False) for a in arguments)})"
+
+
+@dataclass(slots=True)
+class Candidate:
+    """Steps in their raw form. `choices` are those that the search made to arrive at them."""
+
+    steps: list[Any]
+    layout: Layout = Layout.PLAIN
+    choices: Choices | None = None
+
+    @property
+    def identity(self) -> str:
+        return f"{self.layout:d}{self.steps}"
+
+
+@dataclass(slots=True)
+class Result:
+    """`costs` are seconds per run. `elapsed` is the time that building and measuring took."""
+
+    costs: list[float]
+    error: ErrorKind = ErrorKind.NONE
+    elapsed: float = 0.0
+    timestamp: float = 0.0
+    message: str = ""
+    estimate: float | None = None
+
+    @property
+    def seconds(self) -> float | None:
+        """The mean cost, as Ansor ranks by; None for a failure or an estimate."""
+        if self.error or not self.costs:
+            return None
+        mean = sum(self.costs) / len(self.costs)
+        return mean if 0 < mean < NO_TIME else None
+
+
+@dataclass(frozen=True, slots=True)
+class Retiming:
+    """A later timing of one of a task's leaders, a cost for each interleaved round."""
+
+    costs: list[float]
+    timestamp: float
+
+    @property
+    def seconds(self) -> float:
+        return median(self.costs)
+
+
+@dataclass(slots=True)
+class Record:
+    """`number` counts from 1 in file order. `link` is the hash by which notes refer to it.
+
+    `hardware`, `host` and `inputs` are Ansor's, and have no effect on what the steps mean.
+    """
+
+    task: Task
+    candidate: Candidate
+    result: Result
+    hardware: list[int] | None = None
+    host: str = ""
+    inputs: list[str] | None = None
+    version: str = "v0.6"
+    number: int = 0
+    link: str = ""
+    retiming: Retiming | None = None
+
+    @property
+    def seconds(self) -> float | None:
+        return self.retiming.seconds if self.retiming else self.result.seconds
+
+    @property
+    def timed_at(self) -> float:
+        return (self.retiming or self.result).timestamp

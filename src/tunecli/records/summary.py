@@ -1,0 +1,94 @@
+"""What a log says of each task: how many trials, which failed, and which are the best."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from math import inf
+
+from tunecli.records.record import Record, Task
+
+_LEADERS = 64
+
+
+class TaskSummary:
+    """Keeps only the leading records, so that a log of any length fits in memory.
+
+    A schedule's later timing supersedes its earlier one. And once a task's leaders have been timed
+    against each other, a single earlier timing of any other schedule cannot outrank them.
+    """
+
+    def __init__(self, task: Task, leaders: int = _LEADERS) -> None:
+        self.task = task
+        self.records = 0
+        self.errors: Counter[str] = Counter()
+        self._room = max(leaders, _LEADERS)
+        self._leaders: dict[str, Record] = {}
+        self._slowest_kept = inf
+        self._retimed_at = -inf
+        self._estimated: Record | None = None
+
+    def add(self, record: Record) -> None:
+        self.records += 1
+        result, seconds = record.result, record.seconds
+        if result.error:
+            self.errors[result.error.label] += 1
+        elif seconds is None:
+            if result.estimate and (
+                not self._estimated or result.estimate < _estimate(self._estimated)
+            ):
+                self._estimated = record
+            return
+        if record.retiming:
+            self._retimed_at = max(self._retimed_at, record.timed_at)
+        # Only tunecli's own records, which have a link, supersede others.
+        if record.link or (seconds is not None and seconds < self._slowest_kept):
+            self._consider(record)
+
+    def _consider(self, record: Record) -> None:
+        identity = record.candidate.identity
+        earlier = self._leaders.get(identity)
+        if earlier is not None:
+            later = record.timed_at >= earlier.timed_at
+            if not (later if record.link else _seconds(record) < _seconds(earlier)):
+                return
+        self._leaders[identity] = record
+        if len(self._leaders) > 2 * self._room:
+            ranked = sorted(self._leaders.items(), key=lambda entry: _seconds(entry[1]))
+            retimed = [entry for entry in ranked[self._room :] if entry[1].retiming]
+            self._leaders = dict(ranked[: self._room] + retimed[: self._room // 2])
+            self._slowest_kept = _seconds(ranked[self._room - 1][1])
+
+    def fastest(self) -> list[Record]:
+        """The leaders by their latest times alone."""
+        timed = (record for record in self._leaders.values() if record.seconds is not None)
+        return sorted(timed, key=lambda record: (_seconds(record), record.number))
+
+    def ranked(self) -> list[Record]:
+        """The leaders from the best down. An estimate counts only where nothing was measured."""
+        ranked = sorted(
+            self.fastest(), key=lambda r: not r.retiming and r.timed_at < self._retimed_at
+        )
+        return ranked or ([self._estimated] if self._estimated else [])
+
+    @property
+    def best(self) -> Record | None:
+        return next(iter(self.ranked()), None)
+
+
+def summarise(records: Iterable[Record], leaders: int = _LEADERS) -> list[TaskSummary]:
+    summaries: dict[Task, TaskSummary] = {}
+    for record in records:
+        summary = summaries.get(record.task)
+        if summary is None:
+            summary = summaries[record.task] = TaskSummary(record.task, leaders)
+        summary.add(record)
+    return list(summaries.values())
+
+
+def _seconds(record: Record) -> float:
+    return record.seconds or inf
+
+
+def _estimate(record: Record) -> float:
+    return record.result.estimate or inf

@@ -1,0 +1,167 @@
+"""The loop state: the stages of a program, their loops, and where each stage is computed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from tunecli.dag.analysis import inlined
+from tunecli.dag.graph import Dag
+from tunecli.dag.operation import Compute, Operation
+from tunecli.errors import ScheduleError
+from tunecli.ir.expr import Buffer
+from tunecli.schedule.loops import Fuse, Loop, Relation, Role, Split
+
+
+@dataclass(frozen=True, slots=True)
+class AttachPoint:
+    """The start of the body of a loop."""
+
+    stage: Stage
+    loop: Loop
+
+
+class Stage:
+    """One operation with its loops. `roots` has a loop for each of the operation's axes."""
+
+    def __init__(self, op: Operation, scope: str = "") -> None:
+        self.scope = scope
+        self.restart(op)
+
+    def restart(self, op: Operation) -> None:
+        """Gives the stage a new operation, untouched and at root."""
+        self.op = op
+        self.roots: list[Loop] = []
+        if isinstance(op, Compute):
+            self.roots += [Loop(_loop_name(axis.name), Role.SPATIAL) for axis in op.axes]
+            self.roots += [Loop(_loop_name(axis.name), Role.REDUCE) for axis in op.reduce_axes]
+        self.loops = list(self.roots)
+        self.relations: list[Relation] = []
+        self.attach_point: AttachPoint | None = None
+        self.placed_by = 0  # The number of the step that set the attach point.
+        self.inlined = False
+        self.packed = False
+        self.alignments: dict[int, tuple[int, int]] = {}
+
+    @property
+    def name(self) -> str:
+        return self.op.name
+
+    @property
+    def compute(self) -> Compute:
+        if not isinstance(self.op, Compute):
+            raise ScheduleError(f"{self.name} is an input, not a compute")
+        return self.op
+
+    def loop(self, position: int) -> Loop:
+        if not 0 <= position < len(self.loops):
+            raise ScheduleError(f"{self.name} has {len(self.loops)} loops, so no loop {position}")
+        return self.loops[position]
+
+    def enclosing(self) -> list[AttachPoint]:
+        """The loops of other stages around this one, outermost first."""
+        if self.attach_point is None:
+            return []
+        host = self.attach_point.stage
+        return host.nest()[: len(host.enclosing()) + host.loops.index(self.attach_point.loop) + 1]
+
+    def nest(self) -> list[AttachPoint]:
+        """All loops around the body of this stage, outermost first."""
+        return self.enclosing() + [AttachPoint(self, loop) for loop in self.loops]
+
+
+class Edit(Protocol):
+    """What the state needs of a step."""
+
+    def apply(self, state: State) -> None: ...
+
+
+class State:
+    """A graph under the steps applied so far."""
+
+    def __init__(self, dag: Dag) -> None:
+        self.dag = dag
+        self.stages = [Stage(op) for op in dag.operations]
+        self.history: list[Edit] = []
+
+    def apply(self, step: Edit) -> None:
+        step.apply(self)
+        self.history.append(step)
+
+    def stage(self, position: int) -> Stage:
+        if not 0 <= position < len(self.stages):
+            raise ScheduleError(f"there are {len(self.stages)} stages, so no stage {position}")
+        return self.stages[position]
+
+    def is_output(self, stage: Stage) -> bool:
+        return any(tensor in self.dag.outputs for tensor in stage.op.outputs)
+
+    def guests(self, host: Stage, loop: Loop | None = None) -> list[Stage]:
+        """The stages attached to `host`, or to one loop of it, in the order in which they run."""
+        return [
+            stage
+            for stage in self.stages
+            if (at := stage.attach_point) and at.stage is host and loop in (None, at.loop)
+        ]
+
+    def programs(self) -> dict[Stage, Compute]:
+        """What each stage that has loops of its own computes, inlined producers included."""
+        result: dict[Stage, Compute] = {}
+        bodies: dict[Buffer, Compute] = {}
+        for stage in self.stages:
+            if isinstance(op := stage.op, Compute):
+                for producer in dict.fromkeys(bodies[t] for t in op.inputs if t in bodies):
+                    op = inlined(op, producer)
+                if stage.inlined:
+                    bodies.update(dict.fromkeys(op.outputs, op))
+                else:
+                    result[stage] = op
+        return result
+
+    def split(self, stage: Stage, position: int, lengths: Sequence[int], inward: bool) -> None:
+        """Replaces a loop by one piece more than there are lengths."""
+        whole = stage.loop(position)
+        if any(length < 1 for length in lengths):
+            raise ScheduleError(f"the lengths that split {whole.name} must be at least 1")
+        if not lengths:
+            raise ScheduleError(f"no lengths are given to split {whole.name} by")
+        pieces = [Loop(f"{whole.name}.{n}", whole.role) for n in range(len(lengths) + 1)]
+        # Each two-way split takes one piece off an end, and leaves a rest to split further.
+        order = pieces[::-1] if inward else pieces
+        parent = whole
+        for n, length in enumerate(lengths[::-1] if inward else lengths):
+            rest = order[-1] if n == len(lengths) - 1 else Loop(whole.name, whole.role)
+            outer, inner = (rest, order[n]) if inward else (order[n], rest)
+            stage.relations.append(Split(parent, outer, inner, length, inward))
+            parent = rest
+        self._replace(stage, position, 1, pieces)
+
+    def fuse(self, stage: Stage, first: int, count: int) -> None:
+        parts = stage.loops[first : first + count]
+        for part in parts[:-1]:
+            for guest in self.guests(stage, part):
+                raise ScheduleError(f"{guest.name} is computed at {part.name}, which would vanish")
+        roles = {part.role for part in parts} or {Role.SPATIAL}
+        role = roles.pop() if len(roles) == 1 else Role.MIXED
+        fused = Loop("".join(f"{part.name}@" for part in parts), role)
+        stage.relations.append(Fuse(tuple(parts), fused))
+        self._replace(stage, first, count, [fused])
+
+    def _replace(self, stage: Stage, first: int, count: int, new: list[Loop]) -> None:
+        """Pragmas move to the outermost new loop, and attached stages to the innermost."""
+        for old in stage.loops[first : first + count]:
+            if old.unroll_limit is not None:
+                new[0].unroll_limit = old.unroll_limit
+            for guest in self.guests(stage, old):
+                guest.attach_point = AttachPoint(stage, new[-1])
+        stage.loops[first : first + count] = new
+
+
+def readers_of(stage: Stage, programs: dict[Stage, Compute]) -> list[Stage]:
+    outputs = stage.op.outputs
+    return [reader for reader, op in programs.items() if any(t in op.inputs for t in outputs)]
+
+
+def _loop_name(axis: str) -> str:
+    return axis.replace(".", "_").replace("@", "_").replace("outer", "o").replace("inner", "i")

@@ -1,0 +1,1 @@
+"""Target strings, and descriptions of the hardware that they name."""
