@@ -1,0 +1,60 @@
+"""An auto-scheduler for tensor programs: a few lines of maths in, a fast, checked kernel out."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tunecli.errors import (
+    ArgumentError,
+    CheckError,
+    RecordError,
+    ScheduleError,
+    TargetError,
+    TunecliError,
+    WorkloadError,
+)
+
+if TYPE_CHECKING:
+    from tunecli.api.checking import replay, verify
+    from tunecli.api.loading import load
+    from tunecli.api.tuning import tune
+    from tunecli.frontend import te
+    from tunecli.frontend.workload import workload
+    from tunecli.runtime.kernel import Kernel
+
+__all__ = [
+    "ArgumentError",
+    "CheckError",
+    "Kernel",
+    "RecordError",
+    "ScheduleError",
+    "TargetError",
+    "TunecliError",
+    "WorkloadError",
+    "load",
+    "replay",
+    "te",
+    "tune",
+    "verify",
+    "workload",
+]
+
+# Imported on first use, so that the command line starts without numpy.
+_MODULES = {"te": "frontend.te"}
+_MEMBERS = {
+    "Kernel": "runtime.kernel",
+    "load": "api.loading",
+    "replay": "api.checking",
+    "tune": "api.tuning",
+    "verify": "api.checking",
+    "workload": "frontend.workload",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{_MODULES[name]}")
+    if name in _MEMBERS:
+        return getattr(import_module(f"{__name__}.{_MEMBERS[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,118 @@
+"""The instructions for each operation of the IR, on scalars and vectors alike."""
+
+from __future__ import annotations
+
+from tunecli.codegen.builder import Builder, Value, constant
+from tunecli.codegen.maths import Maths
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import BITWISE, COMPARISONS, TRANSCENDENTALS
+
+_FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
+_LARGEST_MULTIPLIED_POWER = 4
+
+
+def unary(builder: Builder, op: str, a: Value) -> Value:
+    if op in TRANSCENDENTALS:
+        result: Value = getattr(Maths(builder, a.dtype), op)(a)
+        return result
+    if op == "not":
+        return builder.binary("xor", a, constant(1 if a.dtype is DType.BOOL else -1, a.dtype))
+    if not a.dtype.is_float:
+        zero = constant(0, a.dtype)
+        negated = builder.binary("sub", zero, a)
+        return (
+            negated if op == "neg" else builder.select(binary(builder, "lt", a, zero), negated, a)
+        )
+    if op == "neg":
+        return a._replace(ref=builder.pure(f"fneg {a}"))
+    if op == "rsqrt":
+        return builder.binary("fdiv", constant(1, a.dtype), builder.intrinsic("sqrt", a))
+    return builder.intrinsic({"abs": "fabs", "round": "rint"}.get(op, op), a)
+
+
+def binary(builder: Builder, op: str, a: Value, b: Value) -> Value:
+    if a.dtype.is_float:
+        return _float_binary(builder, op, a, b)
+    sign = "s" if a.dtype.is_signed else "u"
+    if op in COMPARISONS:
+        return builder.binary(f"icmp {op if op in ('eq', 'ne') else sign + op}", a, b)
+    if op in ("min", "max"):
+        return builder.intrinsic(sign + op, a, b)
+    if op in ("shl", "shr"):
+        count = builder.binary("and", b, constant(a.dtype.bits - 1, a.dtype))
+        return builder.binary("shl" if op == "shl" else "ashr" if sign == "s" else "lshr", a, count)
+    if op in ("add", "sub", "mul") or op in BITWISE:
+        return builder.binary(op, a, b)
+    return _divide(builder, a, b)[op == "mod"]
+
+
+def small_power(builder: Builder, a: Value, exponent: float) -> Value | None:
+    """`a ** exponent` by multiplication, if the exponent is a small whole number."""
+    if exponent not in range(1, _LARGEST_MULTIPLIED_POWER + 1):
+        return None
+    result = a
+    for _ in range(int(exponent) - 1):
+        result = builder.binary("fmul", result, a)
+    return result
+
+
+def convert(builder: Builder, a: Value, dtype: DType) -> Value:
+    source = a.dtype
+    if source is dtype:
+        return a
+    if DType.FLOAT16 in (source, dtype) and DType.FLOAT32 not in (source, dtype):
+        return convert(builder, convert(builder, a, DType.FLOAT32), dtype)
+    if dtype is DType.BOOL:
+        return binary(builder, "ne", a, constant(0, source))
+    if source.is_float and dtype.is_float:
+        return builder.convert("fpext" if dtype.bits > source.bits else "fptrunc", a, dtype)
+    if dtype.is_float:
+        return builder.convert("sitofp" if source.is_signed else "uitofp", a, dtype)
+    if source.is_float:  # Out of range the result is arbitrary, but it must not be LLVM's poison.
+        whole = builder.convert("fptosi" if dtype.is_signed else "fptoui", a, dtype)
+        return whole._replace(ref=builder.pure(f"freeze {whole}"))
+    if source is DType.BOOL or dtype.bits > source.bits:
+        return builder.convert("sext" if source.is_signed else "zext", a, dtype)
+    return (
+        builder.convert("trunc", a, dtype) if dtype.bits < source.bits else a._replace(dtype=dtype)
+    )
+
+
+def _float_binary(builder: Builder, op: str, a: Value, b: Value) -> Value:
+    if op in COMPARISONS:
+        return builder.binary(f"fcmp {_FLOAT_PREDICATES[op]}", a, b)
+    if op in ("min", "max"):
+        # One instruction on x86, which gives `b` if either is NaN; a NaN in `a` needs a second.
+        a, b = (a, b) if b.ref.startswith("%") else (b, a)
+        winner = builder.select(
+            builder.binary(f"fcmp {'olt' if op == 'min' else 'ogt'}", a, b), a, b
+        )
+        return builder.select(builder.binary("fcmp uno", a, a), a, winner)
+    if op == "pow":
+        return Maths(builder, a.dtype).pow(a, b)
+    if op in ("floordiv", "mod"):
+        whole = builder.intrinsic("floor", builder.binary("fdiv", a, b))
+        return (
+            whole
+            if op == "floordiv"
+            else builder.binary("fsub", a, builder.binary("fmul", whole, b))
+        )
+    return builder.binary(f"f{op} contract", a, b)
+
+
+def _divide(builder: Builder, a: Value, b: Value) -> tuple[Value, Value]:
+    """Floor division that never traps: not on 0, nor on the least integer over -1."""
+    zero, one = constant(0, a.dtype), constant(1, a.dtype)
+    if not a.dtype.is_signed:
+        by_zero = builder.binary("icmp eq", b, zero)
+        safe = builder.select(by_zero, one, b)
+        quotient = builder.select(by_zero, zero, builder.binary("udiv", a, safe))
+        return quotient, builder.binary("urem", a, safe)
+    special = builder.binary("icmp ule", builder.binary("add", b, one), one)
+    safe = builder.select(special, one, b)
+    quotient, remainder = builder.binary("sdiv", a, safe), builder.binary("srem", a, safe)
+    signs_differ = builder.binary("icmp slt", builder.binary("xor", remainder, safe), zero)
+    rounded_up = builder.binary("and", builder.binary("icmp ne", remainder, zero), signs_differ)
+    quotient = builder.select(rounded_up, builder.binary("sub", quotient, one), quotient)
+    remainder = builder.select(rounded_up, builder.binary("add", remainder, safe), remainder)
+    return builder.select(special, builder.binary("mul", a, b), quotient), remainder

@@ -1,0 +1,224 @@
+"""Writes the text of one LLVM function.
+
+No optimiser runs on the result beyond register promotion, so the builder itself reuses values
+that it has already computed, and can place an instruction outside the loops that it does not
+depend on. No name from a workload ever enters the text.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from typing import NamedTuple
+
+from tunecli.ir.dtype import DType
+
+_TYPES = {DType.BOOL: "i1", DType.FLOAT16: "half", DType.FLOAT32: "float", DType.FLOAT64: "double"}
+_TYPES |= {dtype: f"i{dtype.bits}" for dtype in DType if dtype.is_integer}
+
+
+class Value(NamedTuple):
+    """An operand: a scalar, or a vector of `lanes` elements."""
+
+    ref: str
+    dtype: DType
+    lanes: int = 1
+
+    @property
+    def type(self) -> str:
+        return type_of(self.dtype, self.lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.ref}"
+
+
+def type_of(dtype: DType, lanes: int = 1) -> str:
+    return _TYPES[dtype] if lanes == 1 else f"<{lanes} x {_TYPES[dtype]}>"
+
+
+def mangled(dtype: DType, lanes: int) -> str:
+    """A type as it appears in the name of an intrinsic."""
+    element = f"f{dtype.bits}" if dtype.is_float else _TYPES[dtype]
+    return element if lanes == 1 else f"v{lanes}{element}"
+
+
+def constant(value: float, dtype: DType, lanes: int = 1) -> Value:
+    if dtype is DType.FLOAT16:
+        text = f"0xH{struct.pack('>e', value).hex()}"
+    elif dtype.is_float:  # LLVM spells a float as the double that it equals.
+        exact = struct.unpack("f", struct.pack("f", value))[0] if dtype.bits == 32 else value
+        text = f"0x{struct.pack('>d', exact).hex()}"
+    else:
+        text = str(int(value))
+    return Value(text if lanes == 1 else f"splat ({_TYPES[dtype]} {text})", dtype, lanes)
+
+
+def constants(values: Sequence[int], dtype: DType) -> Value:
+    return Value(f"<{', '.join(f'{_TYPES[dtype]} {v}' for v in values)}>", dtype, len(values))
+
+
+@dataclass
+class _Scope:
+    """A region that runs as a whole. Its head comes first, so it dominates all the rest."""
+
+    head: list[str] = field(default_factory=list)
+    body: list[str] = field(default_factory=list)
+    hoisted: dict[str, str] = field(default_factory=dict)
+    known: dict[str, str] = field(default_factory=dict)
+
+
+class Builder:
+    def __init__(self, declarations: dict[str, str]) -> None:
+        self.declarations = declarations
+        self.block = "entry"
+        self._scopes = [_Scope()]
+        self._numbers = count()
+        # What has been read since the last change of block, by buffer.
+        self._read: dict[object, dict[str, str]] = {}
+
+    @property
+    def depth(self) -> int:
+        return len(self._scopes) - 1
+
+    def text(self) -> str:
+        return "\n".join(["entry:", *self._scopes[0].head, *self._scopes[0].body])
+
+    def name(self, prefix: str = "%v") -> str:
+        return f"{prefix}{next(self._numbers)}"
+
+    def do(self, instruction: str) -> None:
+        self._scopes[-1].body.append(f"  {instruction}")
+
+    def fresh(self, instruction: str) -> str:
+        name = self.name()
+        self.do(f"{name} = {instruction}")
+        return name
+
+    def pure(self, instruction: str) -> str:
+        """The result of an instruction without side effects, computed once."""
+        for scope in reversed(self._scopes):
+            if name := scope.known.get(instruction):
+                return name
+        name = self._scopes[-1].known[instruction] = self.fresh(instruction)
+        return name
+
+    def hoisted(self, instruction: str, depth: int) -> str:
+        """A pure instruction at the head of the scope at `depth`, where its operands must exist."""
+        scope = self._scopes[depth]
+        if instruction not in scope.hoisted:
+            scope.hoisted[instruction] = name = self.name()
+            scope.head.append(f"  {name} = {instruction}")
+        return scope.hoisted[instruction]
+
+    def slot(self, type_name: str) -> str:
+        name = self.name()
+        self._scopes[0].head.append(f"  {name} = alloca {type_name}")
+        return name
+
+    def read(self, buffer: object, instruction: str) -> str:
+        seen = self._read.setdefault(buffer, {})
+        if instruction not in seen:
+            seen[instruction] = self.fresh(instruction)
+        return seen[instruction]
+
+    def write(self, buffer: object, instruction: str) -> None:
+        self._read.pop(buffer, None)
+        self.do(instruction)
+
+    def start(self, label: str) -> None:
+        self._scopes[-1].body.append(f"{label}:")
+        self.block = label
+        self._read.clear()
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """A region whose values are unknown outside it."""
+        self._scopes.append(_Scope())
+        yield
+        inner = self._scopes.pop()
+        self._scopes[-1].body += inner.head + inner.body
+
+    @contextmanager
+    def loop(self, start: str, stop: str) -> Iterator[str]:
+        """A loop over an i64 range, which may be empty. Gives the counter."""
+        body, latch, done = self.name("loop"), self.name("next"), self.name("done")
+        counter, following = self.name(), self.name()
+        entered = self.fresh(f"icmp slt i64 {start}, {stop}")
+        self.do(f"br i1 {entered}, label %{body}, label %{done}")
+        before = self.block
+        self.start(body)
+        self.do(f"{counter} = phi i64 [{start}, %{before}], [{following}, %{latch}]")
+        with self.scope():
+            yield counter
+        self.do(f"br label %{latch}")
+        self.start(latch)
+        self.do(f"{following} = add nsw i64 {counter}, 1")
+        again = self.fresh(f"icmp ne i64 {following}, {stop}")
+        self.do(f"br i1 {again}, label %{body}, label %{done}")
+        self.start(done)
+
+    def choose(self, condition: Value, *arms: Callable[[], Value | None]) -> Value | None:
+        """Runs the first arm if `condition` holds and else the second; gives that arm's value."""
+        labels, done = [self.name("then"), self.name("else")], self.name("done")
+        self.do(f"br {condition}, label %{labels[0]}, label %{labels[1]}")
+        ends = []
+        for label, arm in zip(labels, arms):
+            self.start(label)
+            with self.scope():
+                ends.append((arm(), self.block))
+            self.do(f"br label %{done}")
+        self.start(done)
+        (a, a_block), (b, b_block) = ends
+        if a is None or b is None:
+            return None
+        return a._replace(
+            ref=self.fresh(f"phi {a.type} [{a.ref}, %{a_block}], [{b.ref}, %{b_block}]")
+        )
+
+    def call(self, result: str, function: str, arguments: Sequence[str]) -> str:
+        """The text of a call, whose function gets declared. Arguments start with their types."""
+        types = [a[: a.index(">") + 1] if a[0] == "<" else a.split()[0] for a in arguments]
+        self.declarations[function] = f"declare {result} @{function}({', '.join(types)})"
+        return f"call {result} @{function}({', '.join(arguments)})"
+
+    def spread(self, value: Value, lanes: int) -> Value:
+        """A scalar in every lane; a vector as it is."""
+        if value.lanes == lanes:
+            return value
+        if not value.ref.startswith("%"):
+            return Value(f"splat ({value})", value.dtype, lanes)
+        vector = type_of(value.dtype, lanes)
+        first = self.pure(f"insertelement {vector} poison, {value}, i32 0")
+        mask = f"<{lanes} x i32> zeroinitializer"
+        ref = self.pure(f"shufflevector {vector} {first}, {vector} poison, {mask}")
+        return Value(ref, value.dtype, lanes)
+
+    def matched(self, *values: Value) -> list[Value]:
+        lanes = max(value.lanes for value in values)
+        return [self.spread(value, lanes) for value in values]
+
+    def binary(self, opcode: str, a: Value, b: Value) -> Value:
+        a, b = self.matched(a, b)
+        dtype = DType.BOOL if "cmp" in opcode else a.dtype
+        return Value(self.pure(f"{opcode} {a}, {b.ref}"), dtype, a.lanes)
+
+    def select(self, condition: Value, a: Value, b: Value) -> Value:
+        condition, a, b = self.matched(condition, a, b)
+        return a._replace(ref=self.pure(f"select {condition}, {a}, {b}"))
+
+    def convert(self, opcode: str, a: Value, dtype: DType) -> Value:
+        return Value(self.pure(f"{opcode} {a} to {type_of(dtype, a.lanes)}"), dtype, a.lanes)
+
+    def intrinsic(self, name: str, *operands: Value) -> Value:
+        """An intrinsic whose operands and result all have one type."""
+        values = self.matched(*operands)
+        a = values[0]
+        function = f"llvm.{name}.{mangled(a.dtype, a.lanes)}"
+        return a._replace(ref=self.pure(self.call(a.type, function, list(map(str, values)))))
+
+    def shuffle(self, a: Value, b: Value, picks: Sequence[int]) -> Value:
+        ref = self.pure(f"shufflevector {a}, {b}, {constants(picks, DType.INT32)}")
+        return Value(ref, a.dtype, len(picks))

@@ -1,0 +1,110 @@
+"""Emits index arithmetic, each part of it in the outermost loop that has its variables."""
+
+from __future__ import annotations
+
+from tunecli.codegen.builder import Builder, Value, constant, constants
+from tunecli.ir.dtype import DType
+from tunecli.ir.index import Atom, Index, Minimum, Var
+
+
+class Indexing:
+    """`counters` has the value and the scope depth of each enclosing scalar loop. `lane` is the
+    counter of the enclosing vector loop, if there is one."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.counters: dict[Var, tuple[str, int]] = {}
+        self.lane: Var | None = None
+
+    def value(self, index: Index) -> Value:
+        """An int64 scalar, or a vector of the narrowest convenient type if the lanes differ."""
+        if self.lane not in index.variables:
+            return Value(self._scalar(index)[0], DType.INT64)
+        return self._vector(index, DType.INT32 if _fits_int32(index) else DType.INT64)
+
+    def lane_offsets(self, index: Index) -> tuple[Index, list[int]] | None:
+        """The part of `index` that all lanes share, and what each adds, if that is constant."""
+        lane = self.lane
+        if lane is None or lane not in index.variables:
+            return index, [0]
+        shared, own = index.separate({lane})
+        if len(own.variables) > 1:
+            return None
+        if list(own.terms) == [lane]:
+            return shared + own.offset, [own.terms[lane] * n for n in range(lane.extent)]
+        return shared, [own.substitute({lane: Index.of(n)}).offset for n in range(lane.extent)]
+
+    def address(self, base: str, element: str, index: Index) -> str:
+        """A pointer to an element, the same in all lanes. `base` must exist from the start."""
+        for term, depth in self._terms(index):
+            base = self.builder.hoisted(f"getelementptr {element}, ptr {base}, i64 {term}", depth)
+        if not index.offset:
+            return base
+        return self.builder.pure(f"getelementptr {element}, ptr {base}, i64 {index.offset}")
+
+    def _terms(self, index: Index) -> list[tuple[str, int]]:
+        terms = []
+        for atom, weight in index.terms.items():
+            ref, depth = self._atom(atom)
+            scaled = (
+                ref if weight == 1 else self.builder.hoisted(f"mul nsw i64 {ref}, {weight}", depth)
+            )
+            terms.append((scaled, depth))
+        return sorted(terms, key=lambda term: term[1])
+
+    def _scalar(self, index: Index) -> tuple[str, int]:
+        total, depth = str(index.offset), 0
+        for term, depth in self._terms(index):
+            total = (
+                term
+                if total == "0"
+                else self.builder.hoisted(f"add nsw i64 {term}, {total}", depth)
+            )
+        return total, depth
+
+    def _atom(self, atom: Atom) -> tuple[str, int]:
+        if isinstance(atom, Var):
+            return self.counters[atom]
+        if isinstance(atom, Minimum):
+            (a, first), (b, second) = self._scalar(atom.a), self._scalar(atom.b)
+            depth = max(first, second)
+            instruction = self.builder.call("i64", "llvm.smin.i64", [f"i64 {a}", f"i64 {b}"])
+        else:
+            dividend, depth = self._scalar(atom.dividend)
+            instruction = f"{'urem' if atom.remainder else 'udiv'} i64 {dividend}, {atom.divisor}"
+        return self.builder.hoisted(instruction, depth), depth
+
+    def _vector(self, index: Index, dtype: DType) -> Value:
+        builder, lane = self.builder, self.lane
+        assert lane is not None
+        shared, own = index.separate({lane})
+        total = Value(self._scalar(shared + own.offset)[0], DType.INT64)
+        total = total if dtype is DType.INT64 else builder.convert("trunc", total, dtype)
+        for atom, weight in own.terms.items():
+            if isinstance(atom, Var):
+                term = constants(range(lane.extent), dtype)
+            elif isinstance(atom, Minimum):
+                term = builder.intrinsic(
+                    "smin", self._vector(atom.a, dtype), self._vector(atom.b, dtype)
+                )
+            else:
+                opcode, divisor = (
+                    "urem" if atom.remainder else "udiv",
+                    constant(atom.divisor, dtype),
+                )
+                term = builder.binary(opcode, self._vector(atom.dividend, dtype), divisor)
+            total = builder.binary(
+                "add", total, builder.binary("mul", term, constant(weight, dtype))
+            )
+        return total
+
+
+def _fits_int32(index: Index) -> bool:
+    """Sums may wrap on the way; what is divided or compared may not."""
+    parts = [
+        part
+        for atom in index.terms
+        if not isinstance(atom, Var)
+        for part in ((atom.a, atom.b) if isinstance(atom, Minimum) else (atom.dividend,))
+    ]
+    return DType.INT32.holds(index.low, index.high) and all(map(_fits_int32, parts))

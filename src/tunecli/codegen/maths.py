@@ -1,0 +1,186 @@
+"""Transcendental functions as straight-line vector code, since LLVM would call libm per element.
+
+Each is within 4 epsilons of the true value, relatively, in float32 and float64, and treats NaN,
+infinities, overflow and underflow as numpy does. The exception is float64 `pow`, whose error
+grows with the logarithm of its result.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from tunecli.codegen.builder import Builder, Value, constant
+from tunecli.ir.dtype import DType
+
+# log(2) as a part with few enough bits to multiply exactly by any exponent, and the rest.
+_LOG2 = {
+    DType.FLOAT32: (355 / 512, math.log(2) - 355 / 512),
+    DType.FLOAT64: (2977044471 / 2**32, 1.9082149292705877e-10),
+}
+Operand = Value | float
+
+
+class Maths:
+    """The functions for one floating-point type."""
+
+    def __init__(self, builder: Builder, dtype: DType) -> None:
+        self.builder, self.dtype = builder, dtype
+        self.single = dtype is DType.FLOAT32
+        self.integer = DType.INT32 if self.single else DType.INT64
+        info = np.finfo(dtype.value)
+        self.fraction_bits, self.bias = int(info.nmant), int(info.maxexp) - 1
+        self.tiny = float(info.tiny)
+
+    def exp(self, x: Value) -> Value:
+        # Far below the range the result is chosen, not computed: underflowing is slow on x86.
+        least = -(self.bias + self.fraction_bits) * math.log(2)
+        vanishes = self._compare("olt", x, least)
+        x = self._select(vanishes, 0.0, self._at_most(x, (self.bias + 2) * math.log(2)))
+        exponent, excess = self._exp_parts(x)
+        # Two factors, since neither a subnormal nor 2 ** (bias + 1) has an exponent field.
+        half = self._integer("ashr", exponent, 1)
+        result = self._op("fmul", self._op("fadd", excess, 1.0), self._power_of_two(half))
+        result = self._op("fmul", result, self._power_of_two(self._integer("sub", exponent, half)))
+        return self._select(vanishes, 0.0, result)
+
+    def log(self, x: Value) -> Value:
+        subnormal = self._compare("olt", x, self.tiny)
+        scaled = self._select(subnormal, self._op("fmul", x, 2.0**self.fraction_bits), x)
+        # x = m * 2 ** n, with m between sqrt(1/2) and sqrt(2).
+        bits = self._bits(scaled)
+        root = self._bits(constant(math.sqrt(0.5), self.dtype))
+        whole = self._integer("ashr", self._integer("sub", bits, root), self.fraction_bits)
+        m = self._real(self._integer("sub", bits, self._integer("shl", whole, self.fraction_bits)))
+        narrow = whole if self.single else self.builder.convert("trunc", whole, DType.INT32)
+        n = self.builder.convert("sitofp", narrow, self.dtype)
+        n = self._op("fsub", n, self._select(subnormal, float(self.fraction_bits), 0.0))
+        # log(m) = 2 atanh(s) = f - s * (f - 2 s^2 / 3 - 2 s^4 / 5 - ...), f = m - 1, s = f / (m + 1).
+        f = self._op("fsub", m, 1.0)
+        s = self._op("fdiv", f, self._op("fadd", m, 1.0))
+        square = self._op("fmul", s, s)
+        series = self._horner(square, [2 / (2 * k + 3) for k in range(4 if self.single else 10)])
+        high, low = _LOG2[self.dtype]
+        tail = self._fma(s, self._fma(series, square, self._negated(f)), self._op("fmul", n, low))
+        result = self._fma(n, high, self._op("fadd", f, tail))
+        result = self._select(self._compare("oeq", x, math.inf), x, result)
+        outside = self._select(self._compare("oeq", x, 0.0), -math.inf, math.nan)
+        return self._select(self._compare("ogt", x, 0.0), result, outside)
+
+    def tanh(self, x: Value) -> Value:
+        size = self._at_most(self.builder.intrinsic("fabs", x), 20.0)
+        exponent, excess = self._exp_parts(self._op("fadd", size, size))
+        scale = self._power_of_two(exponent)
+        grown = self._fma(scale, excess, self._op("fsub", scale, 1.0))  # exp(2x) - 1
+        result = self._op("fdiv", grown, self._op("fadd", grown, 2.0))
+        return self.builder.intrinsic("copysign", result, x)
+
+    def sigmoid(self, x: Value) -> Value:
+        small = self.exp(self._negated(self.builder.intrinsic("fabs", x)))
+        above = self._select(self._compare("olt", x, 0.0), small, 1.0)
+        return self._op("fdiv", above, self._op("fadd", small, 1.0))
+
+    def erf(self, x: Value) -> Value:
+        """Its Taylor series below 1, and `1 - exp(polynomial)` from there until it rounds to 1."""
+        end = 4.0 if self.single else 6.0
+        size = self._at_most(self.builder.intrinsic("fabs", x), end)
+        terms = range(10 if self.single else 18)
+        taylor = [
+            (-1) ** k * 2 / math.sqrt(math.pi) / math.factorial(k) / (2 * k + 1) for k in terms
+        ]
+        near = self._op("fmul", size, self._horner(self._op("fmul", size, size), taylor))
+        centred = self._fma(size, 2 / (end - 1), -(end + 1) / (end - 1))
+        smooth = self._horner(centred, _log_scaled_erfc(end, 8 if self.single else 24))
+        exponent, excess = self._exp_parts(self._fma(self._negated(size), size, smooth))
+        scale = self._power_of_two(exponent)
+        far = self._op("fsub", 1.0, self._fma(scale, excess, scale))
+        result = self._select(self._compare("olt", size, 1.0), near, far)
+        return self.builder.intrinsic("copysign", result, x)
+
+    def pow(self, x: Value, y: Value) -> Value:
+        builder = self.builder
+        if self.single:
+            wide = (builder.convert("fpext", value, DType.FLOAT64) for value in (x, y))
+            return builder.convert("fptrunc", Maths(builder, DType.FLOAT64).pow(*wide), self.dtype)
+        size = builder.intrinsic("fabs", x)
+        result = self.exp(self._op("fmul", y, self.log(size)))
+        one = builder.binary("or", self._compare("oeq", size, 1.0), self._compare("oeq", y, 0.0))
+        result = self._select(one, 1.0, result)
+        half = self._op("fmul", y, 0.5)
+        whole = self._compare("oeq", builder.intrinsic("floor", y), y)
+        odd = builder.binary(
+            "and", whole, self._compare("one", builder.intrinsic("floor", half), half)
+        )
+        result = self._select(odd, builder.intrinsic("copysign", result, x), result)
+        negative = builder.binary(
+            "and", self._compare("olt", x, 0.0), self._compare("ogt", x, -math.inf)
+        )
+        return self._select(negative, self._select(whole, result, math.nan), result)
+
+    def _exp_parts(self, x: Value) -> tuple[Value, Value]:
+        """`n` and `e` with `exp(x) = 2 ** n * (1 + e)`."""
+        # Adding this leaves the nearest integer in the low bits of the sum.
+        shifter = constant(1.5 * 2.0**self.fraction_bits, self.dtype)
+        shifted = self._fma(x, 1 / math.log(2), shifter)
+        n = self._op("fsub", shifted, shifter)
+        high, low = _LOG2[self.dtype]
+        r = self._fma(n, -low, self._fma(n, -high, x))
+        taylor = [1 / math.factorial(k) for k in range(2, 8 if self.single else 14)]
+        excess = self._fma(self._horner(r, taylor), self._op("fmul", r, r), r)
+        return self._integer("sub", self._bits(shifted), self._bits(shifter)), excess
+
+    def _power_of_two(self, exponent: Value) -> Value:
+        biased = self._integer("add", exponent, self.bias)
+        return self._real(self._integer("shl", biased, self.fraction_bits))
+
+    def _horner(self, x: Value, coefficients: Sequence[float]) -> Value:
+        total = constant(coefficients[-1], self.dtype)
+        for coefficient in reversed(coefficients[:-1]):
+            total = self._fma(total, x, coefficient)
+        return total
+
+    def _at_most(self, x: Value, limit: float) -> Value:
+        """NaN passes through."""
+        return self._select(self._compare("olt", limit, x), limit, x)
+
+    def _value(self, operand: Operand) -> Value:
+        return operand if isinstance(operand, Value) else constant(operand, self.dtype)
+
+    def _op(self, opcode: str, a: Operand, b: Operand) -> Value:
+        return self.builder.binary(opcode, self._value(a), self._value(b))
+
+    def _compare(self, predicate: str, a: Operand, b: Operand) -> Value:
+        return self._op(f"fcmp {predicate}", a, b)
+
+    def _select(self, condition: Value, a: Operand, b: Operand) -> Value:
+        return self.builder.select(condition, self._value(a), self._value(b))
+
+    def _fma(self, *operands: Operand) -> Value:
+        return self.builder.intrinsic("fmuladd", *map(self._value, operands))
+
+    def _negated(self, a: Value) -> Value:
+        return a._replace(ref=self.builder.pure(f"fneg {a}"))
+
+    def _integer(self, opcode: str, a: Value, b: Value | int) -> Value:
+        return self.builder.binary(opcode, a, b if isinstance(b, Value) else constant(b, a.dtype))
+
+    def _bits(self, a: Value) -> Value:
+        return self.builder.convert("bitcast", a, self.integer)
+
+    def _real(self, a: Value) -> Value:
+        return self.builder.convert("bitcast", a, self.dtype)
+
+
+@cache
+def _log_scaled_erfc(end: float, degree: int) -> list[float]:
+    """A polynomial for `log(erfc(x)) + x * x`, with x from 1 to `end` mapped onto -1 to 1."""
+    nodes = np.cos(np.linspace(0, math.pi, 512))
+    points = (nodes * (end - 1) + end + 1) / 2
+    tails = np.array([math.erfc(x) for x in points])
+    # An error in the logarithm matters only in proportion to what is left of erfc.
+    fit = Chebyshev.fit(nodes, np.log(tails) + points**2, degree, domain=(-1, 1), w=tails**0.25)
+    return [float(c) for c in fit.convert(kind=Polynomial).coef]

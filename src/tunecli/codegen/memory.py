@@ -1,0 +1,150 @@
+"""Emits loads and stores: scalar, contiguous, strided, gathered and masked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tunecli.codegen import arithmetic
+from tunecli.codegen.builder import Builder, Value, constant, mangled, type_of
+from tunecli.codegen.indexing import Indexing
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import Buffer
+from tunecli.ir.index import Index
+
+
+class Memory:
+    """An address is an `Index` plus, if data takes part in it, an int64 value. Accesses assume no
+    alignment at all. A buffer without a pointer lives in registers."""
+
+    def __init__(self, builder: Builder, indexing: Indexing, pointers: dict[Buffer, str]) -> None:
+        self.builder, self.indexing, self.pointers = builder, indexing, pointers
+        self._registers: dict[tuple[Buffer, int, int], str] = {}
+
+    def load(self, buffer: Buffer, index: Index, extra: Value | None, mask: Value | None) -> Value:
+        """Lanes outside `mask` touch no memory, and give 0."""
+        if buffer not in self.pointers:
+            slot, lanes = self._register(buffer, index)
+            ref = self.builder.fresh(f"load {type_of(buffer.dtype, lanes)}, ptr {slot}")
+            return Value(ref, buffer.dtype, lanes)
+        value = self._load(buffer, _stored(buffer), index, extra, mask)
+        return arithmetic.convert(self.builder, value, buffer.dtype)
+
+    def store(self, buffer: Buffer, index: Index, value: Value, mask: Value | None) -> None:
+        builder = self.builder
+        if buffer not in self.pointers:
+            slot, lanes = self._register(buffer, index)
+            if mask:
+                value = builder.select(mask, value, self.load(buffer, index, None, None))
+            builder.do(f"store {builder.spread(value, lanes)}, ptr {slot}")
+            return
+        lanes = self.indexing.lane.extent if self.indexing.lane else 1
+        value = builder.spread(arithmetic.convert(builder, value, _stored(buffer)), lanes)
+        pointer, offsets = self._start(buffer, index, None) or ("", [])
+        suffix = mangled(value.dtype, lanes)
+        if offsets == list(range(lanes)) and not mask:
+            builder.write(buffer, f"store {value}, ptr {pointer}, align 1")
+        elif offsets == list(range(lanes)):
+            arguments = [str(value), f"ptr {pointer}", str(mask)]
+            builder.write(buffer, builder.call("void", f"llvm.masked.store.{suffix}.p0", arguments))
+        elif len(offsets) == lanes and not mask:
+            for lane, offset in enumerate(offsets):
+                one = Value(builder.pure(f"extractelement {value}, i32 {lane}"), value.dtype)
+                builder.write(
+                    buffer, f"store {one}, ptr {self._at(buffer, pointer, offset)}, align 1"
+                )
+        else:
+            every = mask or constant(1, DType.BOOL, lanes)
+            arguments = [str(value), self._each(buffer, index, None, lanes), str(every)]
+            function = f"llvm.masked.scatter.{suffix}.v{lanes}p0"
+            builder.write(buffer, builder.call("void", function, arguments))
+
+    def _load(
+        self, buffer: Buffer, dtype: DType, index: Index, extra: Value | None, mask: Value | None
+    ) -> Value:
+        builder = self.builder
+        lanes = self.indexing.lane.extent if self.indexing.lane else 1
+        pointer, offsets = self._start(buffer, index, extra) or ("", [])
+
+        def read(offset: int, count: int) -> Value:
+            instruction = (
+                f"load {type_of(dtype, count)}, ptr {self._at(buffer, pointer, offset)}, align 1"
+            )
+            return Value(builder.read(buffer, instruction), dtype, count)
+
+        if offsets and not mask:
+            return self._collect(read, offsets)
+        vector, suffix = type_of(dtype, lanes), mangled(dtype, lanes)
+        if offsets == list(range(lanes)):
+            function, source = f"llvm.masked.load.{suffix}.p0", f"ptr {pointer}"
+        else:
+            function = f"llvm.masked.gather.{suffix}.v{lanes}p0"
+            source = self._each(buffer, index, extra, lanes)
+        arguments = [
+            source,
+            str(mask or constant(1, DType.BOOL, lanes)),
+            f"{vector} zeroinitializer",
+        ]
+        return Value(builder.read(buffer, builder.call(vector, function, arguments)), dtype, lanes)
+
+    def _collect(self, read: Callable[[int, int], Value], offsets: list[int]) -> Value:
+        """The elements at `offsets`, reading nothing before the first or after the last."""
+        lanes, low, high = len(offsets), min(offsets), max(offsets)
+        if low == high or offsets == list(range(low, low + lanes)):
+            return read(low, high - low + 1)
+        width = min(lanes, high - low + 1)
+        last = high - width + 1
+        if all(offset < low + width or offset >= last for offset in offsets):
+            picks = [n - low if n < low + width else width + n - last for n in offsets]
+            return self.builder.shuffle(read(low, width), read(last, width), picks)
+        elements = [read(offset, 1) for offset in offsets]
+        vector = Value("poison", elements[0].dtype, lanes)
+        for lane, element in enumerate(elements):
+            vector = vector._replace(
+                ref=self.builder.pure(f"insertelement {vector}, {element}, i32 {lane}")
+            )
+        return vector
+
+    def _start(
+        self, buffer: Buffer, index: Index, extra: Value | None
+    ) -> tuple[str, list[int]] | None:
+        """A pointer and each lane's offset from it, if those offsets are constants."""
+        split = self.indexing.lane_offsets(index)
+        if split is None or (extra and extra.lanes > 1):
+            return None
+        shared, offsets = split
+        element = type_of(_stored(buffer))
+        pointer = self.indexing.address(self.pointers[buffer], element, shared + offsets[0])
+        if extra:
+            pointer = self.builder.pure(f"getelementptr {element}, ptr {pointer}, {extra}")
+        return pointer, [offset - offsets[0] for offset in offsets]
+
+    def _at(self, buffer: Buffer, pointer: str, offset: int) -> str:
+        if not offset:
+            return pointer
+        return self.builder.pure(
+            f"getelementptr {type_of(_stored(buffer))}, ptr {pointer}, i64 {offset}"
+        )
+
+    def _each(self, buffer: Buffer, index: Index, extra: Value | None, lanes: int) -> str:
+        """A vector with each lane's pointer."""
+        builder, offsets = self.builder, self.indexing.value(index)
+        if extra:
+            offsets = builder.binary(
+                "add", arithmetic.convert(builder, offsets, DType.INT64), extra
+            )
+        element, base = type_of(_stored(buffer)), self.pointers[buffer]
+        ref = builder.pure(f"getelementptr {element}, ptr {base}, {builder.spread(offsets, lanes)}")
+        return f"<{lanes} x ptr> {ref}"
+
+    def _register(self, buffer: Buffer, index: Index) -> tuple[str, int]:
+        """Each vector of a tile is a variable of its own, which LLVM then keeps in a register."""
+        lane = self.indexing.lane
+        assert index.terms == ({lane: 1} if lane else {}), "a register has a constant index"
+        key = (buffer, index.offset, lane.extent if lane else 1)
+        if key not in self._registers:
+            self._registers[key] = self.builder.slot(type_of(buffer.dtype, key[2]))
+        return self._registers[key], key[2]
+
+
+def _stored(buffer: Buffer) -> DType:
+    return DType.UINT8 if buffer.dtype is DType.BOOL else buffer.dtype

@@ -1,0 +1,1 @@
+"""What a workload file sees, and the loading of such a file."""

@@ -1,0 +1,67 @@
+"""Decides how each loop of a stage really runs. Annotations that cannot be honoured are dropped."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tunecli.ir.index import Var
+from tunecli.ir.stmt import LoopKind
+from tunecli.schedule.bounds import StageBounds
+from tunecli.schedule.loops import Annotation, Role
+from tunecli.schedule.state import Stage, State
+
+# Loops bound to GPU threads are plain loops here.
+_KINDS = {
+    Annotation.UNROLL: LoopKind.UNROLLED,
+    Annotation.VECTORIZE: LoopKind.VECTOR,
+    Annotation.PARALLEL: LoopKind.PARALLEL,
+}
+
+
+@dataclass(frozen=True)
+class PlannedLoop:
+    counter: Var
+    role: Role
+    kind: LoopKind = LoopKind.SERIAL
+    unroll_limit: int = 0
+    guests: tuple[Stage, ...] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`guests` run before all loops, having been attached to outer loops of one iteration."""
+
+    guests: tuple[Stage, ...]
+    loops: tuple[PlannedLoop, ...]
+
+
+def plan_loops(state: State, stage: Stage, bounds: StageBounds, threaded: bool) -> Plan:
+    """Loops of one iteration vanish. At most one loop is a vector loop, and it is the innermost."""
+    leading: tuple[Stage, ...] = ()
+    loops: list[PlannedLoop] = []
+    limit = 0
+    for at in stage.nest():
+        loop = at.loop
+        limit = limit if loop.unroll_limit is None else loop.unroll_limit
+        if at.stage is not stage:
+            continue
+        counter, guests = bounds.counters[loop], tuple(state.guests(stage, loop))
+        kind = _KINDS.get(loop.annotation, LoopKind.SERIAL)
+        if counter.extent > 1:
+            if kind is LoopKind.PARALLEL:
+                kind, threaded = (kind if threaded else LoopKind.SERIAL), False
+            loops.append(PlannedLoop(counter, loop.role, kind, limit, guests))
+        elif loops:
+            loops[-1] = replace(loops[-1], guests=loops[-1].guests + guests)
+        else:
+            leading += guests
+    return Plan(leading, _with_vector_innermost(loops))
+
+
+def _with_vector_innermost(loops: list[PlannedLoop]) -> tuple[PlannedLoop, ...]:
+    """A spatial loop can always move inwards, unless stages are computed inside it."""
+    marked = [n for n, loop in enumerate(loops) if loop.kind is LoopKind.VECTOR]
+    movable = marked and not any(loop.guests for loop in loops[marked[-1] :])
+    vector = [loops.pop(marked[-1])] if movable else []
+    plain = (replace(x, kind=LoopKind.SERIAL) if x.kind is LoopKind.VECTOR else x for x in loops)
+    return (*plain, *vector)

@@ -1,0 +1,1 @@
+"""Loads compiled programs into this process and calls them."""

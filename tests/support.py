@@ -1,0 +1,69 @@
+"""What several test modules share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tunecli import te
+from tunecli.codegen.build import build
+from tunecli.dag.tensor import dag_of
+from tunecli.lower.pipeline import lower
+from tunecli.records.record import Layout
+from tunecli.reference.case import make_case
+from tunecli.runtime.executable import Executable
+from tunecli.schedule.steps import replay
+from tunecli.target.cpu import local_cpu
+from tunecli.target.target import parse_target
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared data folder is absent")
+CPU = local_cpu(parse_target("llvm"), threads=2)
+
+
+def matmul(m=24, k=20, n=40, dtype="float32", layout_free=False):
+    A = te.placeholder((m, k), dtype, name="A")
+    B = te.placeholder((k, n), dtype, name="B")
+    r = te.reduce_axis((0, k), name="r")
+    attrs = {"layout_free_placeholders": [B]} if layout_free else None
+    C = te.compute((m, n), lambda i, j: te.sum(A[i, r] * B[r, j], axis=r), name="C", attrs=attrs)
+    return [A, B, C]
+
+
+def run(dag, steps, inputs, layout=Layout.PLAIN, cpu=CPU, outputs=None):
+    """Compiles and runs a schedule in this process."""
+    executable = Executable(build(lower(replay(dag, steps), cpu, layout), cpu), cpu.threads)
+    outputs = outputs or [np.zeros(tensor.shape, tensor.dtype) for tensor in dag.outputs]
+    executable.run([*(np.asarray(a, order="C") for a in inputs), *outputs])
+    return outputs
+
+
+def mismatch(dag, steps, layout=Layout.PLAIN, case=None, cpu=CPU):
+    """How a schedule's result differs from numpy's; None if it does not."""
+    case = case or make_case(dag)
+    poisoned = [expected.poison() for expected in case.expected]
+    return case.mismatch(run(dag, steps, case.inputs, layout, cpu, poisoned))
+
+
+def elementwise(function, *arrays, vectorised=True):
+    """Compiles `function` over equally long 1-D arrays, and runs it."""
+    inputs = [te.placeholder(a.shape, a.dtype.name) for a in arrays]
+    result = te.compute(arrays[0].shape, lambda i: function(*(x[i] for x in inputs)))
+    dag = dag_of([*inputs, result])
+    return run(dag, [["AN", len(dag.operations) - 1, 0, 2]] * vectorised, arrays)[0]
+
+
+def cli(*arguments, cwd=None, env=None, **options):
+    return subprocess.run(
+        [sys.executable, "-m", "tunecli", *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, "COLUMNS": "200", **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=120,
+        **options,
+    )
