@@ -55,8 +55,9 @@ class Emitter:
             case Block(body):
                 for inner in body:
                     self.statement(inner, mask)
-            case Allocate(_, body):
+            case Allocate(buffers, body):
                 self.statement(body, mask)
+                self.memory.release(buffers)
             case _:
                 assert_never(statement)
 

@@ -59,7 +59,8 @@ class Maths:
         narrow = whole if self.single else self.builder.convert("trunc", whole, DType.INT32)
         n = self.builder.convert("sitofp", narrow, self.dtype)
         n = self._op("fsub", n, self._select(subnormal, float(self.fraction_bits), 0.0))
-        # log(m) = 2 atanh(s) = f - s * (f - 2 s^2 / 3 - 2 s^4 / 5 - ...), f = m - 1, s = f / (m + 1).
+        # With f = m - 1 and s = f / (m + 1),
+        # log(m) = 2 atanh(s) = f - s * (f - 2 s^2 / 3 - 2 s^4 / 5 - ...).
         f = self._op("fsub", m, 1.0)
         s = self._op("fdiv", f, self._op("fadd", m, 1.0))
         square = self._op("fmul", s, s)

@@ -18,14 +18,17 @@ class Memory:
 
     def __init__(self, builder: Builder, indexing: Indexing, pointers: dict[Buffer, str]) -> None:
         self.builder, self.indexing, self.pointers = builder, indexing, pointers
-        self._registers: dict[tuple[Buffer, int, int], str] = {}
+        self._registers: dict[Buffer, dict[tuple[int, int], str]] = {}
+
+    def release(self, buffers: tuple[Buffer, ...]) -> None:
+        """Ends the life of registers, which another version of their tile may divide otherwise."""
+        for buffer in buffers:
+            self._registers.pop(buffer, None)
 
     def load(self, buffer: Buffer, index: Index, extra: Value | None, mask: Value | None) -> Value:
         """Lanes outside `mask` touch no memory, and give 0."""
         if buffer not in self.pointers:
-            slot, lanes = self._register(buffer, index)
-            ref = self.builder.fresh(f"load {type_of(buffer.dtype, lanes)}, ptr {slot}")
-            return Value(ref, buffer.dtype, lanes)
+            return self._load_register(buffer, index)
         value = self._load(buffer, _stored(buffer), index, extra, mask)
         return arithmetic.convert(self.builder, value, buffer.dtype)
 
@@ -140,10 +143,25 @@ class Memory:
         """Each vector of a tile is a variable of its own, which LLVM then keeps in a register."""
         lane = self.indexing.lane
         assert index.terms == ({lane: 1} if lane else {}), "a register has a constant index"
-        key = (buffer, index.offset, lane.extent if lane else 1)
-        if key not in self._registers:
-            self._registers[key] = self.builder.slot(type_of(buffer.dtype, key[2]))
-        return self._registers[key], key[2]
+        slots, lanes = self._registers.setdefault(buffer, {}), lane.extent if lane else 1
+        if (index.offset, lanes) not in slots:
+            slots[index.offset, lanes] = self.builder.slot(type_of(buffer.dtype, lanes))
+        return slots[index.offset, lanes], lanes
+
+    def _load_register(self, buffer: Buffer, index: Index) -> Value:
+        """A whole register, or some neighbouring lanes of one."""
+        builder, lanes = self.builder, self.indexing.lane.extent if self.indexing.lane else 1
+        slots = self._registers.get(buffer, {})
+        wider = (k for k in slots if k[0] <= index.offset and index.offset + lanes <= sum(k))
+        start, width = min(wider, key=lambda key: key[1], default=(index.offset, lanes))
+        slot = slots.get((start, width)) or self._register(buffer, index)[0]
+        ref = builder.fresh(f"load {type_of(buffer.dtype, width)}, ptr {slot}")
+        whole, first = Value(ref, buffer.dtype, width), index.offset - start
+        if width == lanes:
+            return whole
+        if lanes == 1:
+            return Value(builder.pure(f"extractelement {whole}, i32 {first}"), buffer.dtype)
+        return builder.shuffle(whole, whole, range(first, first + lanes))
 
 
 def _stored(buffer: Buffer) -> DType:

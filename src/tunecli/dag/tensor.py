@@ -157,7 +157,7 @@ def _as_shape(shape: Any, name: str) -> tuple[int, ...]:
 
 def dag_of(arguments: object) -> Dag:
     """The graph of what a workload function returned."""
-    tensors = list(arguments) if isinstance(arguments, list | tuple) else [arguments]
+    tensors: list[Any] = list(arguments) if isinstance(arguments, list | tuple) else [arguments]
     for tensor in tensors:
         if not isinstance(tensor, Tensor):
             raise WorkloadError(

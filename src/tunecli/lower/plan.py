@@ -25,6 +25,7 @@ class PlannedLoop:
     kind: LoopKind = LoopKind.SERIAL
     unroll_limit: int = 0
     guests: tuple[Stage, ...] = ()
+    in_lanes: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def plan_loops(state: State, stage: Stage, bounds: StageBounds, threaded: bool) 
         if counter.extent > 1:
             if kind is LoopKind.PARALLEL:
                 kind, threaded = (kind if threaded else LoopKind.SERIAL), False
-            loops.append(PlannedLoop(counter, loop.role, kind, limit, guests))
+            loops.append(PlannedLoop(counter, loop.role, kind, limit, guests, loop.in_lanes))
         elif loops:
             loops[-1] = replace(loops[-1], guests=loops[-1].guests + guests)
         else:

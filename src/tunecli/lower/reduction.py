@@ -16,6 +16,7 @@ from tunecli.ir.expr import Buffer, Expr, Load, cast, select
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import fold, is_negative, simplify
 from tunecli.ir.stmt import Allocate, For, LoopKind, Stmt, Store, block, branch
+from tunecli.lower.lanes import LaneLoop
 from tunecli.lower.layout import IndexMap, Storage, plain_digits
 from tunecli.lower.loops import strip, vector_loop
 from tunecli.lower.plan import PlannedLoop
@@ -40,21 +41,34 @@ def reduction_loops(
 ) -> Stmt:
     reducer = stage.bounds.op.reducer
     assert reducer is not None
-    reduction = _Reduction(stage, reducer, values, where)
     loops = stage.loops
-    tile_at = max((n + 1 for n, x in enumerate(loops) if x.role is not Role.SPATIAL), default=0)
-    run_at = max(
-        (n + 1 for n, x in enumerate(loops[:tile_at]) if x.role is Role.SPATIAL), default=0
-    )
-    if tile_at == 0:  # There is one term, so nothing to keep between iterations.
-        return stage.nest(loops, reduction.single_term(results))
     mixed = any(loop.role is Role.MIXED for loop in loops)
-    if mixed or not _fits_registers(loops[tile_at:], stage.lanes, registers):
+    lane_loop = None if mixed else _lane_loop(stage, registers)
+    if lane_loop:
+        values, where = lane_loop.terms(values, where, stage.bounds.guards)
+        registers //= ceil_div(lane_loop.counter.extent, stage.lanes)
+        loops = loops[:-1]
+    reduction = _Reduction(stage, reducer, values, where, lane_loop)
+    tile_at = max((n + 1 for n, x in enumerate(loops) if x.role is not Role.SPATIAL), default=0)
+    fits = _fits_registers(loops[tile_at:], stage.lanes, registers)
+    if lane_loop:
+        tile_at = tile_at if tile_at and fits else len(loops)
+    elif tile_at == 0:  # There is one term, so nothing to keep between iterations.
+        return stage.nest(loops, reduction.single_term(results))
+    elif mixed or not fits:
         return reduction.widely(results, reduction.in_memory)
-    chain = _Chain.of(loops, run_at, tile_at, any(value.dtype.is_float for value in values))
+    chain = _Chain.of(loops, tile_at, any(value.dtype.is_float for value in values))
     if chain.restarts:
         return reduction.widely(results, lambda wide: reduction.in_registers(wide, chain))
     return reduction.in_registers(results, chain)
+
+
+def _lane_loop(stage: StageLoops, registers: int) -> LaneLoop | None:
+    """The hint holds for the innermost loop only, and only if its accumulators are few."""
+    for loop in stage.loops[-1:]:
+        if loop.in_lanes and not loop.guests and loop.counter.extent <= registers * stage.lanes:
+            return LaneLoop.of(loop.counter, stage.lanes)
+    return None
 
 
 def _fits_registers(tile: Sequence[PlannedLoop], lanes: int, registers: int) -> bool:
@@ -79,7 +93,9 @@ class _Chain:
     strip_length: int = 0
 
     @staticmethod
-    def of(loops: tuple[PlannedLoop, ...], run_at: int, tile_at: int, rounds: bool) -> _Chain:
+    def of(loops: tuple[PlannedLoop, ...], tile_at: int, rounds: bool) -> _Chain:
+        spatial = (n + 1 for n, loop in enumerate(loops[:tile_at]) if loop.role is Role.SPATIAL)
+        run_at = max(spatial, default=0)
         room = LONGEST_CHAIN
         for n in reversed(range(run_at, tile_at) if rounds else ()):
             if loops[n].counter.extent > room:
@@ -99,6 +115,7 @@ class _Reduction:
     reducer: Reducer
     values: Sequence[Expr]
     where: Expr
+    lane_loop: LaneLoop | None
 
     @property
     def identity(self) -> tuple[Expr, ...]:
@@ -122,8 +139,15 @@ class _Reduction:
         def tile(into: Sequence[Load], values: Sequence[Expr]) -> Stmt:
             return stage.nest(chain.tile, _store(into, values), in_registers=True)
 
+        lane_loop = self.lane_loop
+        partials = lane_loop.partials(held) if lane_loop else held
+
+        def each_partial(values: Sequence[Expr]) -> Stmt:
+            body = _store(partials, values)
+            return stage.nest(chain.tile, lane_loop.nest(body) if lane_loop else body, True)
+
         earlier = [loop.counter for loop in chain.outside if loop.role is Role.REDUCE]
-        update = tile(held, self.with_term(held))
+        update = each_partial(self.with_term(partials))
         if chain.strip_length:
             first, *rest = chain.run
             body = stage.loop_body(first, stage.nest(rest, update))
@@ -134,8 +158,11 @@ class _Reduction:
             update = stage.nest(chain.run, update)
         is_first = is_negative(Index(dict.fromkeys(earlier, 1), -1))
         finish = branch(is_first, tile(targets, held), tile(targets, self.merged(targets, held)))
-        steps = block([tile(held, self.identity), update, finish])
-        body = Allocate(tuple(load.buffer for load in held), steps, registers=True)
+        tree, registers = lane_loop.tree(partials, held, self.merged) if lane_loop else ([], [])
+        merging = (stage.nest(chain.tile, level, in_registers=True) for level in tree)
+        registers += dict.fromkeys(load.buffer for load in (*partials, *held))
+        steps = block([each_partial(self.identity), update, *merging, finish])
+        body = Allocate(tuple(registers), steps, registers=True)
         return stage.nest(chain.outside, For(earlier[-1], body) if chain.strip_length else body)
 
     def in_memory(self, results: Sequence[Storage]) -> Stmt:

@@ -54,7 +54,7 @@ def _measure(statement: Stmt) -> tuple[int, bool]:
 
 
 def unroll(statement: Stmt, values: Mapping[Var, Index] | None = None) -> Stmt:
-    """Spells out unrolled loops, and cuts a vector down to the lanes that its guards let through."""
+    """Spells out unrolled loops, and cuts a vector down to the lanes that pass its guards."""
     known = values or {}
     match statement:
         case Store():

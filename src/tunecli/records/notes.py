@@ -107,9 +107,9 @@ class Notes:
         if (link, plain) not in self._tasks:
             task = plain
             match self._task_notes.get(link):
-                case {"digest": str(digest), "definition": dict(definition)} as note:
+                case {"digest": str(digest), "definition": dict(definition), **others}:
                     task = replace(plain, digest=digest, definition=definition)
-                    match note.get("machine"):
+                    match others.get("machine"):
                         case {
                             "model": str(model),
                             "features": str(features),

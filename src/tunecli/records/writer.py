@@ -86,7 +86,7 @@ def _closing(file: BinaryIO) -> bytes:
 
 
 def _is_torn_start(path: Path, bad_lines: int) -> bool:
-    """Whether a file without records is a log all the same: empty, or cut off in its first trial."""
+    """Whether a file without records is still a log: empty, or cut off in its first trial."""
     with path.open("rb") as file:
         start = file.read(_CHUNK).lstrip()
     ours = notes.PREFIX.encode() + b"{", b'{"i": ['

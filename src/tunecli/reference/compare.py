@@ -66,8 +66,8 @@ class Expected:
         worst = np.unravel_index(np.argmax(np.where(good, -1, errors)), actual.shape)
         return (
             f"{np.size(good) - np.count_nonzero(good)} of {actual.size} elements of {self.name} "
-            f"differ from numpy; the worst is {self.name}{list(map(int, worst))} = {actual[worst]}, "
-            f"expected {self.value[worst]} within {tolerances[worst]:.3g}"
+            f"differ from numpy; the worst is {self.name}{list(map(int, worst))} = "
+            f"{actual[worst]}, expected {self.value[worst]} within {tolerances[worst]:.3g}"
         )
 
     def accuracy(self, actual: Array) -> Accuracy:

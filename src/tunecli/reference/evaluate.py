@@ -137,7 +137,8 @@ class _Stage:
         """The results on a block, as arrays that broadcast to its spatial shape."""
         op = self.op
         if op.reducer and (halves := self._halves(block, op.reduce_axes)):
-            return _merge(op.reducer, *map(self._reduced, halves), epsilons=1)
+            first, second = map(self._reduced, halves)
+            return _merge(op.reducer, first, second, epsilons=1)
         self.between_blocks()
         shape = tuple(len(block[axis]) for axis in op.all_axes)
         ranges = (np.arange(block[axis].start, block[axis].stop) for axis in op.all_axes)

@@ -34,7 +34,7 @@ class Executable:
         return packed
 
     def run(self, arrays: Sequence[Array], packed: Container[int] = ()) -> None:
-        """Runs on the inputs and outputs, packing the inputs whose positions are not in `packed`."""
+        """Runs on the inputs and outputs, packing the inputs not at the positions in `packed`."""
         try:
             scratch = self._idle.pop()
         except IndexError:

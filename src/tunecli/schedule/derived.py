@@ -11,7 +11,15 @@ from tunecli.ir.dtype import DType
 from tunecli.ir.expr import FALSE, Buffer, Const, Expr, Load, binary, select, substitute
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import spell_out
-from tunecli.schedule.loops import Fuse, Loop, Role, derive_extents, derive_values, overshoots
+from tunecli.schedule.loops import (
+    Fuse,
+    Loop,
+    Relation,
+    Role,
+    derive_extents,
+    derive_values,
+    overshoots,
+)
 from tunecli.schedule.state import Stage
 
 
@@ -50,7 +58,7 @@ def factored(stage: Stage, loop: Loop, position: int) -> tuple[Compute, Compute]
     op = stage.compute
     roots = dict(zip(stage.roots[len(op.axes) :], op.reduce_axes))
     names = {root: axis.name for root, axis in roots.items()}
-    relations = []
+    relations: list[Relation] = []
     for relation in stage.relations:
         if isinstance(relation, Fuse) and relation.fused.role is Role.REDUCE:
             first, *others = (names[part] for part in relation.parts)

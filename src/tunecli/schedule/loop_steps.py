@@ -8,7 +8,7 @@ from math import prod
 from tunecli.errors import ScheduleError
 from tunecli.schedule.loops import Annotation, Role
 from tunecli.schedule.state import State
-from tunecli.schedule.step import HINT_PREFIX, PACK_HINT, Names, Step
+from tunecli.schedule.step import HINT_PREFIX, LANES_HINT, PACK_HINT, Names, Step
 
 UNROLL_PRAGMA = "auto_unroll_max_step$"
 
@@ -88,6 +88,8 @@ class Pragma(Step):
             loop.unroll_limit = self.unroll_limit
         elif self.text == PACK_HINT:
             stage.packed = True
+        elif self.text == LANES_HINT:
+            loop.in_lanes = loop.role is Role.REDUCE
         elif not self.is_hint:  # A hint never changes results, so an unknown one can be ignored.
             raise ScheduleError(f"the pragma {self.text!r} on {loop.name} is not supported")
 
@@ -105,6 +107,8 @@ class Pragma(Step):
         if self.text == PACK_HINT:
             return f"store {names.stage(self.stage)} in the order in which it is read"
         loop = names.loops(self.stage, self.loop)
+        if self.text == LANES_HINT:
+            return f"reduce {loop} in the lanes of a vector, and merge them at the end"
         if self.unroll_limit is None:
             return f"mark {loop} with {self.text!r}"
         if self.unroll_limit == 0:

@@ -46,6 +46,7 @@ class Loop:
     role: Role
     annotation: Annotation = Annotation.NONE
     unroll_limit: int | None = None
+    in_lanes: bool = False  # A reduction loop whose iterations go to the lanes of a vector.
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +108,7 @@ def derive_values(
 def overshoots(
     values: Mapping[Loop, Index], relations: Sequence[Relation], extents: Mapping[Loop, int]
 ) -> list[Index]:
-    """For each split loop that its pieces can run past, an index that is negative while they do not.
+    """For each split loop that its pieces can overrun, an index that is negative until they do.
 
     The outer piece of a split is left out: when it runs past its end, so does its parent.
     """

@@ -32,7 +32,7 @@ def _lines(state: State, bounds: Bounds, stage: Stage, indent: str) -> Iterator[
     for loop in stage.loops:
         extent = bounds[stage].counters[loop].extent
         if extent > 1:
-            kind = f"{loop.annotation.label} " if loop.annotation else ""
+            kind = f"{loop.annotation.label} " if loop.annotation else "lanes " * loop.in_lanes
             yield f"{indent}{kind}for {loop.name} in range({extent}):"
             indent += "  "
         for guest in state.guests(stage, loop):

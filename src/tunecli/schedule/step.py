@@ -10,6 +10,7 @@ from tunecli.schedule.state import State
 
 HINT_PREFIX = "tunecli."
 PACK_HINT = HINT_PREFIX + "pack"
+LANES_HINT = HINT_PREFIX + "lanes"
 
 
 @dataclass(frozen=True)

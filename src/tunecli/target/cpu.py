@@ -12,7 +12,8 @@ MOST_THREADS = 1024
 
 # The x86 models that LLVM knows, by the widest vector extension that they have.
 _X86_MODELS = {
-    "sse2": "x86-64 x86-64-v2 core2 penryn nehalem corei7 westmere atom silvermont goldmont tremont",
+    "sse2": "x86-64 x86-64-v2 core2 penryn nehalem corei7 westmere atom silvermont "
+    "goldmont tremont",
     "avx": "sandybridge corei7-avx ivybridge core-avx-i btver2",
     "avx2": "x86-64-v3 haswell core-avx2 broadwell skylake alderlake raptorlake meteorlake "
     "arrowlake lunarlake sierraforest znver1 znver2 znver3",

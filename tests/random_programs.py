@@ -1,0 +1,147 @@
+"""Seeded generators of compute graphs and of legal steps on them."""
+
+from tunecli import te
+from tunecli.dag.operation import Compute
+from tunecli.dag.tensor import dag_of
+from tunecli.errors import ScheduleError
+from tunecli.schedule.bounds import infer_bounds
+from tunecli.schedule.state import readers_of
+from tunecli.schedule.steps import replay
+
+EXTENTS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 20, 35)
+DTYPES = ("float32",) * 5 + ("float64", "float16", "int32", "int8", "uint16", "int64")
+
+
+def random_dag(rng):
+    dtype = rng.choice(DTYPES)
+    inputs, tensors = [], []
+
+    def new_input(shape, of=dtype):
+        inputs.append(te.placeholder(shape, of, name="X"))
+        return inputs[-1]
+
+    def random_shape():
+        return [rng.choice(EXTENTS) for _ in range(rng.choice((0, 1, 2, 2, 2, 3)))]
+
+    def index(axes, size):
+        """An index inside range(size), and the condition under which it is, if any."""
+        if not axes:
+            return rng.randrange(size), None
+        (a, n), (b, m) = rng.choice(axes), rng.choice(axes)
+        exact = [axis for axis, extent in axes if extent == size]
+        if exact and rng.random() < 0.6:
+            return rng.choice(exact), None
+        if rng.random() < 0.08:
+            return new_input((n,), "int32")[a], None
+        value, low, high = rng.choice(
+            [
+                (a, 0, n - 1),
+                (a + b, 0, n + m - 2),
+                (2 * a + b - 1, -1, 2 * n + m - 4),
+                (size - 1 - a, size - n, size - 1),
+                (a // 3, 0, (n - 1) // 3),
+                ((a + 2) % size, 0, size - 1),
+                (a * b % size, 0, size - 1),
+                (te.min(a + 1, size - 1), 0, size - 1),
+                (a - 2, -2, n - 3),
+            ]
+        )
+        return value, None if low >= 0 and high < size else te.all(value >= 0, value < size)
+
+    def read(tensor, axes):
+        at = [index(axes, size) for size in tensor.shape]
+        value = tensor(*(i for i, _ in at)).astype(dtype)
+        conditions = [condition for _, condition in at if condition is not None]
+        return te.if_then_else(te.all(*conditions), value, 1).astype(dtype) if conditions else value
+
+    def expression(axes):
+        own = [extent for _, extent in rng.sample(axes, rng.randint(0, len(axes)))]
+        value = read(tensors[-1] if tensors else new_input(own), axes)
+        for _ in range(rng.randint(0, 2)):
+            own = [extent for _, extent in rng.sample(axes, rng.randint(0, min(3, len(axes))))]
+            other = read(
+                rng.choice(tensors) if tensors and rng.random() < 0.5 else new_input(own), axes
+            )
+            value = rng.choice(
+                [value + other, value * other, value * other, value - other, te.max(value, other)]
+            )
+        if dtype.startswith("float") and rng.random() < 0.2:
+            value = rng.choice([te.tanh, te.abs, te.sigmoid])(value)
+        return value
+
+    argmax = te.comm_reducer(_keep_greater, lambda i, v: (te.max_value(i), te.min_value(v)))
+    for _ in range(rng.randint(1, 4)):
+        shape = list(tensors[-1].shape) if tensors and rng.random() < 0.5 else random_shape()
+        sizes = [rng.choice(EXTENTS) for _ in range(rng.choice((0, 0, 1, 1, 2)))]
+        reduced = [te.reduce_axis((0, size), name="r") for size in sizes]
+
+        def body(*at, shape=shape, sizes=sizes, reduced=reduced):
+            axes = list(zip([*at, *reduced], shape + sizes))
+            value = expression(axes)
+            if not reduced:
+                return value
+            if rng.random() < 0.15:
+                return argmax((reduced[0].var, value), axis=reduced)
+            where = reduced[0] <= rng.choice(axes)[0] + 1 if rng.random() < 0.2 else None
+            return rng.choice([te.sum, te.sum, te.max, te.min])(value, axis=reduced, where=where)
+
+        made = te.compute(shape, body, attrs={"layout_free_placeholders": inputs})
+        tensors += made if isinstance(made, tuple) else [made]
+    extra = [tensor for tensor in tensors[:-1] if rng.random() < 0.15]
+    return dag_of([*inputs, *extra, tensors[-1]])
+
+
+def _keep_greater(a, b):
+    keep = te.any(a[1] > b[1], te.all(a[1] == b[1], a[0] < b[0]))
+    return te.if_then_else(keep, a[0], b[0]), te.if_then_else(keep, a[1], b[1])
+
+
+def random_steps(rng, dag, count):
+    steps = []
+    for _ in range(count):
+        step = _propose(rng, replay(dag, steps), steps)
+        try:
+            infer_bounds(replay(dag, [*steps, step]))
+        except ScheduleError:
+            continue
+        steps.append(step)
+    return steps
+
+
+def _propose(rng, state, steps):
+    s = rng.choice([n for n, x in enumerate(state.stages) if isinstance(x.op, Compute)])
+    stage = state.stages[s]
+    count = len(stage.loops)
+    loop = rng.randrange(max(count, 1))
+    lengths = [rng.choice((1, 2, 3, 4, 6, 8, 16)) for _ in range(rng.randint(1, 3))]
+    splits = [n for n, step in enumerate(steps) if step[0] == "SP"] or [0]
+    programs = state.programs()
+    readers = readers_of(stage, programs)
+    at = rng.choice(readers[0].nest() or [None]) if readers else None
+    source = rng.randrange(len(state.stages))
+    direct = [
+        n
+        for n, x in enumerate(state.stages)
+        if set(state.stages[source].op.outputs) & set(x.op.inputs)
+    ]
+    weighted = [
+        (5, ["SP", s, loop, 0, lengths, int(rng.random() < 0.8)]),
+        (1, ["FSP", s, loop, rng.choice(splits), rng.randint(1, 2)]),
+        (1, ["FFSP", s, loop, [rng.choice(splits)], 0, rng.randint(0, 1)]),
+        (2, ["FU", s, list(range(loop, min(count, loop + rng.randint(1, 3))))]),
+        (3, ["RE", s, rng.sample(range(count), count)]),
+        (3, ["AN", s, loop, rng.choice((1, 2, 3, 3, 6))]),
+        (4, ["AN", s, count - 1, 2]),
+        (1, ["PR", s, 0, f"auto_unroll_max_step${rng.choice((0, 16, 64))}"]),
+        (2, ["PR", s, 0, "tunecli.pack"]),
+        (3, ["PR", s, count - 1, "tunecli.lanes"]),
+        (1, ["SA", s, loop, rng.choice((2, 8)), rng.randint(0, 3)]),
+        (1, ["CI", s]),
+        (0.3, ["CR", s]),
+        (1.5, ["CHR", source, "local", direct[: rng.randint(1, 2)]]),
+        (0.7, ["CHW", s, "local"]),
+        (1.5, ["RF", s, loop, rng.randint(0, len(stage.op.axes))]),
+    ]
+    if at:
+        weighted.append((6, ["CA", s, state.stages.index(at.stage), at.stage.loops.index(at.loop)]))
+    return rng.choices([step for _, step in weighted], [weight for weight, _ in weighted])[0]
