@@ -13,7 +13,7 @@ from typing import Any, overload
 import numpy as np
 
 from tunecli.dag.graph import Dag
-from tunecli.dag.tensor import Tensor, dag_of
+from tunecli.dag.tensor import Tensor, dag_of, placeholder
 from tunecli.errors import WorkloadError
 from tunecli.frontend.blame import blaming_user
 
@@ -46,11 +46,23 @@ class Workload:
         return self.function(*args, **kwargs)
 
     def accepts(self, args: Sequence[Any]) -> bool:
+        """Whether the arguments in a workload key fit the signature."""
+        positional, named = self._from_key(args)
         try:
-            self.signature.bind(*args)
+            self.signature.bind(*positional, **named)
         except TypeError:
             return False
         return True
+
+    def define_from_key(self, args: Sequence[Any]) -> Definition:
+        return self.define(*self._from_key(args))
+
+    def _from_key(self, args: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """A key lists keyword-only arguments last, without their names."""
+        values, parameters = list(map(_from_key_part, args)), self.signature.parameters.values()
+        names = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+        count = len(values) - len(names) * (len(values) >= len(parameters))
+        return values[:count], dict(zip(names, values[count:]))
 
     def define(
         self, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
@@ -95,6 +107,15 @@ def workload(
     """
     mark = functools.partial(Workload, name=name, reference=reference)
     return mark if function is None else mark(function)
+
+
+def _from_key_part(value: object) -> object:
+    match value:
+        case ["TENSOR", list(shape), str(dtype)]:
+            return placeholder(shape, dtype)
+        case list():
+            return tuple(map(_from_key_part, value))
+    return value
 
 
 def _key_part(value: object) -> object:

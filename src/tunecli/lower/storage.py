@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tunecli.dag.analysis import accesses
+from tunecli.dag.analysis import Access, accesses
 from tunecli.ir.expr import Buffer
 from tunecli.ir.index import ZERO, Index, Var
 from tunecli.ir.simplify import is_negative
@@ -12,7 +12,7 @@ from tunecli.ir.stmt import For, LoopKind, Stmt, Store, branch
 from tunecli.lower.layout import Digit, IndexMap, Storage, plain_digits, reading_order
 from tunecli.lower.loops import vector_loop
 from tunecli.schedule.bounds import Bounds
-from tunecli.schedule.state import State
+from tunecli.schedule.state import Stage, State
 
 _PARALLEL_PACKING_BYTES = 1 << 17
 
@@ -50,6 +50,12 @@ def packed_input(tensor: Buffer, bounds: Bounds) -> Storage | None:
     return Storage(memory, starts, index_map)
 
 
+def why_unpacked(tensor: Buffer, bounds: Bounds) -> str:
+    if len(_reads(tensor, bounds)) != 1:
+        return "it is read in several ways, so no one order suits it"
+    return "this schedule gains nothing from packing it"
+
+
 def packing_loops(tensor: Buffer, plain: Storage, packed: Storage, lanes: int) -> Stmt:
     """Copies a tensor into its packed form, in the order of the packed memory."""
     digits = [digit for digit in packed.index_map.digits if digit.radix > 1]
@@ -67,11 +73,15 @@ def packing_loops(tensor: Buffer, plain: Storage, packed: Storage, lanes: int) -
     return body
 
 
+def _reads(tensor: Buffer, bounds: Bounds) -> list[tuple[Stage, Access]]:
+    return [(s, a) for s in bounds for a in accesses(bounds[s].op) if a.buffer is tensor]
+
+
 def _packed_digits(
     tensor: Buffer, starts: Sequence[Index], shape: Sequence[int], bounds: Bounds
 ) -> list[Digit] | None:
     """A tensor has a reading order only if it is read in one way."""
-    reads = [(s, a) for s in bounds for a in accesses(bounds[s].op) if a.buffer is tensor]
+    reads = _reads(tensor, bounds)
     if len(reads) != 1:
         return None
     reader, access = reads[0]

@@ -3,46 +3,68 @@
 from __future__ import annotations
 
 import json
+import re
 from functools import lru_cache
+from math import isfinite
 from typing import Any
 
-from tunecli.records.record import Candidate, ErrorKind, Layout, Record, Result, Task
+from tunecli.records.record import NO_TIME, Candidate, ErrorKind, Layout, Record, Result, Task
 
 _LAYOUTS = dict(enumerate(Layout))
 _ERRORS = dict(enumerate(ErrorKind))
 _ABSENT: list[Any] = [None, None, None, "", 0, None]
-_plain_task = lru_cache(maxsize=256)(Task)
+# JSON's escapes, and which of them TVM lacks.
+_ESCAPE = re.compile(r"\\(?:(u....|[bf])|.)")
+_plain_task = lru_cache(maxsize=4096)(Task)
 
 
-def record_from_json(data: object) -> Record:
+def record_from_json(data: Any) -> Record:
     """Raises a ValueError that says what is wrong. Steps are only checked when they are used."""
-    match data:
-        case {"i": [list(task), [_, list(steps)]], "r": [list(costs), int(error), elapsed, at]}:
-            version = str(data.get("v", ""))  # type: ignore[attr-defined]
-        case _:
-            raise ValueError('it is not of the form {"i": [task, [[], steps]], "r": [4 items]}')
-    match task + _ABSENT[len(task) :]:
-        case [str(key), str(target), list() | None as hardware, str(host), int(layout), inputs]:
-            if layout not in _LAYOUTS:
-                raise ValueError(f"the layout option is {layout}, not 0, 1 or 2")
-        case _:
-            raise ValueError("its task is not [key, target, hardware, host, layout, inputs]")
     try:
-        times = list(map(float, costs))
-        result = Result(times, _ERRORS.get(error, ErrorKind.UNKNOWN), float(elapsed), float(at))
+        task, (_, steps) = data["i"]
+        costs, error, elapsed, at = data["r"]
+        well_formed = type(task) is type(steps) is type(costs) is list and type(error) is int
+    except (TypeError, ValueError, KeyError):
+        well_formed = False
+    if not well_formed:
+        raise ValueError(_what_else(data))
+    if not 2 <= len(task) <= len(_ABSENT):
+        raise ValueError(f"its task has {len(task)} items, not 2 to {len(_ABSENT)}")
+    key, target, hardware, host, layout, inputs = task + _ABSENT[len(task) :]
+    lists = isinstance(hardware, list | None) and isinstance(inputs, list | None)
+    if not (type(key) is type(target) is type(host) is str and lists):
+        raise ValueError("its task is not [key, target, hardware, host, layout, inputs]")
+    if type(layout) is not int or layout not in _LAYOUTS:
+        raise ValueError(f"the layout option is {json.dumps(layout)[:20]}, not 0, 1 or 2")
+    try:
+        kind = _ERRORS.get(error, ErrorKind.UNKNOWN)
+        result = Result(list(map(float, costs)), kind, float(elapsed), float(at))
+        if not isfinite(result.elapsed + result.timestamp):
+            raise ValueError
     except (TypeError, ValueError, OverflowError):
         raise ValueError("its result holds something other than numbers") from None
-    candidate = Candidate(steps, _LAYOUTS[layout])
+    candidate, version = Candidate(steps, _LAYOUTS[layout]), str(data.get("v", ""))
     return Record(_plain_task(key, target), candidate, result, hardware, host, inputs, version)
 
 
 def record_line(record: Record) -> str:
-    """TVM reads no `\\u` escapes, and no version that has a host but no hardware parameters."""
+    """TVM reads no `\\u` escapes, no infinities, and no host without hardware parameters."""
     task: list[object] = [record.task.key, record.task.target]
     if record.hardware is not None:
         task += [record.hardware, record.host, int(record.candidate.layout), record.inputs or []]
     result = record.result
-    outcome = [result.costs, int(result.error), round(result.elapsed, 6), int(result.timestamp)]
+    costs = [cost if isfinite(cost) else NO_TIME for cost in result.costs]
+    outcome = [costs, int(result.error), round(result.elapsed, 6), int(result.timestamp)]
     version = "v0.2" if record.hardware is None else "v0.6"
     data = {"i": [task, [[], record.candidate.steps]], "r": outcome, "v": version}
-    return json.dumps(data, ensure_ascii=False)
+    text = json.dumps(data, ensure_ascii=False).encode(errors="replace").decode()
+    return _ESCAPE.sub(lambda escape: "?" if escape[1] else escape[0], text)
+
+
+def _what_else(data: object) -> str:
+    match data:
+        case {"input": _, "config": _} | {"i": [str(), str(), *_], "r": _}:
+            return "it is from an AutoTVM log, whose records hold knob values and no schedule"
+        case [int(), [list(), *_]] | [str(), str()]:
+            return "it is from a MetaSchedule database, whose traces are not Ansor's steps"
+    return 'it is not of the form {"i": [task, [[], steps]], "r": [costs, error, time, timestamp]}'

@@ -14,6 +14,8 @@ from typing import Any
 from tunecli.records.record import Machine, Record, Retiming, Task
 
 PREFIX = "# tunecli "
+# The start of a trial's note, up to the link to its record.
+TRIAL_PREFIX = PREFIX + '{"note":"trial","record":"'
 FORMAT = 1
 
 Note = dict[str, Any]

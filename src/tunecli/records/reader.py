@@ -1,4 +1,4 @@
-"""Reads a record file as a stream, in memory that does not grow with its length."""
+"""Reads record files as a stream, in memory that does not grow with their length."""
 
 from __future__ import annotations
 
@@ -8,75 +8,101 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tunecli.errors import RecordError
+from tunecli.records.entries import Fault, entries
 from tunecli.records.line import record_from_json
-from tunecli.records.notes import PREFIX, Note, Notes, link_of
+from tunecli.records.notes import PREFIX, TRIAL_PREFIX, Note, Notes, link_of
 from tunecli.records.record import Record
+from tunecli.records.source import Source
+
+_MOST_LISTED = 10_000
+_MOST_WARNINGS = 10
 
 
 @dataclass(frozen=True)
 class Skipped:
+    file: str
     line: int
     reason: str
 
 
 class LogReader:
-    """Iterating gives the records. `skipped` then lists the lines that were none."""
+    """Iterating gives the records, numbered on through all files. `skipped` then lists the first
+    of the `skipped_count` lines that were none."""
 
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+    def __init__(self, *paths: str | Path) -> None:
+        self.sources = [Source(path) for path in paths]
+        self.name = ", ".join(source.name for source in self.sources)
         self.skipped: list[Skipped] = []
+        self.skipped_count = 0
 
     def __iter__(self) -> Iterator[Record]:
-        notes = self._scattered_notes()
-        self.skipped = []
-        count, previous = 0, None
-        for number, line in self._lines():
-            if line.startswith("#"):
-                previous = _note(line)
+        notes = Notes()
+        for source in self.sources:
+            _add_scattered_notes(source, notes)
+        self.skipped, self.skipped_count = [], 0
+        count = 0
+        for source in self.sources:
+            for count, record in enumerate(self._records(source, notes), start=count + 1):  # noqa: B020
+                record.number = count
+                yield record
+
+    def required(self) -> Iterator[Record]:
+        """The records, of which there must be one at least."""
+        record = None
+        for record in self:
+            yield record
+        if record is None:
+            why = "".join(f"; line {s.line}: {s.reason}" for s in self.skipped[:1])
+            raise RecordError(f"there are no Ansor records in {self.name}{why}")
+
+    def warnings(self) -> list[str]:
+        listed = self.skipped[:_MOST_WARNINGS]
+        more = self.skipped_count - len(listed)
+        shown = [f"line {s.line} of {s.file} was skipped: {s.reason}" for s in listed]
+        return shown + [f"{more:,} more lines were skipped"] * (more > 0)
+
+    def _records(self, source: Source, notes: Notes) -> Iterator[Record]:
+        comment = ""
+        for line, text, value in entries(source):
+            if value is None:
+                comment = text
                 continue
             try:
-                record = record_from_json(json.loads(line))
-            except (ValueError, RecursionError) as error:
-                self.skipped.append(Skipped(number, str(error)))
+                if isinstance(value, Fault):
+                    raise ValueError(value.reason)
+                record = record_from_json(value)
+            except ValueError as error:
+                self.skipped_count += 1
+                if len(self.skipped) < _MOST_LISTED:
+                    self.skipped.append(Skipped(source.name, line, str(error)))
                 continue
-            record.number = count = count + 1
-            if previous or notes.trials:
-                record.link = link_of(line)
-                beside = previous if previous and previous.get("record") == record.link else None
-                if note := beside or notes.trials.get(record.link):
+            if comment or notes.trials:
+                link = link_of(text)
+                beside = comment.startswith(link, len(TRIAL_PREFIX))
+                if note := _note(comment) if beside else notes.trials.get(link):
+                    record.link = link
                     notes.annotate(record, note)
-            previous = None
+                comment = ""
             yield record
 
-    def _scattered_notes(self) -> Notes:
-        """All notes but those of trials that stand, as they were written, before their record."""
-        notes, waiting = Notes(), None
-        for _, line in self._lines():
-            if waiting and waiting.get("record") != link_of(line):
-                notes.add(waiting)
-            waiting = _note(line)
-        notes.add(waiting or {})
-        return notes
 
-    def _lines(self) -> Iterator[tuple[int, str]]:
-        try:
-            with self.path.open(encoding="utf-8-sig", errors="replace") as file:
-                for number, line in enumerate(file, start=1):
-                    if text := line.strip():
-                        yield number, text
-        except FileNotFoundError:
-            raise RecordError(
-                f"{self.path} does not exist; `tunecli tune FILE.py` writes a log"
-            ) from None
-        except OSError as error:
-            raise RecordError(f"cannot read {self.path}: {error.strerror}") from None
+def _add_scattered_notes(source: Source, notes: Notes) -> None:
+    """All notes but those of trials that stand, as they were written, before their record."""
+    waiting = ""
+    for line in source.lines():
+        if not (waiting or "#" in line) or not (text := line.strip().lstrip("\ufeff")):
+            continue
+        if waiting and not waiting.startswith(link_of(text), len(TRIAL_PREFIX)):
+            notes.add(_note(waiting))
+        waiting = text if text.startswith(TRIAL_PREFIX) else ""
+        if not waiting:
+            notes.add(_note(text))
+    notes.add(_note(waiting))
 
 
-def _note(line: str) -> Note | None:
-    if not line.startswith(PREFIX):
-        return None
+def _note(line: str) -> Note:
     try:
-        note = json.loads(line[len(PREFIX) :])
+        note = json.loads(line[len(PREFIX) :]) if line.startswith(PREFIX) else {}
     except (ValueError, RecursionError):
-        return None
-    return note if isinstance(note, dict) else None
+        return {}
+    return note if isinstance(note, dict) else {}

@@ -6,6 +6,7 @@ import json
 from dataclasses import dataclass, field
 from enum import IntEnum
 from statistics import median
+from time import time
 from typing import Any
 
 NO_TIME = 1e10  # The cost that Ansor gives a record that has none.
@@ -98,6 +99,10 @@ class Result:
     timestamp: float = 0.0
     message: str = ""
     estimate: float | None = None
+
+    @staticmethod
+    def estimated(seconds: float) -> Result:
+        return Result([NO_TIME], timestamp=time(), estimate=seconds)
 
     @property
     def seconds(self) -> float | None:

@@ -40,10 +40,13 @@ class TaskSummary:
                 self._estimated = record
             return
         if record.retiming:
-            self._retimed_at = max(self._retimed_at, record.timed_at)
+            self.note_retiming(record)
         # Only tunecli's own records, which have a link, supersede others.
         if record.link or (seconds is not None and seconds < self._slowest_kept):
             self._consider(record)
+
+    def note_retiming(self, record: Record) -> None:
+        self._retimed_at = max(self._retimed_at, record.timed_at)
 
     def _consider(self, record: Record) -> None:
         identity = record.candidate.identity

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import fcntl
-import json
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,6 +16,7 @@ from tunecli.records.reader import LogReader
 from tunecli.records.record import Record, Retiming, Task
 
 _CHUNK = 1 << 16
+_RECORD_START = b'{"i": ['
 
 
 class LogWriter:
@@ -27,21 +28,34 @@ class LogWriter:
     def __init__(self, path: str | Path | None) -> None:
         self.path = None if path is None else Path(path)
         self.records: list[Record] = []
-        if self.path and self.path.exists():
-            reader = LogReader(self.path)
-            self.records = list(reader)
-            if not self.records and not _is_torn_start(self.path, len(reader.skipped)):
-                raise RecordError(f"{self.path} is not a record log; name another file with --log")
+        if self.path and self.path.exists() and self.path != Path(os.devnull):
+            self.records = _existing_records(self.path)
         self._described = {record.task for record in self.records}
         self._write([])
 
     def append(self, record: Record) -> None:
+        self._write(self._lines(record))
+
+    def copy(self, records: Iterable[Record]) -> None:
+        """Adds records from other logs, with the notes that they had and no others."""
+        lines: list[str] = []
+        for original in records:
+            record = replace(original)
+            lines += self._lines(record, noted=bool(original.link))
+            if record.retiming:
+                lines.append(notes.retiming_note(record.task, {record.link: record.retiming}))
+        self._write(lines)
+
+    def _lines(self, record: Record, noted: bool = True) -> list[str]:
         line = record_line(record)
-        record.link, record.number = notes.link_of(line), len(self.records) + 1
-        description = [] if record.task in self._described else [notes.task_note(record.task)]
-        self._write([*description, notes.trial_note(record), line])
-        self._described.add(record.task)
         self.records.append(record)
+        record.number = len(self.records)
+        if not noted:
+            return [line]
+        record.link = notes.link_of(line)
+        description = [] if record.task in self._described else [notes.task_note(record.task)]
+        self._described.add(record.task)
+        return [*description, notes.trial_note(record), line]
 
     def retime(self, task: Task, records: Iterable[tuple[Record, Retiming]]) -> None:
         retimings: dict[str, Retiming] = {}
@@ -76,18 +90,31 @@ def _closing(file: BinaryIO) -> bytes:
     file.seek(0, os.SEEK_END)
     if not last:
         return b""
-    try:
-        json.loads(last)
-    except (ValueError, RecursionError):
-        if not last.startswith(b"#"):
-            file.seek(-len(last), os.SEEK_END)
-            return b"# " + last + b"\n"
+    if _RECORD_START.startswith(last[: len(_RECORD_START)]) and b"}" not in last[-2:]:
+        file.seek(-len(last), os.SEEK_END)
+        return b"# " + last + b"\n"
     return b"\n"
+
+
+def _existing_records(path: Path) -> list[Record]:
+    if not path.is_file():
+        raise RecordError(f"{path} is not a file; name one with --log")
+    reader = LogReader(path)
+    records = list(reader)
+    if not records and not _is_torn_start(path, reader.skipped_count):
+        why = "".join(f" (line {s.line}: {s.reason})" for s in reader.skipped[:1])
+        raise RecordError(f"{path} is not a record log{why}; name another file with --log")
+    if (encoding := reader.sources[0].encoding) != "utf-8":
+        raise RecordError(
+            f"{path} is in {encoding}, so lines cannot be added to it; make a plain copy with "
+            f"`tunecli inspect {path} --output NEW.json`"
+        )
+    return records
 
 
 def _is_torn_start(path: Path, bad_lines: int) -> bool:
     """Whether a file without records is still a log: empty, or cut off in its first trial."""
     with path.open("rb") as file:
         start = file.read(_CHUNK).lstrip()
-    ours = notes.PREFIX.encode() + b"{", b'{"i": ['
-    return not start or (bad_lines <= 1 and start.startswith(ours))
+    ours = notes.PREFIX.encode() + b"{", _RECORD_START + b"[", b"# " + _RECORD_START
+    return bad_lines <= 1 and any(x.startswith(start[: len(x)]) for x in ours)

@@ -52,7 +52,7 @@ class Expected:
             return np.where(np.isnan(self.value), 0, np.nan).astype(self.value.dtype)
         return np.asarray(~self.value)
 
-    def mismatch(self, actual: Array) -> str | None:
+    def mismatch(self, actual: Array, source: str = "numpy") -> str | None:
         """What is wrong with `actual`, if anything."""
         good = (actual >= self.low) & (actual <= self.high)
         if good.all():
@@ -66,7 +66,7 @@ class Expected:
         worst = np.unravel_index(np.argmax(np.where(good, -1, errors)), actual.shape)
         return (
             f"{np.size(good) - np.count_nonzero(good)} of {actual.size} elements of {self.name} "
-            f"differ from numpy; the worst is {self.name}{list(map(int, worst))} = "
+            f"differ from {source}; the worst is {self.name}{list(map(int, worst))} = "
             f"{actual[worst]}, expected {self.value[worst]} within {tolerances[worst]:.3g}"
         )
 

@@ -10,7 +10,7 @@ import numpy as np
 from tunecli.dag.graph import Dag
 from tunecli.errors import ArgumentError
 from tunecli.runtime.executable import Executable
-from tunecli.runtime.native import Array, aligned_zeros
+from tunecli.runtime.native import Array, aligned_copy
 
 
 @dataclass(frozen=True)
@@ -67,9 +67,7 @@ class Kernel:
         """A kernel with these inputs fixed at their present values, and packed if layout-free."""
         bound = dict(self._bound)
         for position, array in self._given((), named).items():
-            copy = aligned_zeros(array.shape, array.dtype.name)
-            copy[...] = array
-            bound[position] = self._executable.pack(position, copy)
+            bound[position] = self._executable.pack(position, aligned_copy(array))
         return Kernel(self.name, self._dag, self._executable, bound)
 
     def _given(self, arrays: tuple[Any, ...], named: dict[str, Any]) -> dict[int, Array]:

@@ -68,5 +68,11 @@ def aligned_zeros(shape: Sequence[int], dtype: str = "uint8") -> Array:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
+def aligned_copy(array: Array) -> Array:
+    copy = aligned_zeros(array.shape, array.dtype.name)
+    copy[...] = array
+    return copy
+
+
 def pointer_table(arrays: Sequence[Array]) -> ctypes.Array[ctypes.c_void_p]:
     return (ctypes.c_void_p * len(arrays))(*[array.ctypes.data for array in arrays])

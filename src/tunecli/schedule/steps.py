@@ -11,7 +11,7 @@ from tunecli.dag.graph import Dag
 from tunecli.errors import ScheduleError
 from tunecli.schedule import loop_steps, stage_steps
 from tunecli.schedule.state import State
-from tunecli.schedule.step import Step
+from tunecli.schedule.step import Names, Step
 
 RawStep = list[Any]
 
@@ -60,6 +60,27 @@ def replay(dag: Dag, steps: Iterable[RawStep]) -> State:
     for raw in steps:
         apply_raw(state, raw)
     return state
+
+
+def sentences(steps: Iterable[RawStep], dag: Dag | None = None) -> list[str]:
+    """Each step in words: by name for as long as the steps fit `dag`, and by number otherwise."""
+    state, said = State(dag) if dag else None, []
+    for raw in steps:
+        try:
+            step = decode(raw)
+        except ScheduleError as error:
+            state = None
+            said.append(f"unknown: {error}")
+            continue
+        try:
+            said.append(step.sentence(Names(state)))
+            if state:
+                state.apply(step)
+        except ScheduleError as error:
+            del said[len(state.history) if state else -1 :]
+            state = None
+            said.append(f"{step.sentence(Names())} (does not fit the definition: {error})")
+    return said
 
 
 def step_error(position: int, raw: RawStep, reason: str) -> ScheduleError:

@@ -32,6 +32,14 @@ def this_host() -> Host:
     return Host(llvm.get_process_triple(), name, _model() or name, features, _cores(), _caches())
 
 
+def memory_bytes() -> int:
+    """The memory that this process may use, a container's limit included."""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with suppress(OSError, ValueError):
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total
+
+
 def _model() -> str:
     with suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():

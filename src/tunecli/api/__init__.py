@@ -1,0 +1,1 @@
+"""`tune`, `load`, `replay` and `verify`: wires the packages together, and prints nothing."""

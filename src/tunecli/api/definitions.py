@@ -1,0 +1,85 @@
+"""Finds the definition behind a record: in the log itself, or in a workload file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tunecli.dag.serial import dag_from_json
+from tunecli.errors import WorkloadError
+from tunecli.frontend.loader import load_workloads, split_name
+from tunecli.frontend.workload import Definition, Workload
+from tunecli.records.record import Task
+
+
+@dataclass(frozen=True)
+class Arguments:
+    positional: Sequence[Any] = ()
+    named: Mapping[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def of(given: Arguments | Mapping[str, Any] | Sequence[Any] | int) -> Arguments:
+        if isinstance(given, Arguments):
+            return given
+        if isinstance(given, Mapping):
+            return Arguments((), given)
+        return Arguments(given if isinstance(given, tuple | list) else (given,))
+
+    def define(self, workload: Workload) -> Definition:
+        return workload.define(self.positional, self.named)
+
+
+def workloads_of(source: object) -> list[Workload]:
+    """The workloads of a function, or of `FILE.py[:NAME]`."""
+    if isinstance(source, Workload):
+        return [source]
+    return [Workload(source)] if callable(source) else load_workloads(str(source))
+
+
+class Definitions:
+    """A function, or `FILE.py:NAME`, defines every task. `FILE.py` defines by name those tasks
+    that the log does not define itself."""
+
+    def __init__(self, source: object = None, arguments: Arguments | None = None) -> None:
+        self._source, self._arguments = source, arguments
+        self._workloads = [] if source is None else workloads_of(source)
+        self._bound = callable(source) or bool(source and split_name(str(source))[1])
+        self._known: dict[Task, Definition | None] = {}
+        if arguments and source is None:
+            raise WorkloadError("--args needs a function to call; add --workload FILE.py:NAME")
+
+    def find(self, task: Task) -> Definition | None:
+        if task not in self._known:
+            self._known[task] = self._define(task)
+        return self._known[task]
+
+    def require(self, task: Task) -> Definition:
+        if definition := self.find(task):
+            return definition
+        if self._source is None:
+            raise WorkloadError(
+                f"the log does not hold the definition of {task.title}; "
+                "name its file with --workload FILE.py"
+            )
+        raise WorkloadError(
+            f"{self._source} has no workload named {task.name!r}; "
+            f"choose a function with --workload {self._source}:NAME"
+        )
+
+    def _define(self, task: Task) -> Definition | None:
+        workload = next((w for w in self._workloads if self._bound or w.name == task.name), None)
+        if task.definition is not None and not self._bound:
+            stored = Definition(task.key, dag_from_json(task.definition))
+            return replace(stored, reference=workload.reference) if workload else stored
+        if workload is None:
+            return None
+        if self._arguments:
+            return self._arguments.define(workload)
+        values = task.call[1]
+        # A hashed key lists the shapes of tensors, which are not the function's arguments.
+        hashed = re.fullmatch("[0-9a-f]{32}", task.name) and not all(type(v) is int for v in values)
+        if self._bound and (hashed or not workload.accepts(values)):
+            return workload.define()
+        return workload.define_from_key(values)

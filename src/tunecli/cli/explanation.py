@@ -1,0 +1,160 @@
+"""What `inspect` shows of one record: every field and step in words, or its schedule as code."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from tunecli.api.definitions import Definitions
+from tunecli.api.device import Warn, device_for_task
+from tunecli.cli.terminal import Terminal
+from tunecli.cli.words import counted, duration, gigaflops, moment
+from tunecli.dag.analysis import operation_count
+from tunecli.dag.graph import Dag
+from tunecli.records.record import Layout, Record, Task
+from tunecli.schedule.calls import format_calls
+from tunecli.schedule.printer import format_loops
+from tunecli.schedule.steps import replay, sentences
+
+_HARDWARE = (
+    "cores",
+    "vector unit, bytes",
+    "cache line, bytes",
+    "shared memory per block, bytes",
+    "local memory per block, bytes",
+    "threads per block",
+    "largest vthread extent",
+    "warp size",
+)
+_LAYOUTS = {
+    Layout.PLAIN: "layout-free inputs are read as they are",
+    Layout.PACKED_IN_KERNEL: "the kernel repacks layout-free inputs, inside the time",
+    Layout.PREPACKED: "layout-free inputs come already packed, outside the time",
+}
+_ERRORS = (
+    "it succeeded",
+    "the steps could not be applied",
+    "compiling on the host failed",
+    "loading or compiling on the device failed",
+    "the run failed",
+    "the result was wrong",
+    "building took too long",
+    "running took too long",
+    "it failed for an unknown reason",
+)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """With a `listing`, the form that was asked for, that alone is shown."""
+
+    record: Record
+    fields: list[tuple[str, str]]
+    steps: list[tuple[str, str]]
+    listing: str | None
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "record": self.record.number,
+            "fields": {label.strip(): value for label, value in self.fields if value},
+            "steps": [
+                {"step": raw, "sentence": sentence}
+                for raw, (_, sentence) in zip(self.record.candidate.steps, self.steps)
+            ],
+            "listing": self.listing,
+        }
+
+
+def explain(record: Record, definitions: Definitions, form: str | None, warn: Warn) -> Explanation:
+    steps, listing = record.candidate.steps, None
+    if form in (None, "steps"):
+        definition = definitions.find(record.task)
+    else:
+        definition = definitions.require(record.task)
+        if form == "loops":
+            listing = format_loops(replay(definition.dag, steps))
+        elif form == "python":
+            listing = format_calls(definition.dag, steps)
+        else:
+            device = device_for_task(record.task, None, warn)
+            listing = device.listing(definition.dag, record.candidate, str(form))
+    dag = definition.dag if definition else None
+    raw = [json.dumps(step, ensure_ascii=False) for step in steps]
+    fields = [*_task_fields(record), *_result_fields(record, dag)]
+    return Explanation(record, fields, list(zip(raw, sentences(steps, dag))), listing)
+
+
+def show(explanations: list[Explanation], terminal: Terminal) -> None:
+    for n, each in enumerate(explanations):
+        heading = f"record {each.record.number}: {each.record.task.title}"
+        if n:
+            terminal.line()
+        if each.listing is not None:
+            if len(explanations) > 1:
+                terminal.line(f"# {heading}", "bold")
+            for line in each.listing.expandtabs().splitlines():
+                terminal.line(line)
+            continue
+        terminal.line(heading, "bold")
+        terminal.fields(each.fields)
+        terminal.line(
+            counted(len(each.steps), "step") + ", numbered from 0" * bool(each.steps), "bold"
+        )
+        rows = [[f"{number:4}", *step] for number, step in enumerate(each.steps)]
+        terminal.table(["", "", ""], rows, text=(1, 2))
+
+
+def _task_fields(record: Record) -> list[tuple[str, str]]:
+    task, machine = record.task, record.task.machine
+    fields = [
+        ("workload key", f"{task.key}: {_key_in_words(task)}"),
+        ("target", task.target),
+        ("host", record.host or "none given"),
+        ("machine", f"{machine.model}, {counted(machine.threads, 'thread')}" if machine else ""),
+        ("layout option", f"{record.candidate.layout:d}: {_LAYOUTS[record.candidate.layout]}"),
+        ("real inputs", ", ".join(map(str, record.inputs or ())) or "none: timed on random data"),
+        ("format", record.version or "no version given"),
+        ("hardware", "limits that steered the search" if record.hardware else "not recorded"),
+    ]
+    for name, value in zip(_HARDWARE, record.hardware or ()):
+        fields.append((f"  {name}", f"{value}" + " (not used)" * (value in (0, -1))))
+    return fields
+
+
+def _key_in_words(task: Task) -> str:
+    name, values = task.call
+    if not re.fullmatch("[0-9a-f]{32}", name):
+        return "a function's name and its arguments"
+    hashed = "the hash of a definition from a network"
+    if not values:
+        return f"{hashed}, its shapes included"
+    if all(isinstance(value, list) for value in values):
+        return f"{hashed}, then the shape of each input and output"
+    return f"{hashed}, then the dimensions of its inputs and outputs run together"
+
+
+def _result_fields(record: Record, dag: Dag | None) -> list[tuple[str, str]]:
+    result, retiming = record.result, record.retiming
+    name = f" ({result.error.label})" * bool(result.error)
+    times = ""
+    if result.seconds:
+        costs = ", ".join(map(duration, result.costs))
+        times = f"{duration(result.seconds)} a run" + f", the mean of {costs}" * (
+            len(result.costs) > 1
+        )
+    elif result.estimate:
+        times = f"not measured; estimated at {duration(result.estimate)}"
+    again = retiming and f"{duration(retiming.seconds)}, the median of {len(retiming.costs)} rounds"
+    speed = gigaflops(operation_count(dag) if dag else 0, record.seconds)
+    return [
+        ("error number", f"{result.error:d}{name}: {_ERRORS[result.error]}"),
+        ("message", result.message),
+        ("time", times or "none"),
+        ("timed again", again or ""),
+        ("speed", speed and f"{speed} GFLOP/s"),
+        ("trial took", f"{duration(result.elapsed)} to build and measure"),
+        ("timestamp", moment(result.timestamp)),
+        ("to reproduce", f"tunecli replay LOG --record {record.number}" * bool(result.error)),
+    ]

@@ -1,0 +1,68 @@
+"""`tunecli inspect`."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import click
+
+from tunecli.cli import options
+from tunecli.cli.outcome import Outcome, reporting, warn
+from tunecli.errors import TunecliError
+
+FORMS = ("steps", "loops", "python", "ir", "llvm", "asm")
+
+
+@click.command()
+@click.argument("logs", nargs=-1, metavar="[LOG]...")
+@options.record
+@click.option("--best", is_flag=True, help="The best record of each task.")
+@click.option("--show", type=click.Choice(FORMS), help="The record's schedule in this form.")
+@options.workload
+@options.args
+@click.option("--output", metavar="LOG", help="Write the chosen records to a new log.")
+@click.option("--portable", is_flag=True, help="With --output: only Ansor's standard steps.")
+@reporting
+def inspect(
+    logs: tuple[str, ...],
+    record: int | None,
+    best: bool,
+    show: str | None,
+    workload: str | None,
+    args: str | None,
+    output: str | None,
+    portable: bool,
+) -> Outcome:
+    """Summarise logs, or explain a record field by field.
+
+    A LOG may come from tunecli or from TVM's Ansor, and be compressed; - is standard input.
+    """
+    from tunecli.api.definitions import Definitions
+    from tunecli.api.inspecting import distil, survey
+    from tunecli.api.selection import Selection
+    from tunecli.cli import explanation, overview
+    from tunecli.records.reader import LogReader
+
+    options.at_most_one(record=record, best=best)
+    if portable and not output:
+        raise TunecliError("--portable changes what is written; name a new log with --output")
+    reader = LogReader(*logs or (options.DEFAULT_LOG,))
+    definitions = Definitions(workload, options.optional_arguments(args))
+    detailed = bool(record or best or show)
+    found = survey(reader, record)
+    for message in reader.warnings():
+        warn(message)
+    data = overview.as_json(found, reader)
+    chosen = found.chosen() if detailed else []
+    if output:
+        selection = chosen if detailed else Selection(everything=True).of(reader)
+        data["written"] = distil(
+            selection, output, [source.path for source in reader.sources], portable
+        )
+        message = f"wrote {data['written']:,} of {found.records:,} records to {output}"
+        return Outcome(data, lambda terminal: terminal.line(message))
+    if not detailed:
+        return Outcome(data, partial(overview.show, found, reader, definitions))
+    explained = [explanation.explain(each, definitions, show, warn) for each in chosen]
+    data["shown"] = [each.as_json() for each in explained]
+    return Outcome(data, partial(explanation.show, explained))

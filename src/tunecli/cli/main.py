@@ -1,0 +1,22 @@
+"""The `tunecli` command."""
+
+from __future__ import annotations
+
+import click
+
+from tunecli.cli.inspect import inspect
+from tunecli.cli.replay import replay
+from tunecli.cli.tune import tune
+from tunecli.cli.verify import verify
+
+
+@click.group(
+    commands=[tune, inspect, replay, verify],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="tunecli")
+def main() -> None:
+    """Finds fast loop schedules for tensor programs, and checks each against numpy.
+
+    Start with: tunecli tune FILE.py --time 10s
+    """

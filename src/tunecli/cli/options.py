@@ -1,0 +1,97 @@
+"""The types of option values, and the options that several commands share."""
+
+from __future__ import annotations
+
+import ast
+import re
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tunecli.errors import TunecliError, WorkloadError
+
+if TYPE_CHECKING:
+    from tunecli.api.definitions import Arguments
+    from tunecli.frontend.workload import Function
+
+DEFAULT_LOG = "records.json"
+
+_SECONDS = {"ms": 1e-3, "": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+_WORDS = {"true": True, "false": False, "null": None}
+_LONGEST_ARGS = 2000
+
+
+class Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    name = "time"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        text = str(value).lower().replace(" ", "")
+        parts = re.findall(r"(\d+\.?\d*(?:e-?\d+)?|\.\d+)([a-z]*)", text)
+        whole = "".join(map("".join, parts)) == text and all(unit in _SECONDS for _, unit in parts)
+        seconds = sum(float(amount) * _SECONDS[unit] for amount, unit in parts) if whole else 0
+        if not 0 < seconds < inf:
+            self.fail(f"{value!r} is not a length of time above zero, such as 30s, 5m or 1h30m")
+        return seconds
+
+
+def parse_arguments(text: str) -> Arguments:
+    """`512,k=64,float32,(3,3)`: Python literals, with a bare word standing for a string."""
+    from tunecli.api.definitions import Arguments
+
+    try:
+        call = ast.parse(f"f({text})", mode="eval").body if len(text) <= _LONGEST_ARGS else None
+        if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)):
+            raise ValueError
+        named = {keyword.arg or "": _literal(keyword.value) for keyword in call.keywords}
+        if "" in named or len(named) < len(call.keywords):
+            raise ValueError
+        return Arguments([_literal(node) for node in call.args], named)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise WorkloadError(
+            f"cannot read --args {text[:80]!r}; give numbers, words and tuples, separated by "
+            "commas and with the named ones last, as in 512,k=64"
+        ) from None
+
+
+def _literal(node: ast.expr) -> object:
+    if isinstance(node, ast.Name):
+        return _WORDS.get(node.id, node.id)
+    if isinstance(node, ast.Tuple | ast.List):
+        return tuple(map(_literal, node.elts))
+    value = ast.literal_eval(node)
+    if not isinstance(value, int | float | str | None):
+        raise ValueError
+    return value
+
+
+def optional_arguments(text: str | None) -> Arguments | None:
+    return None if text is None else parse_arguments(text)
+
+
+def optional_function(spec: str | None) -> Function | None:
+    from tunecli.frontend.loader import load_function
+
+    return None if spec is None else load_function(spec)
+
+
+def at_most_one(**flags: object) -> None:
+    given = [f"--{name}" for name, value in flags.items() if value]
+    if len(given) > 1:
+        raise TunecliError(f"{' and '.join(given)} exclude each other; give one of them")
+
+
+record = click.option(
+    "--record", type=click.IntRange(1), metavar="N", help="One record, counted from 1."
+)
+everything = click.option("--all", "everything", is_flag=True, help="Every record.")
+workload = click.option(
+    "--workload", metavar="FILE.py[:NAME]", help="The definitions, for a log that has none."
+)
+args = click.option("--args", metavar="512,k=64", help="The workload's arguments.")
+target = click.option("--target", metavar="T", help="Another target than the record's own.")
+reference = click.option(
+    "--reference", metavar="FILE.py:FUNC", help="A numpy function that the definition must match."
+)

@@ -1,0 +1,71 @@
+"""`tunecli replay`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tunecli.cli import options
+from tunecli.cli.outcome import FAILED, Outcome, reporting, warn
+from tunecli.cli.words import duration
+
+if TYPE_CHECKING:
+    from tunecli.api.checking import Replayed
+    from tunecli.cli.terminal import Terminal
+
+
+@click.command()
+@click.argument("log", default=options.DEFAULT_LOG)
+@options.record
+@click.option("--top", type=click.IntRange(1), metavar="K", help="The K best of each task.")
+@options.everything
+@options.workload
+@options.args
+@options.target
+@click.option("--estimate", is_flag=True, help="Check and estimate; time nothing.")
+@click.option("--append", is_flag=True, help="Add the new results to the log.")
+@reporting
+def replay(
+    log: str, record: int | None, top: int | None, everything: bool, args: str | None, **rest: Any
+) -> Outcome:
+    """Rebuild records, check them, and time them on this machine.
+
+    By default it takes the best record of each task.
+    """
+    from tunecli.api import checking
+
+    options.at_most_one(record=record, top=top, all=everything)
+    arguments = options.optional_arguments(args)
+    replayed = checking.replay(
+        log, record=record, top=top or 1, all=everything, args=arguments, warn=warn, **rest
+    )
+    records = [
+        {
+            "record": each.record.number,
+            "recorded_seconds": each.record.seconds,
+            "seconds": each.seconds,
+            "measured": not each.estimated and each.seconds is not None,
+            "reason": each.reason,
+        }
+        for each in replayed
+    ]
+    status = FAILED * any(each.reason for each in replayed)
+    return Outcome({"records": records}, partial(_show, replayed), status)
+
+
+def _show(replayed: list[Replayed], terminal: Terminal) -> None:
+    rows = []
+    for each in replayed:
+        record, seconds = each.record, each.seconds
+        before = duration(record.seconds)
+        if record.result.error or record.result.estimate:
+            before = record.result.error.label if record.result.error else "an estimate"
+        ratio = f"{seconds / record.seconds:.2f}" if seconds and record.seconds else ""
+        check = each.reason or "ok"
+        rows.append(
+            [str(record.number), record.task.title, before, duration(seconds), ratio, check]
+        )
+    now = "estimated" if any(each.estimated for each in replayed) else "measured"
+    terminal.table(["record", "workload", "recorded", now, "ratio", "check"], rows, text=(1, 5))

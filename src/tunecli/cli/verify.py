@@ -1,0 +1,75 @@
+"""`tunecli verify`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+from tunecli.cli import options
+from tunecli.cli.outcome import FAILED, Outcome, reporting, warn
+from tunecli.cli.words import counted
+
+if TYPE_CHECKING:
+    from tunecli.api.checking import Verdict
+    from tunecli.cli.terminal import Terminal
+
+
+@click.command()
+@click.argument("source", default=options.DEFAULT_LOG, metavar="[LOG | FILE.py[:NAME]]")
+@options.record
+@options.everything
+@options.workload
+@options.args
+@options.target
+@options.reference
+@reporting
+def verify(
+    source: str,
+    record: int | None,
+    everything: bool,
+    workload: str | None,
+    args: str | None,
+    target: str | None,
+    reference: str | None,
+) -> Outcome:
+    """Check kernels against numpy, on fresh data.
+
+    Given a log, it checks the best record of each task. Given a workload file, it checks the loops
+    as written and a sample of random schedules.
+    """
+    from tunecli.api import checking
+
+    options.at_most_one(record=record, all=everything)
+    verdicts = checking.verify(
+        source,
+        record=record,
+        all=everything,
+        workload=workload,
+        args=options.optional_arguments(args),
+        target=target,
+        reference=options.optional_function(reference),
+        warn=warn,
+    )
+    failed = [{"record": v.record, "reason": v.reason} for v in verdicts if v.reason]
+    data = {"checked": len(verdicts), "failed": failed}
+    return Outcome(data, partial(_show, verdicts), FAILED * bool(failed))
+
+
+def _show(verdicts: list[Verdict], terminal: Terminal) -> None:
+    from tunecli.cli.tune_summary import describe_accuracy
+
+    for task in dict.fromkeys(verdict.task for verdict in verdicts):
+        own = [verdict for verdict in verdicts if verdict.task == task]
+        if passed := [verdict.accuracy for verdict in own if verdict.accuracy]:
+            which = f"record {own[0].record}" if len(own) == 1 else counted(len(passed), "schedule")
+            worst = describe_accuracy(max(passed, key=lambda accuracy: accuracy.share))
+            terminal.line(f"ok      {task.title}, {which}: {worst}")
+        for verdict in own:
+            if verdict.reason:
+                terminal.line(
+                    f"FAILED  {task.title}, record {verdict.record}: {verdict.reason}", "red"
+                )
+    failed = sum(bool(verdict.reason) for verdict in verdicts)
+    terminal.line(f"{len(verdicts):,} checked, {failed:,} failed", "bold")

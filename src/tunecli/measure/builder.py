@@ -1,0 +1,53 @@
+"""What a builder process does: steps in, object code out."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tunecli.codegen.build import Binary, build
+from tunecli.dag.serial import Json, dag_from_json
+from tunecli.ir.index import Index
+from tunecli.ir.stmt import For, Stmt, Store, bodies, map_bodies
+from tunecli.lower.pipeline import lower
+from tunecli.records.record import Candidate
+from tunecli.schedule.state import State
+from tunecli.schedule.steps import replay
+from tunecli.target.cpu import Cpu
+
+_SLICE_STORES = 1 << 24
+
+
+class Builder:
+    def __init__(self, definition: Json, cpu: Cpu) -> None:
+        self._dag, self._cpu = dag_from_json(definition), cpu
+
+    def build(self, candidate: Candidate) -> Binary:
+        state = replay(self._dag, candidate.steps)
+        return build(lower(state, self._cpu, candidate.layout), self._cpu)
+
+    def build_untuned(self) -> tuple[Binary, float]:
+        """The loops as written, cut short if they would take long, and the share left."""
+        program = lower(State(self._dag), self._cpu)
+        whole = program.main.body
+        part = _shortened(whole, _SLICE_STORES / _stores(whole))
+        binary = build(replace(program, main=replace(program.main, body=part)), self._cpu)
+        return binary, _stores(part) / _stores(whole)
+
+
+def _shortened(statement: Stmt, share: float) -> Stmt:
+    if share >= 1:
+        return statement
+    if not isinstance(statement, For):
+        return map_bodies(statement, lambda body: _shortened(body, share))
+    kept = max(int(_trips(statement) * share), 1)
+    body = _shortened(statement.body, share * _trips(statement)) if kept == 1 else statement.body
+    return replace(statement, body=body, stop=Index.of(kept))
+
+
+def _stores(statement: Stmt) -> int:
+    inside = sum(map(_stores, bodies(statement))) + isinstance(statement, Store)
+    return inside * (_trips(statement) if isinstance(statement, For) else 1)
+
+
+def _trips(loop: For) -> int:
+    return max(loop.stop.high, 1) if loop.stop else loop.var.extent

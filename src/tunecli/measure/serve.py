@@ -1,0 +1,59 @@
+"""The main loop of a worker process."""
+
+from __future__ import annotations
+
+import os
+import resource
+import sys
+import threading
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from tunecli.errors import TunecliError
+
+
+def serve(descriptor: int) -> None:
+    """A message names a method of the service, or a factory for a new service, and arguments."""
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    sys.setrecursionlimit(10_000)
+    _import_ahead()
+    connection, service = Connection(descriptor), None
+    while True:
+        failure, value = "", None
+        action, arguments = connection.recv()
+        try:
+            if isinstance(action, str):
+                value = getattr(service, action)(*arguments)
+            else:
+                service = None  # Frees the old one's buffers first.
+                service = action(*arguments)
+        except TunecliError as error:
+            failure, value = str(error), error
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{Path(frame.filename).name}:{frame.lineno}"
+            failure = f"{type(error).__name__} at {place}: {error}"
+        del arguments
+        connection.send((failure, value, _resident_bytes()))
+
+
+def _import_ahead() -> None:
+    """The parent is busy with the reference meanwhile, so this costs no time."""
+    import llvmlite.binding  # noqa: F401
+
+    import tunecli.measure.builder
+    import tunecli.measure.runner  # noqa: F401
+
+
+def _end_with_parent() -> None:
+    """Standard input is a pipe that only closes. Native code releases the GIL, so this runs even
+    while a kernel hangs."""
+    os.read(0, 1)
+    os._exit(0)
+
+
+def _resident_bytes() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak << 10

@@ -1,0 +1,72 @@
+"""The course of a task's search, in memory that does not grow with its length."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from math import exp, inf, log
+from statistics import median
+
+from tunecli.records.record import Record, Task
+from tunecli.records.summary import TaskSummary
+
+_EXACT_TIMES = 20_000
+_BINS_PER_E = 2000  # Beyond that many times, the median is good to one part in this many.
+_MOST_GAINS = 2000
+_MOST_MESSAGES = 100
+
+
+@dataclass
+class Failure:
+    kind: str
+    message: str
+    first_record: int
+    count: int = 0
+
+
+class TaskHistory(TaskSummary):
+    """`gains` has the trial, counted within the task, and the time of each new best."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self.gains: list[tuple[int, float]] = []
+        self.failures: dict[tuple[str, str], Failure] = {}
+        self.started = inf
+        self._fastest = inf
+        self._times: list[float] = []
+        self._bins: Counter[int] = Counter()
+
+    def add(self, record: Record) -> None:
+        super().add(record)
+        result = record.result
+        if result.timestamp < self.started:
+            self.started = result.timestamp
+        if seconds := record.seconds:
+            self._times.append(seconds)
+            if len(self._times) > _EXACT_TIMES:
+                self._bin_times()
+            if seconds < self._fastest:
+                self._fastest = seconds
+                self.gains.append((self.records, seconds))
+                self.gains = self.gains[::2] if len(self.gains) > _MOST_GAINS else self.gains
+        elif result.error:
+            kind, message = result.error.label, result.message
+            if (kind, message) not in self.failures and len(self.failures) >= _MOST_MESSAGES:
+                message = "(other messages)"
+            failure = Failure(kind, message, record.number)
+            self.failures.setdefault((kind, message), failure).count += 1
+
+    @property
+    def median_seconds(self) -> float | None:
+        if not self._bins:
+            return median(self._times) if self._times else None
+        self._bin_times()
+        below = self._bins.total() / 2
+        for position, count in sorted(self._bins.items()):
+            if (below := below - count) <= 0:
+                return exp(position / _BINS_PER_E)
+        raise AssertionError("half of the times lie in some bin or below")
+
+    def _bin_times(self) -> None:
+        self._bins.update(round(log(seconds) * _BINS_PER_E) for seconds in self._times)
+        self._times.clear()

@@ -1,0 +1,135 @@
+"""A list of steps as the equivalent calls on a hand-written schedule, in TVM's notation."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Iterable, Sequence
+
+from tunecli.dag.graph import Dag
+from tunecli.schedule import loop_steps as on_loops
+from tunecli.schedule import stage_steps as on_stages
+from tunecli.schedule.loops import Annotation, Loop, Split
+from tunecli.schedule.state import Stage, State
+from tunecli.schedule.step import Step
+from tunecli.schedule.steps import RawStep, apply_raw, decode
+
+_METHODS = {
+    Annotation.UNROLL: "unroll",
+    Annotation.VECTORIZE: "vectorize",
+    Annotation.PARALLEL: "parallel",
+}
+
+
+def format_calls(dag: Dag, steps: Iterable[RawStep]) -> str:
+    """The calls take each tensor to be in a variable of its own name."""
+    writer = _Writer(State(dag))
+    for raw in steps:
+        writer.write(raw)
+    return "\n".join(writer.lines)
+
+
+class _Writer:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._names: dict[Stage | Loop, str] = {}
+        self._taken = {"s", "te"}
+        for stage in state.stages:
+            self._name(stage, stage.name)
+        outputs = (self._names[s] for s in state.stages if state.is_output(s))
+        self.lines = [f"s = te.create_schedule([{', '.join(f'{name}.op' for name in outputs)}])"]
+
+    def write(self, raw: RawStep) -> None:
+        state = self._state
+        before = {stage: (list(stage.loops), len(stage.relations)) for stage in state.stages}
+        declared = {stage: list(stage.roots) for stage in state.stages}
+        apply_raw(state, raw)
+        step, stages = decode(raw), list(before)
+        stage = stages[step.stage]
+        loops, relations = before[stage]
+        added = [each for each in state.stages if each not in before]
+        user = stages[step.host] if isinstance(step, on_stages.ComputeAt) else stage
+        if hasattr(step, "loop") or isinstance(step, on_loops.FuseLoops | on_loops.Reorder):
+            self._declare(user, declared[user])
+        if added:
+            self._add_stage(step, stages, loops, added[0])
+        elif splits := [r for r in stage.relations[relations:] if isinstance(r, Split)]:
+            for split in splits:
+                self._split(stage, split)
+        elif call := self._call(step, stages, loops):
+            fused = isinstance(step, on_loops.FuseLoops)
+            new = next((loop for loop in stage.loops if loop not in loops), None)
+            result = f"{self._loop_name(stage, new, 'fused')} = " if fused and new else ""
+            self.lines.append(f"{result}s[{self._names[stage]}].{call}")
+
+    def _call(self, step: Step, stages: Sequence[Stage], loops: Sequence[Loop]) -> str | None:
+        def listed(positions: Iterable[int]) -> str:
+            return ", ".join(self._names[loops[n]] for n in positions)
+
+        match step:
+            case on_loops.Annotate(_, loop, number) if annotation := Annotation(number):
+                if annotation in _METHODS:
+                    return f"{_METHODS[annotation]}({listed([loop])})"
+                return f'bind({listed([loop])}, te.thread_axis("{annotation.label}"))'
+            case on_loops.FuseLoops(_, positions):
+                return f"fuse({listed(positions)})"
+            case on_loops.Reorder(_, order):
+                return f"reorder({listed(order)})"
+            case on_loops.Pragma(_, loop, _) if step.unroll_limit is not None:
+                return f'pragma({listed([loop])}, "auto_unroll_max_step", {step.unroll_limit})'
+            case on_loops.Pragma(_, loop, text):
+                return f"pragma({listed([loop])}, {text!r})"
+            case on_loops.StorageAlign(_, loop, factor, offset):
+                return f"storage_align({listed([loop])}, {factor}, {offset})"
+            case on_stages.ComputeAt(_, host, loop):
+                at = self._names[stages[host].loops[loop]]
+                return f"compute_at(s[{self._names[stages[host]]}], {at})"
+            case on_stages.ComputeInline():
+                return "compute_inline()"
+            case on_stages.ComputeRoot():
+                return "compute_root()"
+        return None
+
+    def _split(self, stage: Stage, split: Split) -> None:
+        pieces = ", ".join(self._loop_name(stage, loop) for loop in (split.outer, split.inner))
+        length = f"{'factor' if split.length_is_inner else 'nparts'}={split.length}"
+        self.lines.append(
+            f"{pieces} = s[{self._names[stage]}].split({self._names[split.parent]}, {length})"
+        )
+
+    def _add_stage(
+        self, step: Step, stages: Sequence[Stage], loops: Sequence[Loop], added: Stage
+    ) -> None:
+        source = self._names[stages[step.stage]]
+        match step:
+            case on_stages.CacheRead(_, scope, readers):
+                names = ", ".join(self._names[stages[n]] for n in readers)
+                call = f"cache_read({source}, {scope!r}, [{names}])"
+            case on_stages.CacheWrite(_, scope):
+                call = f"cache_write({source}, {scope!r})"
+            case on_stages.Rfactor(_, loop, position):
+                call = f"rfactor({source}, {self._names[loops[loop]]}, {position})"
+        self.lines.append(f"{self._name(added, added.name)} = s.{call}")
+
+    def _declare(self, stage: Stage, roots: Sequence[Loop]) -> None:
+        """Puts a stage's axes into variables, before they are first used."""
+        if roots and roots[0] not in self._names:
+            names = ", ".join(self._loop_name(stage, loop) for loop in roots)
+            op = f"s[{self._names[stage]}].op"
+            self.lines.append(f"[{names}] = [*{op}.axis, *{op}.reduce_axis]")
+
+    def _loop_name(self, stage: Stage, loop: Loop, otherwise: str = "") -> str:
+        name = otherwise if "@" in loop.name and otherwise else loop.name
+        name = "fused" + name.rpartition("@")[2] if "@" in name else name
+        return self._name(loop, f"{self._names[stage]}_{name}")
+
+    def _name(self, thing: Stage | Loop, wanted: str) -> str:
+        base = re.sub(r"\W", "_", wanted, flags=re.ASCII)
+        name = base = base if base.isidentifier() and not keyword.iskeyword(base) else f"_{base}"
+        number = 0
+        while name in self._taken:
+            number += 1
+            name = f"{base}_r{number}"
+        self._taken.add(name)
+        self._names[thing] = name
+        return name

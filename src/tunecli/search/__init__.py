@@ -1,0 +1,1 @@
+"""Proposes schedules, learns from their times, and spends a budget on them."""

@@ -1,0 +1,1 @@
+"""The search space of a CPU, and the analytic estimate that ranks it."""

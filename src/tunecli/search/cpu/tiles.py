@@ -1,0 +1,163 @@
+"""Chooses a stage's register tile: the axis that vectors run along, and the rows kept at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+from tunecli.dag.analysis import remembered, vector_lanes
+from tunecli.dag.operation import Compute
+from tunecli.ir.expr import Buffer
+from tunecli.schedule.loops import ceil_div
+from tunecli.search.choices import Chooser
+from tunecli.search.cpu import core
+from tunecli.search.reads import Read, is_reused, reads_of, write_of
+from tunecli.target.cpu import Cpu
+
+# An option whose weight is less than this share of the best one's is left out of its domain.
+_LEAST_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`lengths` is by axis; an axis that is not in it has length 1."""
+
+    vector_axis: int | None
+    lengths: Mapping[int, int]
+
+    def length(self, axis: int) -> int:
+        return self.lengths.get(axis, 1)
+
+
+def reduction_tile(
+    chooser: Chooser, op: Compute, box: Sequence[int], cpu: Cpu, prepacked: frozenset[Buffer]
+) -> Tile:
+    extents = (*box, *(axis.extent for axis in op.reduce_axes))
+    if all(extent == 1 for extent in extents):
+        return Tile(None, {})
+    vector = _pick_axis(chooser, op, "vector", _vector_axes(op, extents, cpu, prepacked))
+    rows: list[int] = []
+    # Across a reduction, vectors leave both sides of a product free to be tiled.
+    for role in ("rows", "columns")[: 1 + (vector >= len(box))]:
+        if weights := _row_axes(op, box, vector, rows):
+            rows.append(_pick_axis(chooser, op, role, weights))
+    shapes = _shapes(op, extents, vector, tuple(rows), cpu)
+    shape = chooser.pick(f"{op.name} tile", shapes)
+    return Tile(vector, dict(zip((*rows, vector), map(int, shape.split("x")))))
+
+
+def elementwise_tile(
+    chooser: Chooser, op: Compute, box: Sequence[int], cpu: Cpu, stored_along: int | None
+) -> Tile:
+    """`stored_along` is the axis along which a packed result is contiguous."""
+    axes = [axis for axis, extent in enumerate(box) if extent > 1]
+    if not axes:
+        return Tile(None, {})
+    lanes, reads = vector_lanes(op, cpu.vector_bytes), reads_of(op)
+    weights = {}
+    for axis in axes:
+        written = write_of(op).strides[axis] if stored_along is None else axis != stored_along
+        moves = [core.access_cost(read.strides[axis], lanes) * read.count for read in reads]
+        moves.append(1.5 * core.access_cost(lanes if written is True else written, lanes))
+        weights[axis] = (_lane_use(box[axis], lanes) / (sum(moves) + core.instructions(op))) ** 3
+    vector = _pick_axis(chooser, op, "vector", _plausible(weights))
+    most = ceil_div(box[vector], lanes)
+    counts = {n: 1 / n for n in (1, 2, 4) if n <= most and n * core.instructions(op) <= 256} or {
+        1: 1
+    }
+    lengths = {vector: lanes * chooser.pick(f"{op.name} vectors", counts)}
+    others = [axis for axis in axes if axis != vector]
+    if others and any(_shared_by_rows(read, others[-1], vector) for read in reads):
+        heights = {n: 1 / n for n in (1, 2, 4, 8) if n <= box[others[-1]]}
+        lengths[others[-1]] = chooser.pick(f"{op.name} rows", heights)
+    return Tile(vector, lengths)
+
+
+def _shared_by_rows(read: Read, row: int, vector: int) -> bool:
+    """Whether neighbouring rows read the same vectors, as in a stencil, or the same lines."""
+    if row not in read.moves:
+        return False
+    dimension = read.dimensions[read.moves[row][0]]
+    return dimension.high > dimension.low or read.strides[row] < read.strides[vector]
+
+
+def _pick_axis(chooser: Chooser, op: Compute, role: str, weights: Mapping[int, float]) -> int:
+    names = {op.all_axes[axis].name: axis for axis in weights}
+    named = {name: weights[axis] for name, axis in names.items()}
+    return names[chooser.pick(f"{op.name} {role} axis", named)]
+
+
+@remembered
+def _vector_axes(
+    op: Compute, extents: tuple[int, ...], cpu: Cpu, prepacked: frozenset[Buffer]
+) -> dict[int, float]:
+    lanes, terms = vector_lanes(op, cpu.vector_bytes), prod(extents[len(op.axes) :])
+    weights = {}
+    for axis, extent in enumerate(extents):
+        if extent == 1:
+            continue
+        weight = _lane_use(extent, lanes) ** 2
+        for read in reads_of(op):
+            stride = read.strides[axis]
+            if stride > 1 and read.buffer not in prepacked:
+                packable = axis in read.moves and is_reused(read, op)
+                weight *= 0.5 if packable or stride == 2 else 0.02
+        if axis >= len(op.axes):  # Merging the lanes takes time, as does scattering them.
+            weight *= terms / (terms + 32 * lanes)
+        elif write_of(op).strides[axis] > 1:
+            weight *= terms / (terms + 16 * lanes)
+        weights[axis] = weight
+    return _plausible(weights)
+
+
+def _row_axes(op: Compute, box: Sequence[int], vector: int, taken: list[int]) -> dict[int, float]:
+    """Rows pay most where they share a vector that is loaded."""
+    loaded = [read for read in reads_of(op) if read.strides[vector]]
+    weights = {}
+    for axis, extent in enumerate(box):
+        if extent > 1 and axis != vector and axis not in taken:
+            shares = any(not read.strides[axis] for read in loaded)
+            weights[axis] = (1 if shares else 0.1) * min(extent, 8) * (axis + 1)
+    return weights
+
+
+@remembered
+def _shapes(
+    op: Compute, extents: tuple[int, ...], vector: int, rows: tuple[int, ...], cpu: Cpu
+) -> dict[str, float]:
+    """The tiles that fit the register file, named by their lengths, and weighted by their speed."""
+    lanes, registers = vector_lanes(op, cpu.vector_bytes), cpu.vector_registers
+    most = min(ceil_div(extents[vector], lanes), registers - 2)
+    along = [n for n in range(1, most + 1) if vector < len(op.axes) or n.bit_count() == 1]
+    heights = [range(1, min(extents[axis], registers - 2) + 1) for axis in rows]
+    work = max(core.instructions(op), 1)
+    speeds = {}
+    for shape in product(*heights, along):
+        counts, total = dict(zip((*rows, vector), shape)), prod(shape)
+        operands = prod(shape[1:]) if total > shape[-1] else 0
+        needed = total * len(op.outputs) + operands + 1 + (work > 1)
+        if total > 1 and (needed > registers or total * work > 512):
+            continue
+        loads = sum(
+            read.count * prod(n for axis, n in counts.items() if read.strides[axis])
+            for read in reads_of(op)
+        )
+        cycles = core.step_cycles(total * work, loads, reduces=True)
+        least = core.LATENCY / cycles
+        cycles *= core.raggedness(extents[vector], shape[-1] * lanes, lanes, least)
+        cycles *= prod(core.raggedness(extents[a], counts[a], 1, least) for a in rows)
+        speeds["x".join(map(str, (*shape[:-1], shape[-1] * lanes)))] = total / cycles
+    best = max(speeds.values())
+    weights = {shape: (speed / best) ** 8 for shape, speed in speeds.items()}
+    return {shape: weight for shape, weight in weights.items() if weight >= _LEAST_SHARE}
+
+
+def _lane_use(extent: int, lanes: int) -> float:
+    return extent / (ceil_div(extent, lanes) * lanes)
+
+
+def _plausible(weights: dict[int, float]) -> dict[int, float]:
+    least = _LEAST_SHARE * max(weights.values())
+    return {axis: weight for axis, weight in weights.items() if weight >= least}

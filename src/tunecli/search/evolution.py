@@ -1,0 +1,183 @@
+"""Proposes the next candidates of one task: an evolutionary search under the cost model."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from math import inf, log
+from random import Random
+
+from tunecli.errors import ScheduleError
+from tunecli.records.record import Candidate, Choices, Result
+from tunecli.schedule.steps import steps_of
+from tunecli.search.choices import Chooser, Domain, every_outcome, mutated
+from tunecli.search.model import CostModel
+from tunecli.search.space import Description, Schedule, Space
+
+_FIRST_SAMPLES = 160
+# For each candidate that is asked for: fresh samples, and children in each generation.
+_SAMPLES = 2
+_CHILDREN = 2
+_GENERATIONS = 3
+_PARENTS = 12
+_POOL = 256
+_RANDOM_SHARE = 1 / 8
+_NEIGHBOUR_SHARE = 1 / 4
+# A random candidate that the model expects to be this many times the best is not worth its time.
+_HOPELESS = log(4)
+
+
+@dataclass(eq=False)
+class _Individual:
+    candidate: Candidate
+    identity: str
+    domains: dict[str, Domain]
+    description: Description
+    score: float = inf
+
+    @property
+    def family(self) -> tuple[object, ...]:
+        """The choices that are not sizes."""
+        choices = self.candidate.choices or {}
+        return tuple(value for value in choices.values() if isinstance(value, str))
+
+
+class Evolution:
+    """No schedule is proposed twice, nor one that `observe` has been told of."""
+
+    def __init__(self, space: Space, seed: int) -> None:
+        self._space, self._rng = space, Random(seed)
+        self.model = CostModel(seed)
+        self._taken: set[str] = set()
+        self._pool: dict[str, _Individual] = {}
+        self._proposed: dict[str, _Individual] = {}
+        self._leaders: list[_Individual] = []
+        self._suggested: list[_Individual] = []
+        self._remaining = every_outcome(space.derive)
+
+    def observe(self, candidate: Candidate, result: Result) -> None:
+        identity = candidate.identity
+        self._taken.add(identity)
+        self._pool.pop(identity, None)
+        individual = self._proposed.pop(identity, None) or self._recalled(candidate)
+        if individual is None:
+            return
+        if seconds := result.seconds:
+            self.model.add(individual.description, seconds)
+            individual.score = log(seconds)
+            self._leaders = sorted([*self._leaders, individual], key=_score)[:_PARENTS]
+        elif result.error and self._leaders:
+            self.model.add(individual.description, 10 * individual.description.seconds)
+
+    def exclude(self, candidate: Candidate) -> None:
+        self._taken.add(candidate.identity)
+
+    def suggest(self, candidates: Iterable[Candidate], most: int) -> None:
+        """Has the first few that are new, and apply to this definition, proposed before others."""
+        for candidate in candidates:
+            new = len(self._suggested) < most and candidate.identity not in self._taken
+            if new and (individual := self._recalled(candidate)):
+                self._taken.add(individual.identity)
+                self._suggested.append(individual)
+
+    def estimate(self, candidate: Candidate) -> float:
+        return self._space.describe(self._space.replay(candidate)).seconds
+
+    def propose(self, count: int) -> list[Candidate]:
+        """The most promising first. Fewer than `count` only if the space has no more."""
+        chosen, self._suggested = self._suggested[:count], self._suggested[count:]
+        chosen += self._evolved(count - len(chosen)) if len(chosen) < count else []
+        chosen += islice(self._leftovers(), count - len(chosen))
+        self._proposed |= {x.identity: x for x in chosen}
+        return [individual.candidate for individual in chosen]
+
+    def _evolved(self, count: int) -> list[_Individual]:
+        self.model.train()
+        self._score(self._pool.values())
+        first = not self._pool and not self._leaders
+        draws = _FIRST_SAMPLES if first else _SAMPLES * count
+        samples = self._add(Chooser({}, self._rng) for _ in range(draws))
+        samples += self._add([Chooser()] * first)
+        neighbours = self._children(self._leaders[:3], _CHILDREN * count)
+        for _ in range(_GENERATIONS):
+            parents = self._varied(sorted(self._pool.values(), key=_score), _PARENTS)
+            self._children(parents + self._leaders, _CHILDREN * max(count, 8))
+        ranked = sorted(self._pool.values(), key=_score)
+        hopeful = [x for x in samples if x.score < ranked[0].score + _HOPELESS]
+        extras = sorted(neighbours, key=_score)[: int(count * _NEIGHBOUR_SHARE)]
+        extras += hopeful[: int(count * _RANDOM_SHARE + self._rng.random()) if count > 1 else 0]
+        chosen = self._varied([x for x in ranked if x not in extras], count - len(extras)) + extras
+        self._pool = {x.identity: x for x in ranked[:_POOL] if x not in chosen}
+        self._taken.update(x.identity for x in chosen)
+        return chosen
+
+    def _children(self, parents: list[_Individual], count: int) -> list[_Individual]:
+        def child() -> Chooser:
+            parent = parents[int(len(parents) * self._rng.random() ** 1.5)]
+            choices: Choices = parent.candidate.choices or {}
+            choices = mutated(choices, parent.domains, self._rng)
+            while self._rng.random() < 0.3:
+                choices = mutated(choices, parent.domains, self._rng)
+            return Chooser(choices, self._rng)
+
+        return self._add(child() for _ in range(count if parents else 0))
+
+    def _add(self, choosers: Iterable[Chooser]) -> list[_Individual]:
+        """Derives and scores schedules, and returns those that are new to the pool."""
+        added = []
+        for chooser in choosers:
+            schedule = self._space.derive(chooser)
+            candidate = _candidate(schedule, chooser)
+            identity = candidate.identity
+            if identity not in self._taken and identity not in self._pool:
+                description = self._space.describe(schedule)
+                added.append(_Individual(candidate, identity, chooser.domains, description))
+                self._pool[identity] = added[-1]
+        self._score(added)
+        return added
+
+    def _score(self, individuals: Iterable[_Individual]) -> None:
+        listed = list(individuals)
+        for individual, score in zip(listed, self.model.predict([x.description for x in listed])):
+            individual.score = score
+
+    @staticmethod
+    def _varied(ranked: list[_Individual], count: int) -> list[_Individual]:
+        """The best, with a handicap for each of the same family that is ahead."""
+        ahead: Counter[object] = Counter()
+        handicapped = []
+        for individual in ranked[: 16 * count]:
+            handicapped.append((individual.score + 0.03 * ahead[individual.family], individual))
+            ahead[individual.family] += 1
+        return [x for _, x in sorted(handicapped, key=lambda entry: entry[0])[:count]]
+
+    def _leftovers(self) -> Iterator[_Individual]:
+        """What chance has not found. When this ends, the whole space has been proposed."""
+        for schedule, chooser in self._remaining:
+            candidate = _candidate(schedule, chooser)
+            if (identity := candidate.identity) not in self._taken:
+                self._taken.add(identity)
+                description = self._space.describe(schedule)
+                yield _Individual(candidate, identity, chooser.domains, description)
+
+    def _recalled(self, candidate: Candidate) -> _Individual | None:
+        """A candidate from a log. Its choices only seed mutation, so they need not be exact."""
+        chooser = Chooser(candidate.choices)
+        schedule = self._space.derive(chooser)
+        try:
+            if _candidate(schedule, chooser).identity != candidate.identity:
+                schedule = self._space.replay(candidate)
+        except ScheduleError:
+            return None
+        seed = Candidate(candidate.steps, candidate.layout, chooser.made)
+        return _Individual(seed, seed.identity, chooser.domains, self._space.describe(schedule))
+
+
+def _candidate(schedule: Schedule, chooser: Chooser) -> Candidate:
+    return Candidate(steps_of(schedule.state), schedule.layout, chooser.made)
+
+
+def _score(individual: _Individual) -> float:
+    return individual.score

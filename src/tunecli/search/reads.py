@@ -1,0 +1,107 @@
+"""The reads of a compute in plain numbers, with axes known by their positions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import ceil, inf
+
+from tunecli.dag.analysis import Access, accesses, remembered
+from tunecli.dag.operation import Compute
+from tunecli.ir.expr import Buffer
+from tunecli.ir.index import Index, Minimum, Var
+
+
+@dataclass(frozen=True, slots=True)
+class Dimension:
+    """An index that moves by `weight` with each axis in `terms`, from `low` to `high` at first."""
+
+    size: int
+    terms: tuple[tuple[int, float], ...]
+    low: int
+    high: int
+
+    def reach(self, spans: Sequence[int]) -> int:
+        """The highest index, as each axis takes its span of values."""
+        moved = 0.0
+        for axis, weight in self.terms:
+            moved += weight * (spans[axis] - 1)
+        return self.high + ceil(moved)
+
+    def span(self, spans: Sequence[int]) -> int:
+        return min(self.size, self.reach(spans) - self.low + 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    """`count` reads of a buffer that differ only in constants, as those of a stencil do.
+
+    `strides` has each axis's step in row-major elements: 0 if unused, infinite if irregular.
+    `moves` has, for each axis, the first dimension that it moves and by how much.
+    """
+
+    buffer: Buffer
+    dimensions: tuple[Dimension, ...]
+    strides: tuple[float, ...]
+    moves: dict[int, tuple[int, float]]
+    count: int = 1
+
+
+@remembered
+def reads_of(op: Compute) -> tuple[Read, ...]:
+    merged: dict[object, Read] = {}
+    for access in accesses(op):
+        read = _read(access, op.all_axes)
+        pattern = (read.buffer, tuple(dimension.terms for dimension in read.dimensions))
+        if earlier := merged.get(pattern):
+            dimensions = tuple(
+                replace(a, low=min(a.low, b.low), high=max(a.high, b.high))
+                for a, b in zip(read.dimensions, earlier.dimensions)
+            )
+            read = replace(read, dimensions=dimensions, count=earlier.count + 1)
+        merged[pattern] = read
+    return tuple(merged.values())
+
+
+@remembered
+def write_of(op: Compute) -> Read:
+    """The store of `op`, in the form of a read."""
+    access = Access(op.outputs[0], tuple(map(Index.of, op.axes)), frozenset(op.axes))
+    return replace(_read(access, op.all_axes), count=len(op.outputs))
+
+
+def is_reused(read: Read, op: Compute) -> bool:
+    """Whether several elements of the result read the same element."""
+    return any(axis.extent > 1 and not stride for axis, stride in zip(op.axes, read.strides))
+
+
+def _read(access: Access, axes: Sequence[Var]) -> Read:
+    strides = [0.0] * len(axes)
+    moves: dict[int, tuple[int, float]] = {}
+    dimensions = []
+    row = access.buffer.size
+    for number, (index, size) in enumerate(zip(access.indices, access.buffer.shape)):
+        row //= size
+        if index is None:
+            dimensions.append(Dimension(size, (), 0, size - 1))
+            continue
+        terms = sorted((axes.index(var), weight) for var, weight in _slopes(index))
+        dimensions.append(Dimension(size, tuple(terms), index.offset, index.offset))
+        for axis, weight in terms:
+            moves.setdefault(axis, (number, weight))
+            strides[axis] += weight * row if axes[axis] in index.terms else inf
+    for var in access.axes:
+        strides[axes.index(var)] = strides[axes.index(var)] or inf
+    return Read(access.buffer, tuple(dimensions), tuple(strides), moves)
+
+
+def _slopes(index: Index) -> Iterator[tuple[Var, float]]:
+    for atom, weight in index.terms.items():
+        if isinstance(atom, Var):
+            yield atom, abs(weight)
+        elif isinstance(atom, Minimum):
+            parts = (*_slopes(atom.a), *_slopes(atom.b))
+            yield from ((var, slope * abs(weight)) for var, slope in parts)
+        else:
+            scale = abs(weight) / (1 if atom.remainder else atom.divisor)
+            yield from ((var, slope * scale) for var, slope in _slopes(atom.dividend))

@@ -1,0 +1,52 @@
+"""What the search needs of a device's schedules, and of the hardware that times them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from tunecli.records.record import Candidate, Layout, Result
+from tunecli.schedule.state import State
+from tunecli.search.choices import Chooser
+from tunecli.search.footprint import Footprints
+
+
+@dataclass(frozen=True)
+class Schedule:
+    footprints: Footprints
+    layout: Layout
+
+    @property
+    def state(self) -> State:
+        return self.footprints.state
+
+
+@dataclass(frozen=True)
+class Description:
+    """An analytic estimate of a schedule's time, and a row of inputs for the cost model."""
+
+    seconds: float
+    features: list[float]
+
+
+class Space(Protocol):
+    def derive(self, chooser: Chooser) -> Schedule:
+        """The sketch: a legal schedule for any choices."""
+
+    def replay(self, candidate: Candidate) -> Schedule:
+        """The schedule of a record, wherever it came from. May raise a ScheduleError."""
+
+    def describe(self, schedule: Schedule) -> Description: ...
+
+
+class Measurer(Protocol):
+    """Times are on the clock of `time.monotonic`."""
+
+    def measure(
+        self, candidates: Sequence[Candidate], deadline: float
+    ) -> Iterator[tuple[Candidate, Result]]:
+        """Checks and times each candidate. Those that the deadline cuts off have no result."""
+
+    def race(self, candidates: Sequence[Candidate], deadline: float) -> list[Result | None]:
+        """Times the candidates in turns, for a cost in each round."""

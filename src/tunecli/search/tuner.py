@@ -1,0 +1,138 @@
+"""The tuning loop of one task: propose, measure, record, and at the end race the leaders."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from math import inf
+from time import monotonic, time
+
+from tunecli.records.record import Candidate, Record, Result, Retiming
+from tunecli.records.summary import TaskSummary
+from tunecli.records.writer import LogWriter
+from tunecli.search.evolution import Evolution
+from tunecli.search.space import Measurer
+from tunecli.stopwatch import Stopwatch
+
+_FIRST_ROUND, _ROUND = 8, 16
+_FINALISTS = 8
+_RECALLED = 400
+_SUGGESTED = 4
+_LEAST_GAIN = 0.01
+_HOPELESS_FAILURES = 16
+
+
+class Stop(StrEnum):
+    TIME = "time"
+    TRIALS = "trials"
+    NO_GAIN = "no_gain"
+    EXHAUSTED = "exhausted"
+    FAILING = "failing"
+    INTERRUPTED = "interrupted"
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Deadlines are on the clock of `time.monotonic`. A task with no kernel yet may go on until
+    `last_chance`. `patience` is the number of trials without a gain that ends the search."""
+
+    deadline: float = inf
+    last_chance: float = inf
+    trials: int | None = None
+    patience: int | None = None
+
+
+class Tuner:
+    """`blank` is a record of the task, from which those of its trials are made."""
+
+    def __init__(
+        self,
+        blank: Record,
+        evolution: Evolution,
+        measurer: Measurer,
+        log: LogWriter,
+        stopwatch: Stopwatch,
+        on_trial: Callable[[Record], None] = lambda record: None,
+    ) -> None:
+        self._blank, self._evolution, self._measurer = blank, evolution, measurer
+        self._log, self._stopwatch, self._on_trial = log, stopwatch, on_trial
+        self.summary = TaskSummary(blank.task)
+        self.trials = 0
+        self._best, self._gained_at = inf, 0
+
+    def resume(self, earlier: Iterable[Record], related: Iterable[Record]) -> None:
+        """Learns from the task's earlier trials. The best of `related`, which were timed elsewhere
+        or only estimated, are the first to be measured."""
+        ranked = sorted(earlier, key=lambda record: record.seconds or inf)
+        with self._stopwatch.phase("search"):
+            for place, record in enumerate(ranked):
+                self.summary.add(record)
+                if place < _RECALLED and (record.seconds or record.result.error):
+                    self._evolution.observe(record.candidate, record.result)
+                elif record.result.estimate is None:
+                    self._evolution.exclude(record.candidate)
+            self._best = min((record.seconds or inf for record in ranked), default=inf)
+            estimated = [record for record in ranked if record.result.estimate]
+            self._evolution.suggest([r.candidate for r in (*estimated, *related)], _SUGGESTED)
+
+    def run(self, budget: Budget) -> Stop:
+        finals = min(0.08 * (budget.deadline - monotonic()), 2.0)
+        stop = None
+        while not stop:
+            deadline = budget.deadline - finals if self._best < inf else budget.last_chance
+            stop = self._round(budget, deadline)
+        with self._stopwatch.phase("finals"):
+            self._race_leaders(min(monotonic() + finals, budget.deadline))
+        return stop
+
+    def _round(self, budget: Budget, deadline: float) -> Stop | None:
+        if budget.trials is not None and self.trials >= budget.trials:
+            return Stop.TRIALS
+        if monotonic() >= deadline:
+            return Stop.TIME
+        count: float = _ROUND if self.trials >= 2 * _FIRST_ROUND else _FIRST_ROUND
+        if self._best == inf and budget.deadline - monotonic() < 1:
+            count = 2
+        count = min(count, (budget.trials or inf) - self.trials, self._patience_left(budget))
+        if count <= 0:
+            return Stop.NO_GAIN
+        with self._stopwatch.phase("search"):
+            candidates = self._evolution.propose(int(count))
+        for candidate, result in self._measurer.measure(candidates, deadline):
+            self._record(candidate, result)
+        if self._best == inf and self.trials >= _HOPELESS_FAILURES:
+            return Stop.FAILING
+        return Stop.EXHAUSTED if len(candidates) < count and monotonic() < deadline else None
+
+    def _patience_left(self, budget: Budget) -> float:
+        return inf if budget.patience is None else self._gained_at + budget.patience - self.trials
+
+    def _record(self, candidate: Candidate, result: Result) -> None:
+        record = replace(self._blank, candidate=candidate, result=result)
+        self._log.append(record)
+        self.summary.add(record)
+        self.trials += 1
+        if (result.seconds or inf) < self._best * (1 - _LEAST_GAIN):
+            self._best, self._gained_at = result.seconds or inf, self.trials
+        self._evolution.observe(candidate, result)
+        self._on_trial(record)
+
+    def _race_leaders(self, deadline: float) -> None:
+        """One lucky timing must not crown a kernel. The reigning best always takes part."""
+        best, fastest = self.summary.best, self.summary.fastest()
+        if not self.trials or best is None or best.seconds is None:
+            return
+        others = [r for r in fastest if r is not best and (r.seconds or inf) < 1.5 * best.seconds]
+        affordable = (deadline - monotonic()) / (0.04 + 6 * best.seconds)
+        leaders = [best, *others][: int(max(2, min(_FINALISTS, affordable)))]
+        results = self._measurer.race([record.candidate for record in leaders], deadline)
+        now, retimed = time(), []
+        for record, result in zip(leaders, results):
+            if result and result.error:
+                self._record(record.candidate, result)
+            elif result:
+                retimed.append((record, Retiming(result.costs, now)))
+        self._log.retime(self._blank.task, retimed)
+        for record, _ in retimed:
+            self.summary.note_retiming(record)

@@ -1,0 +1,39 @@
+"""Adds up where the wall time of a run goes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import monotonic
+
+
+class Stopwatch:
+    """Phases may nest, and then the time counts for the innermost alone."""
+
+    def __init__(self, started: float | None = None) -> None:
+        self.started = self._since = monotonic() if started is None else started
+        self._totals: dict[str, float] = defaultdict(float)
+        self._phase = "set-up"
+
+    @property
+    def elapsed(self) -> float:
+        return monotonic() - self.started
+
+    def totals(self) -> dict[str, float]:
+        self._switch(self._phase)
+        return dict(self._totals)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        outer = self._switch(name)
+        try:
+            yield
+        finally:
+            self._switch(outer)
+
+    def _switch(self, name: str) -> str:
+        now, outer = monotonic(), self._phase
+        self._totals[outer] += now - self._since
+        self._since, self._phase = now, name
+        return outer
