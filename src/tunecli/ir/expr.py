@@ -122,16 +122,13 @@ def cast(a: Expr, dtype: DType) -> Expr:
 
 
 def children(node: Expr) -> tuple[Expr, ...]:
-    match node:
-        case Binary():
-            return node.a, node.b
-        case Load():
-            return node.indices
-        case Unary() | Cast():
-            return (node.a,)
-        case Select():
-            return node.condition, node.then, node.otherwise
-    return ()
+    if type(node) is Binary:
+        return node.a, node.b
+    if type(node) is Load:
+        return node.indices
+    if type(node) is Unary or type(node) is Cast:
+        return (node.a,)
+    return (node.condition, node.then, node.otherwise) if type(node) is Select else ()
 
 
 def with_children(node: Expr, new: Sequence[Expr]) -> Expr:
@@ -161,7 +158,8 @@ def walk(roots: Iterable[Expr]) -> list[Expr]:
         elif id(node) not in seen:
             seen.add(id(node))
             stack.append((node, True))
-            stack += [(child, False) for child in reversed(children(node))]
+            for child in reversed(children(node)):
+                stack.append((child, False))
     return order
 
 
@@ -169,9 +167,10 @@ def rewrite(roots: Sequence[Expr], rule: Callable[[Expr], Expr]) -> tuple[Expr, 
     """Applies `rule` to each node, after its operands have been rewritten."""
     done: dict[int, Expr] = {}
     for node in walk(roots):
-        old = children(node)
-        new = [done[id(child)] for child in old]
-        changed = any(a is not b for a, b in zip(old, new))
+        new, changed = [], False
+        for child in children(node):
+            new.append(done[id(child)])
+            changed = changed or new[-1] is not child
         done[id(node)] = rule(with_children(node, new) if changed else node)
     return tuple(done[id(root)] for root in roots)
 

@@ -174,11 +174,28 @@ class Index:
         whole = Index({a: w // factor for a, w in self.terms.items() if not w % factor}, shift)
         return whole, rest - shift * factor
 
+    def coarsened(self) -> Index:
+        """An index of the same sign, without the terms that are too small to change that."""
+        for factor in sorted({abs(weight) for weight in self.terms.values()} - {1}, reverse=True):
+            whole, rest = self._multiples_of(factor)
+            if rest.terms and rest.high < factor:
+                return whole
+        return self
+
     def substitute(self, values: Mapping[Var, Index]) -> Index:
         if self.variables.isdisjoint(values):
             return self
-        parts = ((_substitute(atom, values), weight) for atom, weight in self.terms.items())
-        return Index.sum(parts, self.offset)
+        terms: dict[Atom, int] = {}
+        offset = self.offset
+        for atom, weight in self.terms.items():
+            if type(atom) is Var and atom not in values:  # The common case, kept quick.
+                terms[atom] = terms.get(atom, 0) + weight
+                continue
+            part = _substitute(atom, values)
+            offset += part.offset * weight
+            for inner, scale in part.terms.items():
+                terms[inner] = terms.get(inner, 0) + weight * scale
+        return Index({atom: weight for atom, weight in terms.items() if weight}, offset)
 
     def separate(self, variables: frozenset[Var] | set[Var]) -> tuple[Index, Index]:
         """The terms free of `variables`, and the others with the offset."""

@@ -47,6 +47,8 @@ def fold(node: Expr) -> Expr:
         case Binary(op, a, b, dtype):
             if a.dtype is DType.BOOL:
                 return _fold_logic(node)
+            if dtype.is_float:
+                return node
             if (left := as_index(a)) and (right := as_index(b)):
                 if op in COMPARISONS:
                     return _compare(op, left - right)

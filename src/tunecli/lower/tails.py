@@ -137,7 +137,8 @@ def _versions(tile: Stmt, budget: int, tried: frozenset[Index]) -> Stmt:
 
     def version(value: int | None) -> Stmt:
         known = tile if value is None else _assuming(tile, base, value, counters, flat)
-        return _versions(known, budget - 1, tried | {base})
+        rare = value != whole_until - 1 and isinstance(tile, Allocate)
+        return _versions(_rolled(known) if rare else known, budget - 1, tried | {base})
 
     if len(ragged) > _MOST_TAIL_SHAPES:
         rest_of_range = version(None)
@@ -146,6 +147,17 @@ def _versions(tile: Stmt, budget: int, tried: frozenset[Index]) -> Stmt:
         for value in reversed(ragged):
             rest_of_range = branch(is_negative(base - value - 1), version(value), rest_of_range)
     return branch(is_negative(base - whole_until), version(whole_until - 1), rest_of_range)
+
+
+def _rolled(statement: Stmt) -> Stmt:
+    """A ragged tile seldom runs, so it keeps only the unrolling that its registers need."""
+    statement = map_bodies(statement, _rolled)
+    if not isinstance(statement, For) or statement.kind is not LoopKind.UNROLLED:
+        return statement
+    stores = (inner for inner in statements_in(statement) if isinstance(inner, Store))
+    indices = (store.targets[0].indices[0] for store in stores)
+    needed = any(isinstance(i, Index) and statement.var in i.variables for i in indices)
+    return statement if needed else replace(statement, kind=LoopKind.SERIAL)
 
 
 def _assuming(statement: Stmt, base: Index, value: int, counters: set[Var], flat: set[Var]) -> Stmt:

@@ -37,7 +37,7 @@ _Repeat = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int32, ctypes.
 _SHORTEST_SAMPLE = 100e-6
 _TIMING_SECONDS = 3e-3
 # A first run is slow for reasons that pass, which matter only for short kernels.
-_COLD_START = 0.5e-3
+_COLD_START = 1e-3
 
 
 @dataclass
@@ -71,9 +71,9 @@ class Runner:
     def trial(self, binary: Binary) -> list[float]:
         """The further a kernel is behind the best, the less time is spent on timing it."""
         loaded = self._checked(binary)
-        if loaded.seconds < 1.3 * self._best + _COLD_START:
+        if loaded.seconds < 1.1 * self._best + _COLD_START:
             loaded.sample(_TIMING_SECONDS / 3, at_least=1)
-        if loaded.seconds < 1.15 * self._best:
+        if loaded.seconds < min(1.3 * self._best, _TIMING_SECONDS):
             loaded.sample(_TIMING_SECONDS, at_least=1)
         self._best = min(self._best, loaded.seconds)
         return [loaded.seconds]

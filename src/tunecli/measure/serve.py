@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import resource
 import sys
@@ -19,6 +20,8 @@ def serve(descriptor: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     sys.setrecursionlimit(10_000)
     _import_ahead()
+    gc.freeze()
+    gc.set_threshold(50_000)  # Lowering makes many small objects and few cycles.
     connection, service = Connection(descriptor), None
     while True:
         failure, value = "", None

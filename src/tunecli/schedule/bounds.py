@@ -110,4 +110,4 @@ def _stage_bounds(stage: Stage, op: Compute, box: tuple[Interval, ...]) -> Stage
             guards.append(-axes[axis] - 1)
         if interval.high >= axis.extent:
             guards.append(axes[axis] - axis.extent)
-    return StageBounds(op, box, counters, axes, tuple(guards), offsets)
+    return StageBounds(op, box, counters, axes, tuple(g.coarsened() for g in guards), offsets)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from math import inf, log
 from random import Random
+from time import monotonic
 
 from tunecli.errors import ScheduleError
 from tunecli.records.record import Candidate, Choices, Result
@@ -17,9 +18,8 @@ from tunecli.search.model import CostModel
 from tunecli.search.space import Description, Schedule, Space
 
 _FIRST_SAMPLES = 160
-# For each candidate that is asked for: fresh samples, and children in each generation.
-_SAMPLES = 2
-_CHILDREN = 2
+_CHILDREN = 3  # In each generation, for each candidate that is asked for.
+_FEWEST = 6  # New schedules from each part of the search, however short the time.
 _GENERATIONS = 3
 _PARENTS = 12
 _POOL = 256
@@ -27,6 +27,8 @@ _RANDOM_SHARE = 1 / 8
 _NEIGHBOUR_SHARE = 1 / 4
 # A random candidate that the model expects to be this many times the best is not worth its time.
 _HOPELESS = log(4)
+# Long code is slow to compile, so it has to promise 1 % more for each 40 instructions.
+_HANDICAP = 0.01 / 40
 
 
 @dataclass(eq=False)
@@ -85,25 +87,28 @@ class Evolution:
     def estimate(self, candidate: Candidate) -> float:
         return self._space.describe(self._space.replay(candidate)).seconds
 
-    def propose(self, count: int) -> list[Candidate]:
-        """The most promising first. Fewer than `count` only if the space has no more."""
+    def propose(self, count: int, seconds: float = inf) -> list[Candidate]:
+        """The most promising first. Fewer than `count` only if the space has no more.
+
+        Each part of the search does with less once it has had its share of `seconds`.
+        """
         chosen, self._suggested = self._suggested[:count], self._suggested[count:]
-        chosen += self._evolved(count - len(chosen)) if len(chosen) < count else []
+        chosen += self._evolved(count - len(chosen), seconds) if len(chosen) < count else []
         chosen += islice(self._leftovers(), count - len(chosen))
         self._proposed |= {x.identity: x for x in chosen}
         return [individual.candidate for individual in chosen]
 
-    def _evolved(self, count: int) -> list[_Individual]:
+    def _evolved(self, count: int, seconds: float) -> list[_Individual]:
         self.model.train()
         self._score(self._pool.values())
         first = not self._pool and not self._leaders
-        draws = _FIRST_SAMPLES if first else _SAMPLES * count
-        samples = self._add(Chooser({}, self._rng) for _ in range(draws))
-        samples += self._add([Chooser()] * first)
-        neighbours = self._children(self._leaders[:3], _CHILDREN * count)
+        share = seconds / (2 + _GENERATIONS)
+        draws = (Chooser({}, self._rng) for _ in range(_FIRST_SAMPLES if first else count))
+        samples = self._add(chain([Chooser()] * first, draws), share * (3 if first else 0.5))
+        neighbours = self._children(self._leaders[:3], _CHILDREN * count, 1.5 * share)
         for _ in range(_GENERATIONS):
             parents = self._varied(sorted(self._pool.values(), key=_score), _PARENTS)
-            self._children(parents + self._leaders, _CHILDREN * max(count, 8))
+            self._children(parents + self._leaders, _CHILDREN * max(count, 8), share)
         ranked = sorted(self._pool.values(), key=_score)
         hopeful = [x for x in samples if x.score < ranked[0].score + _HOPELESS]
         extras = sorted(neighbours, key=_score)[: int(count * _NEIGHBOUR_SHARE)]
@@ -113,7 +118,9 @@ class Evolution:
         self._taken.update(x.identity for x in chosen)
         return chosen
 
-    def _children(self, parents: list[_Individual], count: int) -> list[_Individual]:
+    def _children(
+        self, parents: list[_Individual], count: int, seconds: float
+    ) -> list[_Individual]:
         def child() -> Chooser:
             parent = parents[int(len(parents) * self._rng.random() ** 1.5)]
             choices: Choices = parent.candidate.choices or {}
@@ -122,12 +129,15 @@ class Evolution:
                 choices = mutated(choices, parent.domains, self._rng)
             return Chooser(choices, self._rng)
 
-        return self._add(child() for _ in range(count if parents else 0))
+        return self._add((child() for _ in range(count if parents else 0)), seconds)
 
-    def _add(self, choosers: Iterable[Chooser]) -> list[_Individual]:
+    def _add(self, choosers: Iterable[Chooser], seconds: float) -> list[_Individual]:
         """Derives and scores schedules, and returns those that are new to the pool."""
-        added = []
+        added: list[_Individual] = []
+        deadline = monotonic() + seconds
         for chooser in choosers:
+            if len(added) >= _FEWEST and monotonic() > deadline:
+                break
             schedule = self._space.derive(chooser)
             candidate = _candidate(schedule, chooser)
             identity = candidate.identity
@@ -141,7 +151,7 @@ class Evolution:
     def _score(self, individuals: Iterable[_Individual]) -> None:
         listed = list(individuals)
         for individual, score in zip(listed, self.model.predict([x.description for x in listed])):
-            individual.score = score
+            individual.score = score + _HANDICAP * individual.description.instructions
 
     @staticmethod
     def _varied(ranked: list[_Individual], count: int) -> list[_Individual]:

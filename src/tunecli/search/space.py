@@ -24,10 +24,12 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Description:
-    """An analytic estimate of a schedule's time, and a row of inputs for the cost model."""
+    """An analytic estimate of a schedule's time, a row of inputs for the cost model, and roughly
+    the instructions in its code, which its time to compile goes with."""
 
     seconds: float
     features: list[float]
+    instructions: float
 
 
 class Space(Protocol):

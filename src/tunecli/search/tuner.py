@@ -16,6 +16,8 @@ from tunecli.search.space import Measurer
 from tunecli.stopwatch import Stopwatch
 
 _FIRST_ROUND, _ROUND = 8, 16
+# The seconds that proposing the first round may take; then its share of the time of measuring.
+_FIRST_THINKING, _THINKING_SHARE = 0.4, 0.15
 _FINALISTS = 8
 _RECALLED = 400
 _SUGGESTED = 4
@@ -60,6 +62,7 @@ class Tuner:
         self.summary = TaskSummary(blank.task)
         self.trials = 0
         self._best, self._gained_at = inf, 0
+        self._thinking = _FIRST_THINKING
 
     def resume(self, earlier: Iterable[Record], related: Iterable[Record]) -> None:
         """Learns from the task's earlier trials. The best of `related`, which were timed elsewhere
@@ -98,9 +101,12 @@ class Tuner:
         if count <= 0:
             return Stop.NO_GAIN
         with self._stopwatch.phase("search"):
-            candidates = self._evolution.propose(int(count))
+            seconds = min(self._thinking, 0.1 * (deadline - monotonic()))
+            candidates = self._evolution.propose(int(count), seconds)
+        start = monotonic()
         for candidate, result in self._measurer.measure(candidates, deadline):
             self._record(candidate, result)
+        self._thinking = _THINKING_SHARE * (monotonic() - start)
         if self._best == inf and self.trials >= _HOPELESS_FAILURES:
             return Stop.FAILING
         return Stop.EXHAUSTED if len(candidates) < count and monotonic() < deadline else None

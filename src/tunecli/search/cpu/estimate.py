@@ -48,6 +48,7 @@ class StageCost(NamedTuple):
     packed_reads: int
     inner_bytes: float
     outer_bytes: float
+    instructions: float
 
 
 def describe(footprints: Footprints, cpu: Cpu, prepacked: frozenset[Buffer]) -> Description:
@@ -62,7 +63,8 @@ def describe(footprints: Footprints, cpu: Cpu, prepacked: frozenset[Buffer]) -> 
     features = [cycles, len(stages), len(roots), launches]
     features += [value for cost in costs[:_DESCRIBED_STAGES] for value in cost]
     features += [0] * (4 + _DESCRIBED_STAGES * len(StageCost._fields) - len(features))
-    return Description(cycles / core.HERTZ, [log2(2 + value) for value in features])
+    size = sum(cost.instructions for cost in costs)
+    return Description(cycles / core.HERTZ, [log2(2 + value) for value in features], size)
 
 
 @dataclass(frozen=True)
@@ -100,12 +102,13 @@ class _Model:
             chain_at -= 1
         chain = levels[chain_at:tile_at]
         unrolled = prod(x.extent for x in chain if x.loop.annotation is Annotation.UNROLL)
-        ragged = 1.0
+        ragged, versions = 1.0, 1.0
         for level in (*rows, *([vector] if vector else ())):
             side = nest.spans[nest.own][level.axis]
             extent = side if side > level.extent else nest.spans[0][level.axis]
             unit = lanes if level is vector else 1
             ragged *= core.raggedness(extent, level.extent, unit, core.LATENCY / step)
+            versions *= 1.5 if extent % level.extent else 1
         points = _points(nest)
         steps = points / (length * height) * ragged
         terms = prod(x.extent for x in chain)
@@ -144,6 +147,8 @@ class _Model:
             sum(1 << n for n, read in enumerate(reads) if read.buffer in self.packed),
             sum(size.occupied for size in sizes[max(chain_at - 1, 0)]),
             sum(size.occupied for size in sizes[max(chain_at - 2, 0)]),
+            (unrolled + versions - 1) * (held * core.instructions(op) + loads)
+            + 2 * versions * stores,
         )
 
     def _packed_along(self, stage: Stage) -> int:
