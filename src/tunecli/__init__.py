@@ -12,10 +12,12 @@ from tunecli.errors import (
     ScheduleError,
     TargetError,
     TunecliError,
+    TunecliWarning,
     WorkloadError,
 )
 
 if TYPE_CHECKING:
+    from tunecli import ops
     from tunecli.api.checking import replay, verify
     from tunecli.api.loading import load
     from tunecli.api.tuning import tune
@@ -31,8 +33,10 @@ __all__ = [
     "ScheduleError",
     "TargetError",
     "TunecliError",
+    "TunecliWarning",
     "WorkloadError",
     "load",
+    "ops",
     "replay",
     "te",
     "tune",
@@ -41,7 +45,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that the command line starts without numpy.
-_MODULES = {"te": "frontend.te"}
+_MODULES = {"ops": "ops", "te": "frontend.te"}
 _MEMBERS = {
     "Kernel": "runtime.kernel",
     "load": "api.loading",

@@ -1,8 +1,14 @@
 """The exceptions that reach a user. Each message names the cause and, if any, the remedy."""
 
+import warnings
+
 
 class TunecliError(Exception):
     """Bad usage or bad input."""
+
+
+class TunecliWarning(UserWarning):
+    """Something was passed over or replaced, and the work went on."""
 
 
 class WorkloadError(TunecliError):
@@ -27,3 +33,7 @@ class CheckError(TunecliError):
 
 class ArgumentError(TunecliError, TypeError, ValueError):
     """A kernel was called with the wrong arrays. Callers may catch it as either built-in type."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, TunecliWarning, stacklevel=2)

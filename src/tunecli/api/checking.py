@@ -13,10 +13,10 @@ from typing import Any
 
 from tunecli.api.cases import checked_case
 from tunecli.api.definitions import Arguments, Definitions, workloads_of
-from tunecli.api.device import Device, Warn, device_for, device_for_task
+from tunecli.api.device import Device, device_for, device_for_task
 from tunecli.api.selection import Selection, by_task
 from tunecli.dag.serial import dag_to_json, digest
-from tunecli.errors import RecordError
+from tunecli.errors import RecordError, warn
 from tunecli.frontend.loader import split_name
 from tunecli.frontend.workload import Definition, Function
 from tunecli.measure.local import LocalMeasurer, Timeouts, TrialFailure
@@ -78,10 +78,6 @@ class _Job:
         return Task(self.definition.key, str(device.target), digest(data), device.machine, data)
 
 
-def _ignore(message: str) -> None:
-    pass
-
-
 def verify(
     source: str | Path | Function = "records.json",
     *,
@@ -91,7 +87,6 @@ def verify(
     args: Args = None,
     target: str | None = None,
     reference: Function | None = None,
-    warn: Warn = _ignore,
 ) -> list[Verdict]:
     """Checks records against numpy; or a workload, under its plain schedule and random ones."""
     arguments = None if args is None else Arguments.of(args)
@@ -99,7 +94,7 @@ def verify(
         jobs = _sampled_jobs(source, arguments or Arguments(), device_for(target or "llvm"))
     else:
         selection = Selection(record, everything=all)
-        jobs = _recorded_jobs(source, selection, Definitions(workload, arguments), target, warn)
+        jobs = _recorded_jobs(source, selection, Definitions(workload, arguments), target)
     if reference:
         jobs = [replace(j, definition=replace(j.definition, reference=reference)) for j in jobs]
     return [
@@ -122,13 +117,12 @@ def replay(
     target: str | None = None,
     estimate: bool = False,
     append: bool = False,
-    warn: Warn = _ignore,
 ) -> list[Replayed]:
     """Checks records and times them in turns, or with `estimate` only asks the analytic model."""
     definitions = Definitions(workload, None if args is None else Arguments.of(args))
     if append and str(log) == "-":
         raise RecordError("--append needs a file, not standard input")
-    jobs = _recorded_jobs(log, Selection(record, top, all), definitions, target, warn)
+    jobs = _recorded_jobs(log, Selection(record, top, all), definitions, target)
     writer = LogWriter(log if append else None)
     replayed = []
     for job, batch, measurer in _batches(jobs):
@@ -162,14 +156,14 @@ def _store(log: LogWriter, job: _Job, candidates: list[Candidate], results: list
 
 
 def _recorded_jobs(
-    log: str | Path, selection: Selection, definitions: Definitions, target: str | None, warn: Warn
+    log: str | Path, selection: Selection, definitions: Definitions, target: str | None
 ) -> list[_Job]:
     reader = LogReader(log)
     groups = by_task(selection.of(reader))
     for message in reader.warnings():
         warn(message)
     return [
-        _Job(definitions.require(task), device_for_task(task, target, warn), records)
+        _Job(definitions.require(task), device_for_task(task, target), records)
         for task, records in groups.items()
     ]
 

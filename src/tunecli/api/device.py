@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from tunecli.codegen.build import assembly, build
 from tunecli.codegen.cpu import CpuModule
 from tunecli.dag.graph import Dag
-from tunecli.errors import TargetError
+from tunecli.errors import TargetError, warn
 from tunecli.lower.pipeline import lower
 from tunecli.lower.program import format_program
 from tunecli.records.record import Candidate, Machine, Task
@@ -21,8 +20,6 @@ from tunecli.search.space import Space
 from tunecli.target.cpu import Cpu, local_cpu
 from tunecli.target.host import this_host
 from tunecli.target.target import Target, parse_target
-
-Warn = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -68,7 +65,7 @@ def device_for(target: str, threads: int | None = None) -> Device:
     return Device(parsed.with_defaults(keys="cpu", mcpu=cpu.name), cpu)
 
 
-def device_for_task(task: Task, target: str | None, warn: Warn) -> Device:
+def device_for_task(task: Task, target: str | None) -> Device:
     """The given target; else the task's own, or this CPU in place of one that it cannot run."""
     threads = min(max(task.machine.threads, 1), this_host().cores) if task.machine else None
     if target is not None:

@@ -44,7 +44,7 @@ def load(
     chosen = _most_fitting(log, _with_arguments(named, arguments) if named else records)
     definitions = Definitions(workload if defines else None, None if named else arguments)
     dag = definitions.require(chosen.task).dag
-    device = device_for_task(chosen.task, target, lambda message: None)
+    device = device_for_task(chosen.task, target)
     return Kernel(chosen.task.name, dag, device.executable(dag, chosen.candidate))
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tunecli.api.definitions import Definitions
-from tunecli.api.device import Warn, device_for_task
+from tunecli.api.device import device_for_task
 from tunecli.cli.terminal import Terminal
 from tunecli.cli.words import counted, duration, gigaflops, moment
 from tunecli.dag.analysis import operation_count
@@ -67,7 +67,7 @@ class Explanation:
         }
 
 
-def explain(record: Record, definitions: Definitions, form: str | None, warn: Warn) -> Explanation:
+def explain(record: Record, definitions: Definitions, form: str | None) -> Explanation:
     steps, listing = record.candidate.steps, None
     if form in (None, "steps"):
         definition = definitions.find(record.task)
@@ -78,7 +78,7 @@ def explain(record: Record, definitions: Definitions, form: str | None, warn: Wa
         elif form == "python":
             listing = format_calls(definition.dag, steps)
         else:
-            device = device_for_task(record.task, None, warn)
+            device = device_for_task(record.task, None)
             listing = device.listing(definition.dag, record.candidate, str(form))
     dag = definition.dag if definition else None
     raw = [json.dumps(step, ensure_ascii=False) for step in steps]

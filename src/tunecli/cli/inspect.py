@@ -7,8 +7,8 @@ from functools import partial
 import click
 
 from tunecli.cli import options
-from tunecli.cli.outcome import Outcome, reporting, warn
-from tunecli.errors import TunecliError
+from tunecli.cli.outcome import Outcome, reporting
+from tunecli.errors import TunecliError, warn
 
 FORMS = ("steps", "loops", "python", "ir", "llvm", "asm")
 
@@ -63,6 +63,6 @@ def inspect(
         return Outcome(data, lambda terminal: terminal.line(message))
     if not detailed:
         return Outcome(data, partial(overview.show, found, reader, definitions))
-    explained = [explanation.explain(each, definitions, show, warn) for each in chosen]
+    explained = [explanation.explain(each, definitions, show) for each in chosen]
     data["shown"] = [each.as_json() for each in explained]
     return Outcome(data, partial(explanation.show, explained))

@@ -6,6 +6,7 @@ import functools
 import json
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tunecli.cli.words import printable
-from tunecli.errors import CheckError, TunecliError
+from tunecli.errors import CheckError, TunecliError, TunecliWarning
 
 if TYPE_CHECKING:
     from tunecli.cli.terminal import Terminal
@@ -36,6 +37,8 @@ def reporting(command: Callable[..., Outcome]) -> Callable[..., None]:
     @click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead.")
     @functools.wraps(command)
     def run(as_json: bool, **options: Any) -> None:
+        warnings.showwarning = _show_warning
+        warnings.simplefilter("default", TunecliWarning)
         try:
             with redirect_stdout(sys.stderr):  # A workload file may print.
                 outcome = command(**options)
@@ -48,8 +51,8 @@ def reporting(command: Callable[..., Outcome]) -> Callable[..., None]:
     return run
 
 
-def warn(message: str) -> None:
-    click.echo(f"warning: {printable(message)}", err=True)
+def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    click.echo(f"warning: {printable(str(message))}", err=True)
 
 
 def _deliver(outcome: Outcome, as_json: bool) -> None:

@@ -8,11 +8,10 @@ from typing import Any
 
 from tunecli.api.definitions import Definitions
 from tunecli.api.inspecting import Survey
-from tunecli.cli.outcome import warn
 from tunecli.cli.terminal import Terminal
 from tunecli.cli.words import counted, duration, gigaflops, tally
 from tunecli.dag.analysis import operation_count
-from tunecli.errors import WorkloadError
+from tunecli.errors import WorkloadError, warn
 from tunecli.records.history import TaskHistory
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Task

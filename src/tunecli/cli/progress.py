@@ -18,6 +18,7 @@ from tunecli.api.reports import Observer, TaskReport
 from tunecli.cli.terminal import Terminal
 from tunecli.cli.words import counted, duration, gigaflops, printable, tally
 from tunecli.dag.analysis import operation_count
+from tunecli.errors import warn
 from tunecli.records.record import Record
 
 _FAILURES_BEFORE_DETAIL = 4
@@ -50,7 +51,7 @@ class _Progress(Observer):
     def measured(self, report: TaskReport, record: Record) -> None:
         self._failing = self._failing + 1 if record.result.error else 0
         if self._failing == _FAILURES_BEFORE_DETAIL:
-            self.warn(
+            warn(
                 f"{self._failing} trials in a row failed; the last, record {record.number}, "
                 f"as {record.result.error.label}: {record.result.message}"
             )
@@ -59,9 +60,6 @@ class _Progress(Observer):
             self._draw(report)
             if not self._live:
                 self._terminal.line(f"  {self._shown - self._start:5.1f} s  {self._status(report)}")
-
-    def warn(self, message: str) -> None:
-        self._terminal.line(f"warning: {message}", "yellow")
 
     def _status(self, report: TaskReport) -> str:
         parts = [counted(report.trials, "trial")]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tunecli.cli import options
-from tunecli.cli.outcome import FAILED, Outcome, reporting, warn
+from tunecli.cli.outcome import FAILED, Outcome, reporting
 from tunecli.cli.words import duration
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def replay(
     options.at_most_one(record=record, top=top, all=everything)
     arguments = options.optional_arguments(args)
     replayed = checking.replay(
-        log, record=record, top=top or 1, all=everything, args=arguments, warn=warn, **rest
+        log, record=record, top=top or 1, all=everything, args=arguments, **rest
     )
     records = [
         {

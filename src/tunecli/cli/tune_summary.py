@@ -9,10 +9,10 @@ from typing import Any
 from tunecli.api.reports import RunReport, TaskReport
 from tunecli.api.tuning import why_no_kernel
 from tunecli.cli.options import DEFAULT_LOG
-from tunecli.cli.outcome import warn
 from tunecli.cli.terminal import Terminal
 from tunecli.cli.words import counted, duration, gigaflops, number, tally
 from tunecli.dag.analysis import operation_count
+from tunecli.errors import warn
 from tunecli.records.record import Record
 from tunecli.reference.compare import Accuracy
 from tunecli.search.tuner import Stop

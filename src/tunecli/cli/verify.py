@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tunecli.cli import options
-from tunecli.cli.outcome import FAILED, Outcome, reporting, warn
+from tunecli.cli.outcome import FAILED, Outcome, reporting
 from tunecli.cli.words import counted
 
 if TYPE_CHECKING:
@@ -50,7 +50,6 @@ def verify(
         args=options.optional_arguments(args),
         target=target,
         reference=options.optional_function(reference),
-        warn=warn,
     )
     failed = [{"record": v.record, "reason": v.reason} for v in verdicts if v.reason]
     data = {"checked": len(verdicts), "failed": failed}

@@ -70,7 +70,7 @@ class ReducerFunction:
         return tuple(results) if tupled else results[0]
 
 
-def built_in(name: str, op: str) -> ReducerFunction:
+def _built_in(name: str, op: str) -> ReducerFunction:
     def reducer_for(dtypes: tuple[DType, ...], tupled: bool) -> Reducer:
         if len(dtypes) != 1:
             raise WorkloadError(f"{name} reduces one value; te.comm_reducer reduces several")
@@ -79,6 +79,9 @@ def built_in(name: str, op: str) -> ReducerFunction:
         return Reducer.built_in(op, dtypes[0])
 
     return ReducerFunction(name, lambda a, b: apply(op, a, b), reducer_for)
+
+
+SUM, MAX, MIN = _built_in("sum", "add"), _built_in("max", "max"), _built_in("min", "min")
 
 
 def comm_reducer(

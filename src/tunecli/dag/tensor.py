@@ -8,20 +8,62 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
+import numpy as np
+
+from tunecli.dag.functions import const
 from tunecli.dag.graph import Dag, build_dag
 from tunecli.dag.operation import Compute, Operation, Placeholder
 from tunecli.dag.reduction import Reduction
 from tunecli.dag.validate import validate
-from tunecli.dag.value import ReduceAxis, Value, as_dtype, as_expr
+from tunecli.dag.value import ReduceAxis, Value, apply, as_dtype, as_expr
 from tunecli.errors import WorkloadError
 from tunecli.ir.expr import Buffer, Load
 from tunecli.ir.index import Var
 
+_STAGE_NAMES = {
+    "add": "T_add",
+    "sub": "T_subtract",
+    "mul": "T_multiply",
+    "div": "T_divide",
+    "floordiv": "T_floor_divide",
+    "mod": "T_floor_mod",
+    "pow": "T_power",
+    "max": "T_maximum",
+    "min": "T_minimum",
+}
+
+
+def _operator(op: str, swapped: bool = False) -> Callable[[Tensor, object], Any]:
+    def method(self: Tensor, other: object) -> Any:
+        operands = (other, self) if swapped else (self, other)
+        # Inside a compute, a tensor of rank 0 stands for its one element.
+        scalar = self.ndim == 0 and not (isinstance(other, Tensor) and other.ndim)
+        return apply(op, *operands) if scalar else broadcast_arithmetic(op, *operands)
+
+    return method
+
 
 class Tensor(Buffer):
-    """A buffer that knows the operation which defines it, and is read by indexing."""
+    """A buffer that knows the operation which defines it, and is read by indexing.
+
+    Arithmetic on whole tensors broadcasts, and makes a new compute.
+    """
 
     op: Operation
+    __array_ufunc__ = None
+
+    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swapped=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", swapped=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swapped=True)
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def astype(self, dtype: object) -> Any:
+        if self.ndim == 0:
+            return self().astype(dtype)
+        return broadcast(lambda value: value.astype(dtype), [self], "T_cast")
 
     @property
     def ndim(self) -> int:
@@ -109,6 +151,42 @@ def compute(
     for tensor in outputs:
         tensor.op = op
     return outputs if several else outputs[0]
+
+
+def numbered(shape: Sequence[int], element: Callable[..., object], name: str) -> Tensor:
+    """A compute whose axes are `ax0`, `ax1`, ..., as those of TVM's built-in operators are."""
+    result: Tensor = compute(
+        shape, element, name, varargs_names=[f"ax{n}" for n in range(len(shape))]
+    )
+    return result
+
+
+def broadcast(function: Callable[..., object], operands: Sequence[object], name: str) -> Tensor:
+    """`function` of the elements of tensors that broadcast as in numpy, and of plain numbers."""
+    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    try:
+        shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
+    except ValueError:
+        shapes = " and ".join(f"{tensor.name}{list(tensor.shape)}" for tensor in tensors)
+        raise WorkloadError(f"{shapes} do not broadcast to one shape") from None
+
+    def element(*at: Value) -> object:
+        return function(*(broadcast_read(x, at) if isinstance(x, Tensor) else x for x in operands))
+
+    return numbered(shape, element, name)
+
+
+def broadcast_arithmetic(op: str, lhs: object, rhs: object) -> Tensor:
+    """A Python integer takes the type of the tensor beside it."""
+    dtype = next((x.dtype for x in (lhs, rhs) if isinstance(x, Tensor)), None)
+    operands = [const(x, dtype) if type(x) is int else x for x in (lhs, rhs)]
+    return broadcast(lambda a, b: apply(op, a, b), operands, _STAGE_NAMES[op])
+
+
+def broadcast_read(tensor: Tensor, at: Sequence[Value]) -> Value:
+    """Reads at the last of the indices `at`, or at 0 where the tensor's extent is 1."""
+    own = zip(at[len(at) - tensor.ndim :], tensor.shape)
+    return tensor(*(0 if size == 1 else index for index, size in own))
 
 
 def _operation(name: str, axes: tuple[Var, ...], results: tuple[object, ...]) -> Compute:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import builtins
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tunecli.errors import WorkloadError
+from tunecli.errors import WorkloadError, warn
 from tunecli.frontend.blame import blaming_user
-from tunecli.frontend.tvm_names import tvm_module
+from tunecli.frontend.tvm_names import Missing, MissingFromTvm, tvm_module
 from tunecli.frontend.workload import Function, Workload
 from tunecli.target.target import suggestion
 
@@ -85,6 +86,12 @@ class _Importer:
         sys.modules[module.__name__] = module  # Dataclasses look their module up.
         try:
             exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
+        except MissingFromTvm as missing:
+            # TVM's tutorials go on to drive its tuner, with no `__main__` block around that.
+            if not self.registered(module.__name__):
+                raise
+            line = traceback.extract_tb(missing.__traceback__)[1].lineno
+            warn(f"{missing}, so {path} was only run up to line {line}")
         finally:
             del sys.modules[module.__name__]
         return module
@@ -99,7 +106,12 @@ class _Importer:
     ) -> object:
         top, *rest = name.split(".")
         if top == "tvm" and not level:
-            return reduce(getattr, rest, self._tvm) if fromlist else self._tvm
+            # `from tvm.topi.nn.pad import pad` names a module after its main function.
+            found = accumulate(
+                rest, lambda parent, part: getattr(parent, part, parent), initial=self._tvm
+            )
+            modules = [each for each in found if isinstance(each, ModuleType | Missing)]
+            return modules[-1] if fromlist else self._tvm
         sibling = self._folder / f"{name}.py"
         ours = not level and name not in sys.stdlib_module_names and name not in sys.modules
         if ours and sibling.is_file():

@@ -1,6 +1,7 @@
 """The workload language, under the names of TVM's tensor expressions."""
 
 from tunecli.dag import functions as _functions
+from tunecli.dag import reduction as _reduction
 from tunecli.dag.functions import (
     ceil,
     const,
@@ -20,13 +21,12 @@ from tunecli.dag.functions import (
     tanh,
     trunc,
 )
-from tunecli.dag.reduction import built_in as _built_in
 from tunecli.dag.reduction import comm_reducer
 from tunecli.dag.tensor import Tensor, compute, placeholder, reduce_axis
 
-sum = _built_in("sum", "add")
-max = _built_in("max", "max")
-min = _built_in("min", "min")
+sum = _reduction.SUM
+max = _reduction.MAX
+min = _reduction.MIN
 all = _functions.all_of
 any = _functions.any_of
 abs = _functions.absolute

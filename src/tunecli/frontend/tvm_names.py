@@ -9,12 +9,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from tunecli.dag.value import Value
 from tunecli.errors import WorkloadError
-from tunecli.frontend import te
+from tunecli.frontend import te, topi_names
 from tunecli.frontend.workload import Function, Workload
+
+
+class MissingFromTvm(WorkloadError):
+    pass
 
 
 class Missing:
@@ -28,8 +32,10 @@ class Missing:
             raise AttributeError(attribute)
         return Missing(f"{self._name}.{attribute}")
 
-    def __call__(self, *args: object, **kwargs: object) -> None:
-        raise WorkloadError(f"tunecli does not have {self._name}")
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise MissingFromTvm(f"tunecli does not have {self._name}")
+
+    __add__ = __mul__ = __getitem__ = as_scalar = __call__
 
 
 class _Module(ModuleType):
@@ -78,6 +84,16 @@ def tvm_module(registered: Callable[[Workload], None]) -> ModuleType:
         "tvm",
         te=_Module("tvm.te", **language),
         tir=_Module("tvm.tir", **language, **nodes, expr=_Module("tvm.tir.expr", **nodes)),
+        topi=_Module(
+            "tvm.topi",
+            **topi_names.TOPI,
+            nn=_Module(
+                "tvm.topi.nn",
+                **topi_names.NN,
+                utils=_Module("tvm.topi.nn.utils", **topi_names.NN_UTILS),
+            ),
+            utils=_Module("tvm.topi.utils", **topi_names.UTILS),
+        ),
         runtime=_Module("tvm.runtime", const=te.const),
         auto_scheduler=_Module("tvm.auto_scheduler", register_workload=register_workload),
     )

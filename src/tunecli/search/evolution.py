@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from math import inf, log
@@ -16,6 +16,7 @@ from tunecli.schedule.steps import steps_of
 from tunecli.search.choices import Chooser, Domain, every_outcome, mutated
 from tunecli.search.model import CostModel
 from tunecli.search.space import Description, Schedule, Space
+from tunecli.search.variations import Variations
 
 _FIRST_SAMPLES = 160
 _CHILDREN = 3  # In each generation, for each candidate that is asked for.
@@ -31,12 +32,16 @@ _HOPELESS = log(4)
 _HANDICAP = 0.01 / 40
 
 
+Sketch = Callable[[Chooser], Schedule]
+
+
 @dataclass(eq=False)
 class _Individual:
     candidate: Candidate
     identity: str
     domains: dict[str, Domain]
     description: Description
+    sketch: Sketch
     score: float = inf
 
     @property
@@ -103,8 +108,13 @@ class Evolution:
         self._score(self._pool.values())
         first = not self._pool and not self._leaders
         share = seconds / (2 + _GENERATIONS)
-        draws = (Chooser({}, self._rng) for _ in range(_FIRST_SAMPLES if first else count))
-        samples = self._add(chain([Chooser()] * first, draws), share * (3 if first else 0.5))
+        sketch = self._space.derive
+        draws = (
+            (sketch, Chooser({}, self._rng)) for _ in range(_FIRST_SAMPLES if first else count)
+        )
+        samples = self._add(
+            chain([(sketch, Chooser())] * first, draws), share * (3 if first else 0.5)
+        )
         neighbours = self._children(self._leaders[:3], _CHILDREN * count, 1.5 * share)
         for _ in range(_GENERATIONS):
             parents = self._varied(sorted(self._pool.values(), key=_score), _PARENTS)
@@ -121,29 +131,28 @@ class Evolution:
     def _children(
         self, parents: list[_Individual], count: int, seconds: float
     ) -> list[_Individual]:
-        def child() -> Chooser:
+        def child() -> tuple[Sketch, Chooser]:
             parent = parents[int(len(parents) * self._rng.random() ** 1.5)]
             choices: Choices = parent.candidate.choices or {}
             choices = mutated(choices, parent.domains, self._rng)
             while self._rng.random() < 0.3:
                 choices = mutated(choices, parent.domains, self._rng)
-            return Chooser(choices, self._rng)
+            return parent.sketch, Chooser(choices, self._rng)
 
         return self._add((child() for _ in range(count if parents else 0)), seconds)
 
-    def _add(self, choosers: Iterable[Chooser], seconds: float) -> list[_Individual]:
+    def _add(self, draws: Iterable[tuple[Sketch, Chooser]], seconds: float) -> list[_Individual]:
         """Derives and scores schedules, and returns those that are new to the pool."""
         added: list[_Individual] = []
         deadline = monotonic() + seconds
-        for chooser in choosers:
+        for sketch, chooser in draws:
             if len(added) >= _FEWEST and monotonic() > deadline:
                 break
-            schedule = self._space.derive(chooser)
+            schedule = sketch(chooser)
             candidate = _candidate(schedule, chooser)
             identity = candidate.identity
             if identity not in self._taken and identity not in self._pool:
-                description = self._space.describe(schedule)
-                added.append(_Individual(candidate, identity, chooser.domains, description))
+                added.append(self._individual(candidate, schedule, sketch, chooser))
                 self._pool[identity] = added[-1]
         self._score(added)
         return added
@@ -169,20 +178,27 @@ class Evolution:
             candidate = _candidate(schedule, chooser)
             if (identity := candidate.identity) not in self._taken:
                 self._taken.add(identity)
-                description = self._space.describe(schedule)
-                yield _Individual(candidate, identity, chooser.domains, description)
+                yield self._individual(candidate, schedule, self._space.derive, chooser)
 
     def _recalled(self, candidate: Candidate) -> _Individual | None:
-        """A candidate from a log. Its choices only seed mutation, so they need not be exact."""
+        """A candidate from a log; None if its steps do not apply."""
+        sketch: Sketch = self._space.derive
         chooser = Chooser(candidate.choices)
-        schedule = self._space.derive(chooser)
-        try:
-            if _candidate(schedule, chooser).identity != candidate.identity:
-                schedule = self._space.replay(candidate)
-        except ScheduleError:
-            return None
-        seed = Candidate(candidate.steps, candidate.layout, chooser.made)
-        return _Individual(seed, seed.identity, chooser.domains, self._space.describe(schedule))
+        schedule = sketch(chooser)
+        if _candidate(schedule, chooser).identity != candidate.identity:
+            try:
+                self._space.replay(candidate)
+            except ScheduleError:
+                return None
+            sketch, chooser = Variations(self._space, candidate).derive, Chooser()
+            schedule = sketch(chooser)
+        return self._individual(_candidate(schedule, chooser), schedule, sketch, chooser)
+
+    def _individual(
+        self, candidate: Candidate, schedule: Schedule, sketch: Sketch, chooser: Chooser
+    ) -> _Individual:
+        description = self._space.describe(schedule)
+        return _Individual(candidate, candidate.identity, chooser.domains, description, sketch)
 
 
 def _candidate(schedule: Schedule, chooser: Chooser) -> Candidate:

@@ -1,0 +1,173 @@
+"""Convolutions in one to three dimensions, in any order of axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tunecli.dag.reduction import SUM
+from tunecli.dag.tensor import Tensor, compute, reduce_axis
+from tunecli.dag.value import Value
+from tunecli.ops.arguments import (
+    Ints,
+    Padding,
+    channels_first,
+    each,
+    margins,
+    placed,
+    require,
+    shape_of,
+    spatial_axes,
+)
+from tunecli.ops.shapes import dilate, pad
+from tunecli.ops.windows import Window
+
+
+def conv(
+    x: Tensor,
+    w: Tensor,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    layout: str | None = None,
+    kernel_layout: str | None = None,
+    out_dtype: object = None,
+) -> Tensor:
+    """Cross-correlation. The layout has its channels first by default. The weights' layout is then
+    like OIHW, and otherwise like HWIO; their I has the input channels of one group."""
+    layout = layout or channels_first(x)
+    axes, channel = spatial_axes(x, layout), layout.index("C")
+    letters = "".join(layout[n] for n in axes)
+    order = kernel_layout or (f"OI{letters}" if channel < axes[0] else f"{letters}IO")
+    fits = sorted(order) == sorted(f"OI{letters}") and w.ndim == x.ndim
+    require(fits, f"the layout {order!r} does not describe {shape_of(w)} beside {layout}")
+    sizes = dict(zip(order, w.shape))
+    require(
+        groups >= 1 and sizes["I"] * groups == x.shape[channel] and sizes["O"] % groups == 0,
+        f"the channels of {shape_of(x)} in {layout} and {shape_of(w)} in {order} "
+        f"do not make {groups} groups",
+    )
+    window = Window.over(x, axes, [sizes[letter] for letter in letters], stride, padding, dilation)
+    padded = window.padded("pad_temp")
+    moving = {a: reduce_axis((0, sizes[a]), f"r{b}") for a, b in zip(f"I{letters}", "cyxz")}
+
+    def element(*at: Value) -> object:
+        first = at[channel] // (sizes["O"] // groups) * sizes["I"] if groups > 1 else 0
+        place = window.indices(at, [moving[letter] for letter in letters])
+        place[channel] = first + moving["I"]
+        weight = w(*(at[channel] if letter == "O" else moving[letter] for letter in order))
+        summed = [moving[letter] for letter in layout.replace("C", "I") if letter != "N"]
+        return SUM(_times(padded(*place), weight, out_dtype), axis=summed)
+
+    names = dict(zip(f"NC{letters}", ("nn", "ff", "yy", "xx", "zz")))
+    name = f"{'group_' * (groups > 1)}conv{len(axes)}d_{layout.lower()}"
+    shape = placed([sizes["O"]], [channel], window.shape)
+    return _with_weights(shape, element, name, w, [names[letter] for letter in layout])
+
+
+def _of_rank(rank: int) -> Any:
+    def convolution(x: Tensor, w: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        require(x.ndim == rank + 2, f"conv{rank}d needs {rank + 2} dimensions, not {shape_of(x)}")
+        return conv(x, w, *args, **kwargs)
+
+    convolution.__doc__ = f"`conv` over {rank} spatial dimensions."
+    return convolution
+
+
+conv1d, conv2d, conv3d = map(_of_rank, (1, 2, 3))
+
+
+def depthwise_conv2d(
+    x: Tensor,
+    w: Tensor,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    layout: str = "NCHW",
+    out_dtype: object = None,
+) -> Tensor:
+    """The weights are (channels, multiplier, height, width) for NCHW, and (height, width, channels,
+    multiplier) for NHWC."""
+    require(layout in ("NCHW", "NHWC"), f"the layout is NCHW or NHWC, not {layout!r}")
+    axes, channel = spatial_axes(x, layout), layout.index("C")
+    turn = 0 if channel == 1 else 2
+    ordered = w.shape[turn:] + w.shape[:turn]
+    fits = w.ndim == 4 and ordered[0] == x.shape[channel]
+    require(fits, f"{shape_of(w)} does not have the channels of {shape_of(x)} in {layout}")
+    channels, multiplier, *sizes = ordered
+    window = Window.over(x, axes, sizes, stride, padding, dilation)
+    padded = window.padded("PaddedInput")
+    offsets = [reduce_axis((0, size), name) for size, name in zip(sizes, ("di", "dj"))]
+
+    def element(*at: Value) -> object:
+        source, copy = at[channel] // multiplier, at[channel] % multiplier
+        value = padded(*placed([source], [channel], window.indices(at, offsets)))
+        weight = w(*offsets, source, copy) if turn else w(source, copy, *offsets)
+        return SUM(_times(value, weight, out_dtype), axis=offsets)
+
+    shape = placed([channels * multiplier], [channel], window.shape)
+    return _with_weights(shape, element, "DepthwiseConv2d", w, "bijc" if turn else "bcij")
+
+
+def conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    output_padding: Ints = 0,
+    layout: str | None = None,
+    out_dtype: object = None,
+) -> Tensor:
+    """The gradient of `conv` with respect to its input. In every layout the weights are (input
+    channels, output channels, window...)."""
+    layout = layout or channels_first(x)
+    axes, channel = spatial_axes(x, layout), layout.index("C")
+    fits = w.ndim == x.ndim and w.shape[0] == x.shape[channel]
+    require(fits, f"{shape_of(w)} does not start with the channels of {shape_of(x)} in {layout}")
+    inputs, outputs, *sizes = w.shape
+    steps, extra = (
+        each(stride, len(axes), "stride"),
+        each(output_padding, len(axes), "output_padding", 0),
+    )
+    # Padding crops the result, which is a convolution with the rest of the window as padding.
+    cut_before, cut_after = margins(padding, sizes)
+    before = [size - 1 - cut for size, cut in zip(sizes, cut_before)]
+    after = [size - 1 - cut + more for size, cut, more in zip(sizes, cut_after, extra)]
+    spread = dilate(x, placed(steps, axes, [1] * x.ndim), name="data_dilate")
+    ends = (placed([max(n, 0) for n in end], axes, [0] * x.ndim) for end in (before, after))
+    padded = pad(spread, next(ends), next(ends), name="data_pad")
+    letters = [layout[n].lower() for n in axes]
+    flipped = compute(
+        (outputs, inputs, *sizes),
+        lambda o, i, *at: w(i, o, *(size - 1 - r for size, r in zip(sizes, at))),
+        "kernel_transform",
+        attrs={"layout_free_placeholders": [w]},
+        varargs_names=letters,
+    )
+    source = reduce_axis((0, inputs), "dc")
+    offsets = [reduce_axis((0, size), f"d{letter}") for size, letter in zip(sizes, letters)]
+
+    def element(*at: Value) -> object:
+        place = [at[n] + r + max(-start, 0) for n, r, start in zip(axes, offsets, before)]
+        value = padded(*placed([source, *place], [channel, *axes], at))
+        weight = flipped(at[channel], source, *offsets)
+        return SUM(_times(value, weight, out_dtype), axis=[source, *offsets])
+
+    counts = [spread.shape[n] + a + b - k + 1 for n, a, b, k in zip(axes, before, after, sizes)]
+    shape = placed([outputs, *counts], [channel, *axes], x.shape)
+    return _with_weights(shape, element, "compute", flipped, layout.lower().replace("n", "b"))
+
+
+def _times(value: Value, weight: Value, out_dtype: object) -> Value:
+    dtype = out_dtype or value.dtype
+    return value.astype(dtype) * weight.astype(dtype)
+
+
+def _with_weights(
+    shape: Sequence[int], element: Any, name: str, w: Tensor, axes: Sequence[str]
+) -> Tensor:
+    result: Tensor = compute(
+        shape, element, name, "", {"layout_free_placeholders": [w]}, list(axes)
+    )
+    return result

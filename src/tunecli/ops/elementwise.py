@@ -1,0 +1,65 @@
+"""Functions of each element, and arithmetic that broadcasts as numpy's does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from math import sqrt as _sqrt
+
+from tunecli.dag import functions as scalar
+from tunecli.dag.tensor import Tensor, broadcast, broadcast_arithmetic, compute
+from tunecli.dag.value import Value, apply
+
+add = partial(broadcast_arithmetic, "add")
+subtract = partial(broadcast_arithmetic, "sub")
+multiply = partial(broadcast_arithmetic, "mul")
+divide = partial(broadcast_arithmetic, "div")
+maximum = partial(broadcast_arithmetic, "max")
+minimum = partial(broadcast_arithmetic, "min")
+power = partial(broadcast_arithmetic, "pow")
+
+
+def mapped(function: Callable[[Value], Value], x: Tensor) -> Tensor:
+    result: Tensor = compute(x.shape, lambda *at: function(x(*at)))
+    return result
+
+
+abs = partial(mapped, scalar.absolute)
+erf = partial(mapped, scalar.erf)
+exp = partial(mapped, scalar.exp)
+log = partial(mapped, scalar.log)
+negative = partial(mapped, Value.__neg__)
+rsqrt = partial(mapped, scalar.rsqrt)
+sigmoid = partial(mapped, scalar.sigmoid)
+sqrt = partial(mapped, scalar.sqrt)
+tanh = partial(mapped, scalar.tanh)
+
+
+def cast(x: Tensor, dtype: object) -> Tensor:
+    return mapped(lambda v: v.astype(dtype), x)
+
+
+def relu(x: Tensor) -> Tensor:
+    return mapped(lambda v: apply("max", v, scalar.const(0, x.dtype)), x)
+
+
+def leaky_relu(x: Tensor, alpha: float = 0.01) -> Tensor:
+    return mapped(lambda v: scalar.if_then_else(v > 0, v, v * alpha), x)
+
+
+def gelu(x: Tensor) -> Tensor:
+    """The exact form, by `erf`."""
+    return mapped(lambda v: v * 0.5 * (1.0 + scalar.erf(v * _sqrt(0.5))), x)
+
+
+def silu(x: Tensor) -> Tensor:
+    return mapped(lambda v: v * scalar.sigmoid(v), x)
+
+
+def clip(x: Tensor, a_min: float, a_max: float) -> Tensor:
+    low, high = (scalar.const(end, x.dtype) for end in (a_min, a_max))
+    return mapped(lambda v: apply("max", apply("min", v, high), low), x)
+
+
+def where(condition: Tensor, x: Tensor | float, y: Tensor | float) -> Tensor:
+    return broadcast(scalar.if_then_else, (condition, x, y), "T_where")

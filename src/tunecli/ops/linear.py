@@ -1,0 +1,126 @@
+"""Matrix products, and attention."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import inf
+
+import numpy as np
+
+from tunecli.dag.functions import exp, if_then_else
+from tunecli.dag.reduction import MAX, SUM
+from tunecli.dag.tensor import Tensor, broadcast_read, compute, reduce_axis
+from tunecli.dag.value import Value
+from tunecli.errors import WorkloadError
+from tunecli.ops.arguments import require, shape_of
+
+
+def product(
+    a: Tensor,
+    b: Tensor,
+    transposed: tuple[bool, bool],
+    out_dtype: object,
+    name: str,
+    axes: Sequence[str],
+    weights: bool = False,
+) -> Tensor:
+    """The product of the last two dimensions; those before them broadcast."""
+    problem = f"{shape_of(a)} and {shape_of(b)} cannot be multiplied"
+    require(min(a.ndim, b.ndim) >= 2, f"{problem}: each needs two dimensions at least")
+    (rows, depth), (other, columns) = (
+        x.shape[-2:][:: -1 if flipped else 1] for x, flipped in zip((a, b), transposed)
+    )
+    require(depth == other, f"{problem}: the sums would have {depth} and {other} terms")
+    try:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ValueError:
+        raise WorkloadError(f"{problem}: their leading dimensions do not broadcast") from None
+    k = reduce_axis((0, depth), "k")
+
+    def element(*at: Value) -> object:
+        *outer, i, j = at
+        x, y = (
+            broadcast_read(tensor, (*outer, *pair[:: -1 if flipped else 1]))
+            for tensor, pair, flipped in zip((a, b), ((i, k), (k, j)), transposed)
+        )
+        return SUM(x.astype(out_dtype or a.dtype) * y.astype(out_dtype or a.dtype), axis=k)
+
+    names = [*(f"b{n}" for n in range(len(batch) + 2 - len(axes))), *axes][-len(batch) - 2 :]
+    attrs = {"layout_free_placeholders": [b] * weights}
+    result: Tensor = compute((*batch, rows, columns), element, name, "", attrs, names)
+    return result
+
+
+def matmul(
+    a: Tensor,
+    b: Tensor,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    out_dtype: object = None,
+) -> Tensor:
+    """`a @ b`. Neither operand is layout-free."""
+    return product(a, b, (transpose_a, transpose_b), out_dtype, "T_matmul", ("ax0", "ax1"))
+
+
+def dense(
+    data: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    out_dtype: object = None,
+    transpose_a: bool = False,
+    transpose_b: bool = True,
+) -> Tensor:
+    """`data @ weight.T + bias`."""
+    flips = (transpose_a, transpose_b)
+    y = product(data, weight, flips, out_dtype, f"T_matmul_{_letters(flips)}", "ij", weights=True)
+    if bias is None:
+        return y
+    require(bias.shape == y.shape[-1:], f"{shape_of(bias)} should be [{y.shape[-1]}]")
+    names = ("b", "i", "j")[-y.ndim :]
+    result: Tensor = compute(
+        y.shape, lambda *at: y(*at) + bias(at[-1]).astype(y.dtype), varargs_names=names
+    )
+    return result
+
+
+def batch_matmul(
+    tensor_a: Tensor,
+    tensor_b: Tensor,
+    oshape: Sequence[int] | None = None,
+    out_dtype: object = None,
+    transpose_a: bool = False,
+    transpose_b: bool = True,
+) -> Tensor:
+    """As in TVM, the second operand is transposed by default, and is layout-free."""
+    flips = (transpose_a, transpose_b)
+    name = f"T_batch_matmul_{_letters(flips)}"
+    y = product(tensor_a, tensor_b, flips, out_dtype, name, "bij", weights=True)
+    require(oshape is None or tuple(oshape) == y.shape, f"oshape should be {list(y.shape)}")
+    return y
+
+
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, scale: float | None = None, causal: bool = False
+) -> Tensor:
+    """`softmax(q @ k.T * scale) @ v` over the last two dimensions, by default scaled by the inverse
+    root of the depth. With `causal`, query `i` sees keys 0 to `i`."""
+    scores = product(q, k, (False, True), None, "scores", "bij")
+    factor = q.shape[-1] ** -0.5 if scale is None else scale
+
+    def score(*at: Value) -> Value:
+        value = scores(*at) * factor
+        return if_then_else(at[-1] <= at[-2], value, -inf) if causal else value
+
+    first, second = (reduce_axis((0, scores.shape[-1]), "k") for _ in range(2))
+    top = compute(scores.shape[:-1], lambda *at: MAX(score(*at, first), axis=first), "top")
+    raised = compute(scores.shape, lambda *at: exp(score(*at) - top(*at[:-1])), "raised")
+    total = compute(top.shape, lambda *at: SUM(raised(*at, second), axis=second), "total")
+    mixed = product(raised, v, (False, False), None, "mixed", "bij")
+    result: Tensor = compute(
+        mixed.shape, lambda *at: mixed(*at) / broadcast_read(total, at[:-1]), "attention"
+    )
+    return result
+
+
+def _letters(transposed: tuple[bool, bool]) -> str:
+    return "".join("NT"[bool(flipped)] for flipped in transposed)

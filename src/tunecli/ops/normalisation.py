@@ -1,0 +1,120 @@
+"""Softmax and the norms: a reduction along some axes, then a function of each element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
+
+from tunecli.dag.functions import exp, log, rsqrt
+from tunecli.dag.reduction import MAX, SUM, comm_reducer
+from tunecli.dag.tensor import Tensor, compute, numbered, reduce_axis
+from tunecli.dag.value import Value
+from tunecli.ops import reductions
+from tunecli.ops.arguments import Ints, axes_of, placed, require, shape_of
+
+_PAIR_SUM = comm_reducer(lambda a, b: (a[0] + b[0], a[1] + b[1]), lambda *dtypes: (0, 0), "sums")
+
+
+class _Rows:
+    """The parts of `x` that lie along `axis`."""
+
+    def __init__(self, x: Tensor, axis: Ints) -> None:
+        self.x, self.axes = x, axes_of(x, axis)
+        self.shape = tuple(x.shape[n] for n in self.axes)
+        self.share = 1 / prod(self.shape)
+        self._others = [n for n in range(x.ndim) if n not in self.axes]
+
+    def reduce(self, reducer: Callable[..., Any], term: Callable[..., object], name: str) -> Any:
+        moving = [reduce_axis((0, size), "k") for size in self.shape]
+
+        def element(*row: Value) -> object:
+            at = placed(moving, self.axes, placed(row, self._others, self.x.shape))
+            return reducer(term(*at), axis=moving)
+
+        return compute([self.x.shape[n] for n in self._others], element, name)
+
+    def of(self, result: Tensor, at: Sequence[Value]) -> Value:
+        """The result of the row that holds the element at `at`."""
+        return result(*(at[n] for n in self._others))
+
+    def wide(self, *at: Value) -> Value:
+        return self.x(*at).astype(self.x.dtype.arithmetic)
+
+    def scaled(
+        self, value: Value, gain: Tensor | None, bias: Tensor | None, at: Sequence[Value]
+    ) -> Value:
+        for tensor, merge in ((gain, Value.__mul__), (bias, Value.__add__)):
+            if tensor is not None:
+                require(
+                    tensor.shape == self.shape, f"{shape_of(tensor)} should be {list(self.shape)}"
+                )
+                value = merge(value, tensor(*(at[n] for n in self.axes)))
+        return value.astype(self.x.dtype)
+
+
+def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    rows = _Rows(x, axis)
+    top = rows.reduce(MAX, x, "T_softmax_maxelem")
+    raised = compute(x.shape, lambda *at: exp(x(*at) - rows.of(top, at)), "T_softmax_exp")
+    total = rows.reduce(SUM, raised, "T_softmax_expsum")
+    result: Tensor = compute(
+        x.shape, lambda *at: raised(*at) / rows.of(total, at), "T_softmax_norm"
+    )
+    return result
+
+
+def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    rows = _Rows(x, axis)
+    top = rows.reduce(MAX, x, "T_softmax_maxelem")
+    total = rows.reduce(SUM, lambda *at: exp(x(*at) - rows.of(top, at)), "compute")
+    result: Tensor = compute(
+        x.shape, lambda *at: x(*at) - rows.of(top, at) - log(rows.of(total, at))
+    )
+    return result
+
+
+def layer_norm(
+    data: Tensor,
+    gamma: Tensor | None = None,
+    beta: Tensor | None = None,
+    axis: Ints = -1,
+    epsilon: float = 1e-5,
+    one_pass: bool = False,
+) -> Tensor:
+    """With `one_pass` the variance comes from the sum of squares, as in TVM. That loses digits
+    where the mean is large beside the spread."""
+    rows = _Rows(data, axis)
+    if one_pass:
+        name = f"{data.name}_red_temp"
+        total, squares = rows.reduce(_PAIR_SUM, lambda *at: (v := rows.wide(*at), v * v), name)
+    else:
+        total = rows.reduce(SUM, rows.wide, f"{data.name}_sum")
+
+        def deviation(*at: Value) -> Value:
+            centred = rows.wide(*at) - rows.of(total, at) * rows.share
+            return centred * centred
+
+        squares = rows.reduce(SUM, deviation, f"{data.name}_squares")
+
+    def element(*at: Value) -> Value:
+        mean, spread = (rows.of(sums, at) * rows.share for sums in (total, squares))
+        variance = spread - mean * mean if one_pass else spread
+        return rows.scaled((rows.wide(*at) - mean) * rsqrt(variance + epsilon), gamma, beta, at)
+
+    return numbered(data.shape, element, "T_layer_norm")
+
+
+def rms_norm(
+    data: Tensor, weight: Tensor | None = None, axis: Ints = -1, epsilon: float = 1e-5
+) -> Tensor:
+    rows = _Rows(data, axis)
+    require(data.dtype.is_float, f"{data.name} must hold floats")
+    squares = numbered(data.shape, lambda *at: rows.wide(*at) * rows.wide(*at), "T_multiply")
+    total = reductions.sum(squares, rows.axes)
+
+    def element(*at: Value) -> Value:
+        scale = rsqrt(rows.of(total, at) * rows.share + epsilon)
+        return rows.scaled(rows.wide(*at) * scale, weight, None, at)
+
+    return numbered(data.shape, element, "T_rms_norm")

@@ -1,0 +1,87 @@
+"""Reductions over any axes, with numpy's `axis` and `keepdims`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from tunecli.dag.functions import all_of, any_of, const, if_then_else
+from tunecli.dag.reduction import MAX, MIN, SUM, comm_reducer
+from tunecli.dag.tensor import Tensor, numbered, reduce_axis
+from tunecli.dag.value import ReduceAxis, Value
+from tunecli.ir.dtype import DType
+from tunecli.ops.arguments import Ints, axes_of, placed
+from tunecli.ops.shapes import ravelled
+
+Term = Callable[[Value, list[ReduceAxis]], object]
+
+
+def reduced(data: Tensor, axis: Ints | None, keepdims: bool, name: str, term: Term) -> Any:
+    """`term` is given an element and the reduce axes, and returns the reduction."""
+    axes = axes_of(data, axis)
+    moving = [reduce_axis((0, data.shape[n]), f"k{n}") for n in axes]
+    kept = [n for n in range(data.ndim) if keepdims or n not in axes]
+
+    def element(*at: Value) -> object:
+        return term(data(*placed(moving, axes, placed(at, kept, data.shape))), moving)
+
+    return numbered([1 if n in axes else data.shape[n] for n in kept], element, name)
+
+
+def _plain(
+    reducer: Callable[..., Any], data: Tensor, axis: Ints | None = None, keepdims: bool = False
+) -> Tensor:
+    result: Tensor = reduced(
+        data, axis, keepdims, f"{data.name}_red", lambda v, k: reducer(v, axis=k)
+    )
+    return result
+
+
+sum = partial(_plain, SUM)
+max = partial(_plain, MAX)
+min = partial(_plain, MIN)
+prod = partial(_plain, comm_reducer(lambda a, b: a * b, lambda dtype: 1, "prod"))
+
+
+def mean(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    total = sum(data, axis, keepdims)
+    return numbered(
+        total.shape, lambda *at: total(*at) / float(data.size // total.size), "T_divide"
+    )
+
+
+def _position(
+    sign: int,
+    data: Tensor,
+    axis: Ints | None = None,
+    keepdims: bool = False,
+    select_last_index: bool = False,
+) -> Tensor:
+    """An int32 index, row-major over the reduced axes. A tie goes to the first, or the last."""
+
+    def combine(a: tuple[Value, Value], b: tuple[Value, Value]) -> tuple[Value, Value]:
+        ahead = a[1] > b[1] if sign > 0 else a[1] < b[1]
+        level = a[1] == b[1]
+        if data.dtype.is_float:  # As in numpy, NaN beats every number.
+            ahead = any_of(ahead, all_of(a[1] != a[1], b[1] == b[1]))
+            level = any_of(level, all_of(a[1] != a[1], b[1] != b[1]))
+        keep = any_of(ahead, all_of(level, a[0] > b[0] if select_last_index else a[0] < b[0]))
+        return if_then_else(keep, a[0], b[0]), if_then_else(keep, a[1], b[1])
+
+    def identity(index: DType, value: DType) -> tuple[Value, Value]:
+        worst = -sign * math.inf if value.is_float else value.limits[sign < 0]
+        return const(-1 if select_last_index else index.limits[1], index), const(worst, value)
+
+    reducer = comm_reducer(combine, identity, "argmax" if sign > 0 else "argmin")
+
+    def term(value: Value, axes: list[ReduceAxis]) -> object:
+        return reducer((ravelled(axes, [k.counter.extent for k in axes]), value), axis=axes)
+
+    index, _ = reduced(data, axis, keepdims, f"{data.name}_red_temp", term)
+    return numbered(index.shape, lambda *at: index(*at), f"{data.name}_red")
+
+
+argmax = partial(_position, 1)
+argmin = partial(_position, -1)

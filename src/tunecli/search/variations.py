@@ -1,0 +1,39 @@
+"""A record that no sketch of ours made, as a sketch whose choices are its split lengths."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tunecli.dag.analysis import remembered
+from tunecli.records.record import Candidate
+from tunecli.search.choices import Chooser
+from tunecli.search.space import Schedule, Space
+
+_LONGEST = 1024
+
+
+@dataclass(frozen=True)
+class Variations:
+    """With no choices given, `derive` gives the record's own schedule. Its steps must be legal."""
+
+    space: Space
+    original: Candidate
+
+    def derive(self, chooser: Chooser) -> Schedule:
+        steps = []
+        for number, step in enumerate(self.original.steps):
+            if step[0] == "SP":
+                lengths = [
+                    chooser.pick(f"step {number} length {n}", _lengths(length, step[3]))
+                    for n, length in enumerate(step[4])
+                ]
+                step = [*step[:4], lengths, step[5]]
+            steps.append(step)
+        return self.space.replay(Candidate(steps, self.original.layout))
+
+
+@remembered
+def _lengths(length: int, extent: int) -> dict[int, float]:
+    """Powers of two and divisors of the extent, within a factor of four of the length."""
+    near = range(max(length // 4, 1), min(4 * length, max(extent, length), _LONGEST) + 1)
+    return {n: 1.0 for n in near if n.bit_count() == 1 or extent % n == 0} | {length: 2.0}
