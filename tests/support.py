@@ -1,5 +1,6 @@
 """What several test modules share."""
 
+import json
 import os
 import subprocess
 import sys
@@ -11,7 +12,9 @@ import pytest
 from tunecli import te
 from tunecli.codegen.build import build
 from tunecli.dag.tensor import dag_of
+from tunecli.frontend.loader import load_workloads
 from tunecli.lower.pipeline import lower
+from tunecli.records.reader import LogReader
 from tunecli.records.record import Layout
 from tunecli.reference.case import make_case
 from tunecli.runtime.executable import Executable
@@ -22,6 +25,8 @@ from tunecli.target.target import parse_target
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared data folder is absent")
+CORPUS = sorted(path.parent for path in SHARED.glob("ansor-corpus/*/workload.py"))
+MATMUL = ROOT / "workloads" / "matmul.py"
 CPU = local_cpu(parse_target("llvm"), threads=2)
 
 
@@ -32,6 +37,13 @@ def matmul(m=24, k=20, n=40, dtype="float32", layout_free=False):
     attrs = {"layout_free_placeholders": [B]} if layout_free else None
     C = te.compute((m, n), lambda i, j: te.sum(A[i, r] * B[r, j], axis=r), name="C", attrs=attrs)
     return [A, B, C]
+
+
+def corpus_records(folder, kind):
+    """The graph of one of TVM's workloads, and its records."""
+    records = list(LogReader(folder / f"{kind}.json"))
+    (workload,) = load_workloads(str(folder / "workload.py"))
+    return workload.define_from_key(records[0].task.call[1]).dag, records
 
 
 def run(dag, steps, inputs, layout=Layout.PLAIN, cpu=CPU, outputs=None):
@@ -67,3 +79,9 @@ def cli(*arguments, cwd=None, env=None, **options):
         timeout=120,
         **options,
     )
+
+
+def cli_json(*arguments, status=0, **options):
+    done = cli(*arguments, "--json", **options)
+    assert done.returncode == status, done.stderr
+    return json.loads(done.stdout)

@@ -28,6 +28,8 @@ _RANDOM_SHARE = 1 / 8
 _NEIGHBOUR_SHARE = 1 / 4
 # A random candidate that the model expects to be this many times the best is not worth its time.
 _HOPELESS = log(4)
+# What an untried value of a choice is worth, in the logarithm of predicted time.
+_CURIOSITY = 0.5
 # Long code is slow to compile, so it has to promise 1 % more for each 40 instructions.
 _HANDICAP = 0.01 / 40
 
@@ -61,6 +63,7 @@ class Evolution:
         self._pool: dict[str, _Individual] = {}
         self._proposed: dict[str, _Individual] = {}
         self._leaders: list[_Individual] = []
+        self._tried: Counter[tuple[str, object]] = Counter()
         self._suggested: list[_Individual] = []
         self._remaining = every_outcome(space.derive)
 
@@ -71,6 +74,7 @@ class Evolution:
         individual = self._proposed.pop(identity, None) or self._recalled(candidate)
         if individual is None:
             return
+        self._tried.update((individual.candidate.choices or {}).items())
         if seconds := result.seconds:
             self.model.add(individual.description, seconds)
             individual.score = log(seconds)
@@ -115,17 +119,36 @@ class Evolution:
         samples = self._add(
             chain([(sketch, Chooser())] * first, draws), share * (3 if first else 0.5)
         )
-        neighbours = self._children(self._leaders[:3], _CHILDREN * count, 1.5 * share)
+        neighbours = self._children(self._front(), _CHILDREN * count, 1.5 * share)
         for _ in range(_GENERATIONS):
             parents = self._varied(sorted(self._pool.values(), key=_score), _PARENTS)
             self._children(parents + self._leaders, _CHILDREN * max(count, 8), share)
         ranked = sorted(self._pool.values(), key=_score)
-        hopeful = [x for x in samples if x.score < ranked[0].score + _HOPELESS]
-        extras = sorted(neighbours, key=_score)[: int(count * _NEIGHBOUR_SHARE)]
-        extras += hopeful[: int(count * _RANDOM_SHARE + self._rng.random()) if count > 1 else 0]
+        # The model can only learn of what gets measured, so some picks do not ask it.
+        limit = min((x.score for x in ranked[:1]), default=inf) + _HOPELESS
+        extras = self._unexplored(neighbours, int(count * _NEIGHBOUR_SHARE))
+        extras += [x for x in samples if x.score < limit][: int(count * _RANDOM_SHARE)]
         chosen = self._varied([x for x in ranked if x not in extras], count - len(extras)) + extras
         self._pool = {x.identity: x for x in ranked[:_POOL] if x not in chosen}
         self._taken.update(x.identity for x in chosen)
+        return chosen
+
+    def _front(self) -> list[_Individual]:
+        """The best few that were measured, if they are close to the very best."""
+        return [x for x in self._leaders[:3] if x.score < self._leaders[0].score + log(1.2)]
+
+    def _unexplored(self, individuals: list[_Individual], count: int) -> list[_Individual]:
+        """Those that look good, or make choices that few trials have made."""
+
+        def optimism(individual: _Individual) -> float:
+            made = (individual.candidate.choices or {}).items()
+            rarest = min((self._tried[choice] for choice in made), default=0)
+            return individual.score - _CURIOSITY / (1 + rarest)
+
+        chosen: list[_Individual] = []
+        while len(chosen) < min(count, len(individuals)):
+            chosen.append(min((x for x in individuals if x not in chosen), key=optimism))
+            self._tried.update((chosen[-1].candidate.choices or {}).items())
         return chosen
 
     def _children(

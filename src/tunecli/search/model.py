@@ -14,14 +14,16 @@ from tunecli.search.space import Description
 _FEWEST_SAMPLES = 8
 _MOST_SAMPLES = 1200
 _TREES = 60
+_LEAST_WEIGHT = 0.1
 _PARAMETERS = {
     "objective": "huber",
-    "alpha": 0.3,
+    "alpha": 0.6,
     "learning_rate": 0.15,
     "num_leaves": 12,
     "min_data_in_leaf": 3,
     "min_data_in_bin": 1,
-    "min_sum_hessian_in_leaf": 0.0,
+    # LightGBM guesses counts from weights, and fails on an empty leaf unless this rules it out.
+    "min_sum_hessian_in_leaf": _LEAST_WEIGHT / 2,
     "feature_fraction": 0.6,
     "max_bin": 31,
     "force_col_wise": True,
@@ -57,7 +59,7 @@ class CostModel:
         rows, estimates = _table([description for description, _ in kept])
         times = np.array([time for _, time in kept])
         # Only the order among fast schedules matters much.
-        weights = np.maximum(np.exp(times[0] - times), 0.1)
+        weights = np.maximum(np.exp(times[0] - times), _LEAST_WEIGHT)
         data = lightgbm.Dataset(rows, times - estimates, weight=weights)
         if np.ptp(rows, axis=0).any():
             parameters = {**_PARAMETERS, "seed": self._seed, "feature_pre_filter": False}

@@ -1,0 +1,65 @@
+import math
+
+import numpy as np
+import pytest
+
+from support import elementwise
+from tunecli import te
+
+FUNCTIONS = {
+    "exp": np.exp,
+    "log": np.log,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "tanh": np.tanh,
+    "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
+    "erf": np.vectorize(lambda x: math.erf(float(x))),
+    "floor": np.floor,
+    "abs": np.abs,
+}
+SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 88.7, 89, -87.5, -103, -105, 709.7, -744]
+
+
+def assert_within_four_epsilons(actual, exact):
+    info = np.finfo(actual.dtype)
+    expected = exact.astype(actual.dtype)
+    np.testing.assert_allclose(actual, expected, 4 * info.eps, 2 * info.smallest_subnormal)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_functions_agree_with_numpy_everywhere(name, dtype):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    with np.errstate(all="ignore"):
+        sizes = 2.0 ** rng.uniform(info.minexp - 20, info.maxexp, 4000) * rng.choice([-1, 1], 4000)
+        parts = [rng.normal(0, 2, 8000), rng.uniform(-110, 110, 4000), sizes, SPECIAL]
+        x = np.concatenate(parts).astype(dtype)
+        exact = FUNCTIONS[name](x.astype(np.longdouble))
+        assert_within_four_epsilons(elementwise(getattr(te, name), x), exact)
+
+
+def test_power_agrees_with_numpy():
+    rng = np.random.default_rng(0)
+    edges = [0.0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, np.inf, -np.inf, np.nan]
+    x = np.concatenate([rng.uniform(0, 9, 4000), np.repeat(edges, len(edges))]).astype("float32")
+    y = np.concatenate([rng.uniform(-9, 9, 4000), np.tile(edges, len(edges))]).astype("float32")
+    with np.errstate(all="ignore"):
+        assert_within_four_epsilons(elementwise(te.power, x, y), x.astype(float) ** y.astype(float))
+
+
+@pytest.mark.parametrize("vectorised", [False, True])
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint8", "uint64"])
+def test_integer_division_rounds_down_and_never_traps(dtype, vectorised):
+    info = np.iinfo(dtype)
+    edges = [n for n in (info.min, -7, -2, -1, 0, 1, 2, 7, info.max) if info.min <= n]
+    a, b = (f(np.array(edges, dtype), len(edges)) for f in (np.repeat, np.tile))
+    with np.errstate(all="ignore"):
+        for op in (lambda x, y: x // y, lambda x, y: x % y):
+            np.testing.assert_array_equal(elementwise(op, a, b, vectorised=vectorised), op(a, b))
+
+
+def test_max_and_min_propagate_nan():
+    a, b = np.array([np.nan, 1, 2], "float32"), np.array([1, np.nan, 3], "float32")
+    np.testing.assert_array_equal(elementwise(te.max, a, b), np.maximum(a, b))
+    np.testing.assert_array_equal(elementwise(te.min, a, b), np.minimum(a, b))
+    np.testing.assert_array_equal(elementwise(lambda x: te.max(x, 0.0), a), np.maximum(a, 0))

@@ -1,0 +1,80 @@
+import random
+from math import prod
+
+import pytest
+
+from random_programs import random_dag, random_steps
+from support import CORPUS, CPU, corpus_records, matmul, mismatch, needs_shared
+from tunecli import ops, te
+from tunecli.dag.tensor import dag_of
+from tunecli.lower.pipeline import lower
+from tunecli.lower.program import format_program
+from tunecli.records.record import Layout
+from tunecli.reference.case import make_case
+from tunecli.schedule.bounds import infer_bounds
+from tunecli.schedule.steps import replay
+
+TILED = [
+    ["SP", 2, 0, 0, [4], 1],
+    ["SP", 2, 2, 0, [16], 1],
+    ["RE", 2, [2, 0, 4, 1, 3]],
+    ["AN", 2, 0, 3],
+    ["AN", 2, 4, 2],
+]
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_steps_on_random_graphs(seed):
+    rng = random.Random(seed)
+    dag = random_dag(rng)
+    steps = random_steps(rng, dag, rng.randint(0, 24))
+    while iterations(dag, steps) > 2e7:  # Recomputation can make a legal schedule take minutes.
+        steps.pop()
+    assert mismatch(dag, steps, Layout(seed % 3)) is None
+
+
+def iterations(dag, steps):
+    bounds = infer_bounds(replay(dag, steps))
+    return sum(prod(bounds[a.stage].counters[a.loop].extent for a in s.nest()) for s in bounds)
+
+
+@needs_shared
+@pytest.mark.parametrize("folder", CORPUS, ids=lambda folder: folder.name)
+def test_tvms_schedules(folder):
+    dag, records = corpus_records(folder, "llvm")
+    case = make_case(dag)
+    for record in records:
+        assert mismatch(dag, record.candidate.steps, record.candidate.layout, case) is None
+
+
+@pytest.mark.parametrize("layout", Layout)
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "uint64"])
+def test_ragged_tiles_with_each_layout_option(layout, dtype):
+    dag = dag_of(matmul(13, 7, 37, dtype, layout_free=True))
+    assert mismatch(dag, TILED, layout) is None
+    program = lower(replay(dag, TILED), CPU, layout)
+    assert ("B.packed" in format_program(program)) == (layout is not Layout.PLAIN)
+    assert bool(program.packers) == (layout is Layout.PREPACKED)
+
+
+def test_accumulators_are_registers_and_the_hot_loop_has_no_guard():
+    text = format_program(lower(replay(dag_of(matmul(13, 20, 37)), TILED), CPU))
+    assert "registers C.acc" in text
+    lines = text.splitlines()
+    for n, line in enumerate(lines):
+        if line.lstrip().startswith("for r in"):
+            indent = len(line) - len(line.lstrip())
+            end = next(
+                m for m in range(n + 1, len(lines)) if not lines[m].startswith(" " * (indent + 1))
+            )
+            assert not any(inner.lstrip().startswith("if") for inner in lines[n:end])
+
+
+@pytest.mark.parametrize("terms", [2, 7, 32, 33, 10_007])
+@pytest.mark.parametrize("reduction", [ops.sum, ops.max, ops.argmax])
+def test_reducing_in_lanes(reduction, terms):
+    X = te.placeholder((3, terms), name="X")
+    dag = dag_of([X, reduction(X, 1)])
+    steps = [["SP", 1, 1, terms, [32], 1], ["PR", 1, 2, "tunecli.lanes"]]
+    assert "vector for" in format_program(lower(replay(dag, steps), CPU))
+    assert mismatch(dag, steps) is None

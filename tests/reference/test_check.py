@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+from support import matmul
+from tunecli import te
+from tunecli.dag.tensor import dag_of
+from tunecli.reference.case import make_case
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8"])
+def test_numpys_product_passes_and_a_dropped_term_does_not(dtype):
+    case = make_case(dag_of(matmul(8, 300, 8, dtype)))
+    a, b = (x.astype("float32") if dtype == "float16" else x for x in case.inputs)
+    assert case.mismatch([(a @ b).astype(dtype)]) is None
+    assert "elements of C differ" in case.mismatch([(a[:, 1:] @ b[1:]).astype(dtype)])
+
+
+def test_one_unwritten_element_is_named():
+    case = make_case(dag_of(matmul()))
+    result = case.inputs[0] @ case.inputs[1]
+    result[3, 5] = case.expected[0].poison()[3, 5]
+    assert case.mismatch([result]).startswith(
+        "1 of 960 elements of C differ from numpy; the worst is C[3, 5]"
+    )
+
+
+def test_inputs_stay_in_the_domain_of_a_logarithm():
+    X = te.placeholder((50,))
+    assert make_case(dag_of([X, te.compute((50,), lambda i: te.log(X[i]))])).inputs[0].min() > 0
+
+
+def test_indices_from_data_stay_in_range():
+    X, rows = te.placeholder((5,)), te.placeholder((200,), "int32")
+    case = make_case(dag_of([X, rows, te.compute((200,), lambda i: X[rows[i]])]))
+    assert set(np.unique(case.inputs[1])) == set(range(5))

@@ -1,0 +1,108 @@
+"""The search on synthetic timings, which the analytic estimate knows nothing of."""
+
+import random
+from math import log2, prod
+from statistics import geometric_mean
+
+from support import CPU, matmul
+from tunecli import te
+from tunecli.dag.tensor import dag_of
+from tunecli.records.record import NO_TIME, Candidate, ErrorKind, Record, Result, Task
+from tunecli.records.writer import LogWriter
+from tunecli.schedule.steps import steps_of
+from tunecli.search.choices import Chooser
+from tunecli.search.cpu.space import CpuSpace
+from tunecli.search.evolution import Evolution
+from tunecli.search.tuner import Budget, Stop, Tuner
+from tunecli.stopwatch import Stopwatch
+
+DAG = dag_of(matmul(512, 512, 512))
+
+
+def hidden_seconds(choices):
+    wanted = {"C pass of r": 64, "C block of i": 16, "C block of j": 4, "C unroll": 2}
+    distances = (abs(log2(choices.get(name, 1) / best)) for name, best in wanted.items())
+    packs = 1 if choices.get("C packs A") == "yes" else 1.5
+    return 1e-3 * packs * prod(1 + 0.3 * distance for distance in distances)
+
+
+class Synthetic:
+    def __init__(self, seconds):
+        self.seconds = seconds
+
+    def result(self, candidate):
+        seconds = self.seconds(candidate.choices)
+        return Result([seconds]) if seconds else Result([NO_TIME], ErrorKind.RUNTIME)
+
+    def measure(self, candidates, deadline):
+        return ((candidate, self.result(candidate)) for candidate in candidates)
+
+    def race(self, candidates, deadline):
+        return [self.result(candidate) for candidate in candidates]
+
+
+def tuned(budget, dag=DAG, seconds=hidden_seconds, seed=0, log=None, related=()):
+    log = log or LogWriter(None)
+    blank = Record(Task('["test"]', "llvm"), Candidate([]), Result([]))
+    evolution = Evolution(CpuSpace(dag, CPU), seed)
+    propose = evolution.propose
+    evolution.propose = lambda count, seconds: propose(count)  # No clock, so it repeats exactly.
+    tuner = Tuner(blank, evolution, Synthetic(seconds), log, Stopwatch())
+    tuner.resume(list(log.records), related)
+    return tuner.run(budget), tuner.summary.best, log
+
+
+def test_the_model_beats_random_sampling_at_equal_trials():
+    ratios = []
+    for seed in range(3):
+        rng, choosers = random.Random(seed), []
+        for _ in range(112):
+            choosers.append(Chooser({}, rng))
+            CpuSpace(DAG, CPU).derive(choosers[-1])
+        by_chance = min(hidden_seconds(chooser.made) for chooser in choosers)
+        ratios.append(by_chance / tuned(Budget(trials=112), seed=seed)[1].seconds)
+    assert min(ratios) > 1.1 and geometric_mean(ratios) > 1.3
+
+
+def test_a_resumed_search_proposes_nothing_twice():
+    stop, _, log = tuned(Budget(trials=24))
+    assert (stop, len(log.records)) == (Stop.TRIALS, 24)
+    tuned(Budget(trials=24), log=log)
+    assert len({record.candidate.identity for record in log.records}) == 48
+
+
+def test_it_stops_when_the_space_is_used_up():
+    A = te.placeholder((4, 4))
+    dag = dag_of([A, te.compute((4, 4), lambda i, j: A[i, j] + 1)])
+    stop, _, log = tuned(Budget(trials=1000), dag, lambda choices: 1.0)
+    assert stop is Stop.EXHAUSTED and 0 < len(log.records) < 200
+    assert tuned(Budget(trials=1000), dag, lambda choices: 1.0, 1, log)[0] is Stop.EXHAUSTED
+    assert len({record.candidate.identity for record in log.records}) == len(log.records)
+
+
+def test_it_stops_early_without_gain():
+    stop, _, log = tuned(Budget(trials=500, patience=10), seconds=lambda choices: 1.0)
+    assert (stop, len(log.records)) == (Stop.NO_GAIN, 11)
+
+
+def test_it_gives_up_when_everything_fails():
+    stop, best, log = tuned(Budget(trials=500), seconds=lambda choices: None)
+    assert (stop, best) == (Stop.FAILING, None) and len(log.records) < 40
+
+
+def test_a_foreign_schedule_is_measured_first_and_then_varied():
+    steps = [["SP", 2, 0, 512, [2, 4], 1], ["SA", 2, 3, 8, 0]]
+    foreign = Record(Task('["test"]', "llvm"), Candidate(steps), Result([1.0]))
+
+    def seconds(choices):
+        return 1e-6 if "step 0 length 0" in choices else 1.0
+
+    log = tuned(Budget(trials=32), seconds=seconds, related=[foreign])[2]
+    assert log.records[0].candidate.steps == steps
+    assert sum(record.candidate.steps[-1] == steps[-1] for record in log.records) > 2
+
+
+def test_choices_from_a_log_give_the_same_steps_again():
+    space, chooser = CpuSpace(DAG, CPU), Chooser({}, random.Random(5))
+    first = steps_of(space.derive(chooser).state)
+    assert steps_of(space.derive(Chooser(chooser.made)).state) == first
