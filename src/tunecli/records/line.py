@@ -15,7 +15,46 @@ _ERRORS = dict(enumerate(ErrorKind))
 _ABSENT: list[Any] = [None, None, None, "", 0, None]
 # JSON's escapes, and which of them TVM lacks.
 _ESCAPE = re.compile(r"\\(?:(u....|[bf])|.)")
+_WHOLE = r"(?:0|[1-9]\d{0,17}+)"
+_NUMBER = rf"{_WHOLE}(?:\.\d++)?+(?:e[-+]\d\d)?+"
+_STEP = rf'\["[A-Z]++"(?:, (?:{_WHOLE}|\[{_WHOLE}(?:, {_WHOLE})*+\]|"[\w$.]++"))*+\]'
+_BEFORE_STEPS = ", [[], ["
+_AFTER_TASK = re.compile(
+    rf', \[\[\], (\[{_STEP}(?:, {_STEP})*+\])\]\], "r": \[\[({_NUMBER}(?:, {_NUMBER})*+)\], '
+    rf'([0-8]), ({_NUMBER}), ({_NUMBER})\], "v": "(v0\.\d)"\}}',
+    re.ASCII,
+)
+_LONGEST_TASK, _MOST_TASK_BRACKETS = 4096, 24
 _plain_task = lru_cache(maxsize=4096)(Task)
+
+
+def quick_record(line: str) -> Record | None:
+    """The record of a line spelled exactly as TVM and tunecli write it, at half the cost of parsing
+    it as JSON; None for any other line."""
+    end = line.find(_BEFORE_STEPS)
+    match = _AFTER_TASK.fullmatch(line, end) if 0 < end < _LONGEST_TASK else None
+    blank = _blank_record(line[:end]) if match else None
+    if not match or not blank:
+        return None
+    steps, costs, error, elapsed, at, version = match.groups()
+    result = Result(
+        list(map(float, costs.split(","))), _ERRORS[int(error)], float(elapsed), float(at)
+    )
+    candidate = Candidate(steps, blank.candidate.layout)
+    return Record(blank.task, candidate, result, blank.hardware, blank.host, blank.inputs, version)
+
+
+@lru_cache(maxsize=4096)
+def _blank_record(start: str) -> Record | None:
+    try:
+        flat = start.count("[") <= _MOST_TASK_BRACKETS
+        return (
+            record_from_json(json.loads(start + ', [[], []]], "r": [[], 0, 0, 0]}'))
+            if flat
+            else None
+        )
+    except ValueError:
+        return None
 
 
 def record_from_json(data: Any) -> Record:

@@ -76,6 +76,7 @@ class Notes:
         self.trials: dict[str, Note] = {}
         self._task_notes: dict[str, Note] = {}
         self._tasks: dict[tuple[str, Task], Task] = {}
+        self._last: tuple[str, Task, Task] | None = None
         self._retimings: dict[str, Retiming] = {}
 
     def add(self, note: Note) -> None:
@@ -106,6 +107,8 @@ class Notes:
             record.result.estimate = estimate
 
     def _task(self, link: str, plain: Task) -> Task:
+        if self._last and self._last[0] == link and self._last[1] is plain:
+            return self._last[2]
         if (link, plain) not in self._tasks:
             task = plain
             match self._task_notes.get(link):
@@ -119,4 +122,5 @@ class Notes:
                         }:
                             task = replace(task, machine=Machine(model, features, count))
             self._tasks[link, plain] = task
-        return self._tasks[link, plain]
+        self._last = link, plain, self._tasks[link, plain]
+        return self._last[2]

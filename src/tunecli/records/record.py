@@ -12,6 +12,7 @@ from typing import Any
 NO_TIME = 1e10  # The cost that Ansor gives a record that has none.
 
 Choices = dict[str, Any]
+Identity = tuple[int, str]
 
 
 class Layout(IntEnum):
@@ -76,17 +77,32 @@ class Task:
         return f"{name}({', '.join(json.dumps(a, ensure_ascii=False) for a in arguments)})"
 
 
-@dataclass(slots=True)
 class Candidate:
-    """Steps in their raw form. `choices` are those that the search made to arrive at them."""
+    """Steps in their raw form. `choices` are those that the search made to arrive at them.
 
-    steps: list[Any]
-    layout: Layout = Layout.PLAIN
-    choices: Choices | None = None
+    Steps may be given as their JSON text, which is only parsed if they are needed.
+    """
+
+    __slots__ = ("_steps", "_text", "choices", "layout")
+
+    def __init__(
+        self, steps: list[Any] | str, layout: Layout = Layout.PLAIN, choices: Choices | None = None
+    ) -> None:
+        self._steps = None if isinstance(steps, str) else steps
+        self._text = steps if isinstance(steps, str) else None
+        self.layout, self.choices = layout, choices
 
     @property
-    def identity(self) -> str:
-        return f"{self.layout:d}{self.steps}"
+    def steps(self) -> list[Any]:
+        if self._steps is None:
+            self._steps = json.loads(self._text or "[]")
+        return self._steps
+
+    @property
+    def identity(self) -> Identity:
+        if self._text is None:
+            self._text = json.dumps(self._steps)
+        return self.layout, self._text
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from math import inf
 
-from tunecli.records.record import Record, Task
+from tunecli.records.record import Identity, Record, Task
 
 _LEADERS = 64
 
@@ -23,7 +23,7 @@ class TaskSummary:
         self.records = 0
         self.errors: Counter[str] = Counter()
         self._room = max(leaders, _LEADERS)
-        self._leaders: dict[str, Record] = {}
+        self._leaders: dict[Identity, Record] = {}
         self._slowest_kept = inf
         self._retimed_at = -inf
         self._estimated: Record | None = None
@@ -42,7 +42,8 @@ class TaskSummary:
         if record.retiming:
             self.note_retiming(record)
         # Only tunecli's own records, which have a link, supersede others.
-        if record.link or (seconds is not None and seconds < self._slowest_kept):
+        leads = record.retiming or (seconds is not None and seconds < self._slowest_kept)
+        if leads or (record.link and record.candidate.identity in self._leaders):
             self._consider(record)
 
     def note_retiming(self, record: Record) -> None:

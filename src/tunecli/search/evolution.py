@@ -11,7 +11,7 @@ from random import Random
 from time import monotonic
 
 from tunecli.errors import ScheduleError
-from tunecli.records.record import Candidate, Choices, Result
+from tunecli.records.record import Candidate, Choices, Identity, Result
 from tunecli.schedule.steps import steps_of
 from tunecli.search.choices import Chooser, Domain, every_outcome, mutated
 from tunecli.search.model import CostModel
@@ -40,7 +40,7 @@ Sketch = Callable[[Chooser], Schedule]
 @dataclass(eq=False)
 class _Individual:
     candidate: Candidate
-    identity: str
+    identity: Identity
     domains: dict[str, Domain]
     description: Description
     sketch: Sketch
@@ -59,9 +59,9 @@ class Evolution:
     def __init__(self, space: Space, seed: int) -> None:
         self._space, self._rng = space, Random(seed)
         self.model = CostModel(seed)
-        self._taken: set[str] = set()
-        self._pool: dict[str, _Individual] = {}
-        self._proposed: dict[str, _Individual] = {}
+        self._taken: set[Identity] = set()
+        self._pool: dict[Identity, _Individual] = {}
+        self._proposed: dict[Identity, _Individual] = {}
         self._leaders: list[_Individual] = []
         self._tried: Counter[tuple[str, object]] = Counter()
         self._suggested: list[_Individual] = []
