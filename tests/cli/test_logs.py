@@ -106,7 +106,7 @@ def test_forum_records_decode_with_and_without_a_definition():
     assert (
         '["AN", 4, 0, 6] bind loop 0 of stage 4 to threadIdx.x' in shown and "warp size 32" in shown
     )
-    spec = f"{workload}/workload.py:softmax_1x10"
+    spec = workload / "workload.py"
     loops = cli("inspect", log, "--best", "--show", "loops", "--workload", spec, "--args", "1,10")
     assert "threadIdx.x for i0@i1@ in range(10):" in loops.stdout
 

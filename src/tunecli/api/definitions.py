@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tunecli.dag.serial import dag_from_json
-from tunecli.errors import WorkloadError
+from tunecli.errors import WorkloadError, warn
 from tunecli.frontend.loader import load_workloads, split_name
 from tunecli.frontend.workload import Definition, Workload
 from tunecli.records.record import Task
@@ -40,7 +40,7 @@ def workloads_of(source: object) -> list[Workload]:
 
 class Definitions:
     """A function, or `FILE.py:NAME`, defines every task. `FILE.py` defines by name those tasks
-    that the log does not define itself."""
+    that the log does not define itself; a file's only workload also stands for a hashed key."""
 
     def __init__(self, source: object = None, arguments: Arguments | None = None) -> None:
         self._source, self._arguments = source, arguments
@@ -73,13 +73,17 @@ class Definitions:
         if task.definition is not None and not self._bound:
             stored = Definition(task.key, dag_from_json(task.definition))
             return replace(stored, reference=workload.reference) if workload else stored
+        hashed = re.fullmatch("[0-9a-f]{32}", task.name)
+        if workload is None and hashed and len(self._workloads) == 1:
+            workload = self._workloads[0]
+            warn(f"the key {task.name} names no function, so {workload.name} is taken to be it")
         if workload is None:
             return None
         if self._arguments:
             return self._arguments.define(workload)
         values = task.call[1]
         # A hashed key lists the shapes of tensors, which are not the function's arguments.
-        hashed = re.fullmatch("[0-9a-f]{32}", task.name) and not all(type(v) is int for v in values)
-        if self._bound and (hashed or not workload.accepts(values)):
+        shapes = hashed and not all(type(value) is int for value in values)
+        if (self._bound or hashed) and (shapes or not workload.accepts(values)):
             return workload.define()
         return workload.define_from_key(values)
