@@ -96,10 +96,10 @@ def _keep_greater(a, b):
     return te.if_then_else(keep, a[0], b[0]), te.if_then_else(keep, a[1], b[1])
 
 
-def random_steps(rng, dag, count):
+def random_steps(rng, dag, count, gpu=False):
     steps = []
     for _ in range(count):
-        step = _propose(rng, replay(dag, steps), steps)
+        step = _propose(rng, replay(dag, steps), steps, gpu)
         try:
             infer_bounds(replay(dag, [*steps, step]))
         except ScheduleError:
@@ -108,7 +108,7 @@ def random_steps(rng, dag, count):
     return steps
 
 
-def _propose(rng, state, steps):
+def _propose(rng, state, steps, gpu):
     s = rng.choice([n for n, x in enumerate(state.stages) if isinstance(x.op, Compute)])
     stage = state.stages[s]
     count = len(stage.loops)
@@ -142,6 +142,12 @@ def _propose(rng, state, steps):
         (0.7, ["CHW", s, "local"]),
         (1.5, ["RF", s, loop, rng.randint(0, len(stage.op.axes))]),
     ]
+    if gpu:
+        weighted += [
+            (9, ["AN", s, loop, rng.choice((4, 5, 5, 6, 6, 6, 6, 7, 8, 10))]),
+            (2, ["CHR", source, "shared", direct[: rng.randint(1, 2)]]),
+            (3, ["PR", s, 0, "tunecli.double_buffer"]),
+        ]
     if at:
         weighted.append((6, ["CA", s, state.stages.index(at.stage), at.stage.loops.index(at.loop)]))
     return rng.choices([step for _, step in weighted], [weight for weight, _ in weighted])[0]

@@ -13,11 +13,11 @@ from tunecli import te
 from tunecli.codegen.build import build
 from tunecli.dag.tensor import dag_of
 from tunecli.frontend.loader import load_workloads
-from tunecli.lower.pipeline import lower
+from tunecli.lower.cpu.pipeline import lower
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Layout
 from tunecli.reference.case import make_case
-from tunecli.runtime.executable import Executable
+from tunecli.runtime.cpu.executable import CpuExecutable
 from tunecli.schedule.steps import replay
 from tunecli.target.cpu import local_cpu
 from tunecli.target.target import parse_target
@@ -48,7 +48,9 @@ def corpus_records(folder, kind):
 
 def run(dag, steps, inputs, layout=Layout.PLAIN, cpu=CPU, outputs=None):
     """Compiles and runs a schedule in this process."""
-    executable = Executable(build(lower(replay(dag, steps), cpu, layout), cpu), cpu.threads)
+    executable = CpuExecutable(
+        build(lower(replay(dag, steps), cpu, layout), cpu), cpu.threads, len(inputs)
+    )
     outputs = outputs or [np.zeros(tensor.shape, tensor.dtype) for tensor in dag.outputs]
     executable.run([*(np.asarray(a, order="C") for a in inputs), *outputs])
     return outputs

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tunecli.errors import (
     ArgumentError,
     CheckError,
+    DeviceError,
     RecordError,
     ScheduleError,
     TargetError,
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ArgumentError",
     "CheckError",
+    "DeviceError",
     "Kernel",
     "RecordError",
     "ScheduleError",

@@ -19,6 +19,18 @@ class TargetError(TunecliError):
     """A target is malformed, or cannot be used on this machine."""
 
 
+class DeviceError(TargetError):
+    """A GPU, its driver or the emulator in its place reported a fault."""
+
+
+class DeviceCompileError(DeviceError):
+    """The device's own compiler refused a program."""
+
+
+class SpillError(DeviceCompileError):
+    """A program needs more registers than a thread can have."""
+
+
 class RecordError(TunecliError):
     """A record file cannot be read or written, or lacks what was asked for."""
 

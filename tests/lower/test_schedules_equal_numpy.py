@@ -7,7 +7,7 @@ from random_programs import random_dag, random_steps
 from support import CORPUS, CPU, corpus_records, matmul, mismatch, needs_shared
 from tunecli import ops, te
 from tunecli.dag.tensor import dag_of
-from tunecli.lower.pipeline import lower
+from tunecli.lower.cpu.pipeline import lower
 from tunecli.lower.program import format_program
 from tunecli.records.record import Layout
 from tunecli.reference.case import make_case

@@ -6,11 +6,12 @@ from math import inf
 import pytest
 
 from support import CPU, matmul
+from tunecli.api.device import device_for
 from tunecli.codegen.build import Binary, object_code
 from tunecli.codegen.cpu import Workspace
 from tunecli.dag.serial import dag_to_json
 from tunecli.dag.tensor import dag_of
-from tunecli.measure.builder import Builder
+from tunecli.measure.cpu.builder import CpuBuilder
 from tunecli.measure.local import LocalMeasurer, Timeouts
 from tunecli.records.record import Candidate, ErrorKind
 from tunecli.reference.case import make_case
@@ -23,7 +24,7 @@ GOOD = Candidate([["AN", 2, 0, 3]])
 @pytest.fixture(scope="module")
 def measurer():
     with LocalMeasurer(Timeouts(build=30, run=2), Stopwatch(), builders=1) as measurer:
-        measurer.prepare(dag_to_json(DAG), CPU, make_case(DAG))
+        measurer.prepare(device_for("llvm").services(dag_to_json(DAG), make_case(DAG)))
         yield measurer
 
 
@@ -45,7 +46,7 @@ def results(measurer, *candidates):
 )
 def test_a_faulty_kernel_costs_one_trial(measurer, monkeypatch, body, kind, message):
     code = object_code(f"define void @compute() {{\n{body}\n}}", CPU)
-    good = Builder(dag_to_json(DAG), CPU).build(GOOD)
+    good = CpuBuilder(dag_to_json(DAG), CPU).build(GOOD)
     binaries = iter([Binary(code, "compute", {}, Workspace(0, 0)), good])
     built = measurer._binary_from
     monkeypatch.setattr(measurer, "_binary_from", lambda worker: built(worker) and next(binaries))

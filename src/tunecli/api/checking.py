@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import inf
 from pathlib import Path
 from random import Random
@@ -13,15 +14,15 @@ from typing import Any
 
 from tunecli.api.cases import checked_case
 from tunecli.api.definitions import Arguments, Definitions, workloads_of
-from tunecli.api.device import Device, device_for, device_for_task
+from tunecli.api.device import Device, DeviceOptions, GpuUse, device_for, device_for_task
 from tunecli.api.selection import Selection, by_task
 from tunecli.dag.serial import dag_to_json, digest
-from tunecli.errors import RecordError, warn
+from tunecli.errors import RecordError, ScheduleError, TunecliError, warn
 from tunecli.frontend.loader import split_name
 from tunecli.frontend.workload import Definition, Function
 from tunecli.measure.local import LocalMeasurer, Timeouts, TrialFailure
 from tunecli.records.reader import LogReader
-from tunecli.records.record import Candidate, Record, Result, Retiming, Task
+from tunecli.records.record import Candidate, ErrorKind, Record, Result, Retiming, Task
 from tunecli.records.writer import LogWriter
 from tunecli.reference.compare import Accuracy
 from tunecli.schedule.steps import steps_of
@@ -52,6 +53,7 @@ class Replayed:
     record: Record
     result: Result
     estimated: bool = False
+    accuracy: Accuracy | None = None  # Of one that was checked but could not be timed.
 
     @property
     def reason(self) -> str | None:
@@ -87,14 +89,18 @@ def verify(
     args: Args = None,
     target: str | None = None,
     reference: Function | None = None,
+    require_device: bool = False,
 ) -> list[Verdict]:
     """Checks records against numpy; or a workload, under its plain schedule and random ones."""
     arguments = None if args is None else Arguments.of(args)
+    use = GpuUse.REQUIRED if require_device else GpuUse.IF_PRESENT
     if callable(source) or split_name(str(source))[0].suffix == ".py":
-        jobs = _sampled_jobs(source, arguments or Arguments(), device_for(target or "llvm"))
+        device = device_for(target or "llvm", DeviceOptions(gpu=use))
+        jobs = _sampled_jobs(source, arguments or Arguments(), device)
     else:
         selection = Selection(record, everything=all)
-        jobs = _recorded_jobs(source, selection, Definitions(workload, arguments), target)
+        choose = partial(device_for_task, target=target, gpu=use)
+        jobs = _recorded_jobs(source, selection, Definitions(workload, arguments), choose)
     if reference:
         jobs = [replace(j, definition=replace(j.definition, reference=reference)) for j in jobs]
     return [
@@ -102,7 +108,7 @@ def verify(
         if isinstance(outcome, TrialFailure)
         else Verdict(each.number, each.task, None, outcome)
         for _, batch, measurer in _batches(jobs)
-        for each, outcome in zip(batch, measurer.check([r.candidate for r in batch]))
+        for each, (_, outcome) in zip(batch, measurer.check([r.candidate for r in batch]))
     ]
 
 
@@ -117,54 +123,79 @@ def replay(
     target: str | None = None,
     estimate: bool = False,
     append: bool = False,
+    require_device: bool = False,
+    flush_l2: bool = False,
 ) -> list[Replayed]:
-    """Checks records and times them in turns, or with `estimate` only asks the analytic model."""
+    """Checks records and times them in turns. With `estimate` it only asks the analytic model;
+    with no GPU for a GPU's records, it checks them in the emulator and asks the model too."""
     definitions = Definitions(workload, None if args is None else Arguments.of(args))
     if append and str(log) == "-":
         raise RecordError("--append needs a file, not standard input")
-    jobs = _recorded_jobs(log, Selection(record, top, all), definitions, target)
+    if estimate and require_device:
+        raise TunecliError("--estimate and --require-device exclude each other; give one of them")
+    use = GpuUse.NEVER if estimate else GpuUse.REQUIRED if require_device else GpuUse.IF_PRESENT
+    choose = partial(device_for_task, target=target, gpu=use, flush_l2=flush_l2)
+    jobs = _recorded_jobs(log, Selection(record, top, all), definitions, choose)
     writer = LogWriter(log if append else None)
     replayed = []
-    for job, batch, measurer in _batches(jobs):
-        candidates = [each.candidate for each in batch]
-        if estimate:
-            results = [
-                _estimated(job, *pair) for pair in zip(candidates, measurer.check(candidates))
-            ]
-        else:
-            raced = measurer.race(candidates, monotonic() + _RACE_SECONDS * (1 + len(batch)), inf)
-            results = [result for result in raced if result]
-        replayed += [Replayed(each, result, estimate) for each, result in zip(batch, results)]
-        _store(writer, job, candidates, results)
+    for job, batch in _estimated_batches(jobs) if estimate else _run_batches(jobs):
+        replayed += batch
+        _store(writer, job, batch)
     return replayed
 
 
-def _estimated(job: _Job, candidate: Candidate, outcome: Accuracy | TrialFailure) -> Result:
+def _estimated_batches(jobs: Sequence[_Job]) -> Iterator[tuple[_Job, list[Replayed]]]:
+    return ((job, [_estimated(job, record) for record in job.records]) for job in jobs)
+
+
+def _run_batches(jobs: Sequence[_Job]) -> Iterator[tuple[_Job, list[Replayed]]]:
+    if any(job.device.machine is None for job in jobs):
+        warn("there is no GPU, so records are checked in the emulator and nothing is measured")
+    for job, batch, measurer in _batches(jobs):
+        candidates = [each.candidate for each in batch]
+        if job.device.machine is None:
+            outcomes = (outcome for _, outcome in measurer.check(candidates))
+            yield job, [_estimated(job, *pair) for pair in zip(batch, outcomes)]
+        else:
+            raced = measurer.race(candidates, monotonic() + _RACE_SECONDS * (1 + len(batch)), inf)
+            yield job, [Replayed(each, result) for each, result in zip(batch, raced) if result]
+
+
+def _estimated(
+    job: _Job, record: Record, outcome: Accuracy | TrialFailure | None = None
+) -> Replayed:
     if isinstance(outcome, TrialFailure):
-        return outcome.result()
+        return Replayed(record, outcome.result(), True)
     space = job.device.space(job.definition.dag)
-    return Result.estimated(space.describe(space.replay(candidate)).seconds)
+    try:
+        seconds = space.describe(space.replay(record.candidate)).seconds
+    except ScheduleError as error:
+        return Replayed(record, TrialFailure(ErrorKind.INSTANTIATION, str(error)).result(), True)
+    return Replayed(record, Result.estimated(seconds), True, outcome)
 
 
-def _store(log: LogWriter, job: _Job, candidates: list[Candidate], results: list[Result]) -> None:
+def _store(log: LogWriter, job: _Job, batch: list[Replayed]) -> None:
     task, raced = job.task, []
-    for candidate, result in zip(candidates, results):
-        record = Record(task, candidate, result, job.device.hardware)
+    for each in batch:
+        result = each.result
+        record = Record(task, each.record.candidate, result, job.device.hardware)
         log.append(record)
         raced += [(record, Retiming(result.costs, result.timestamp))] if result.seconds else []
     log.retime(task, raced)
 
 
 def _recorded_jobs(
-    log: str | Path, selection: Selection, definitions: Definitions, target: str | None
+    log: str | Path,
+    selection: Selection,
+    definitions: Definitions,
+    choose: Callable[[Task], Device],
 ) -> list[_Job]:
     reader = LogReader(log)
     groups = by_task(selection.of(reader))
     for message in reader.warnings():
         warn(message)
     return [
-        _Job(definitions.require(task), device_for_task(task, target), records)
-        for task, records in groups.items()
+        _Job(definitions.require(task), choose(task), records) for task, records in groups.items()
     ]
 
 
@@ -174,7 +205,10 @@ def _sampled_jobs(source: object, arguments: Arguments, device: Device) -> list[
         definition = arguments.define(workload)
         space, task = device.space(definition.dag), Task(definition.key, str(device.target))
         schedules = [space.derive(Chooser({}, rng)) for _ in range(_SAMPLED_SCHEDULES)]
-        drawn = [Candidate([]), *(Candidate(steps_of(s.state), s.layout) for s in schedules)]
+        drawn = [
+            *device.plain_schedules,
+            *(Candidate(steps_of(s.state), s.layout) for s in schedules),
+        ]
         distinct = {candidate.identity: candidate for candidate in drawn}.values()
         records = [Record(task, c, Result([]), number=n) for n, c in enumerate(distinct, count + 1)]
         jobs.append(_Job(definition, device, records))
@@ -187,6 +221,6 @@ def _batches(jobs: Sequence[_Job]) -> Iterator[tuple[_Job, Sequence[Record], Loc
     with LocalMeasurer(_TIMEOUTS, Stopwatch(), builders) as measurer:
         for job in jobs:
             case = checked_case(job.definition, seed=1)
-            measurer.prepare(dag_to_json(job.definition.dag), job.device.cpu, case)
+            measurer.prepare(job.device.services(dag_to_json(job.definition.dag), case))
             for start in range(0, len(job.records), _BATCH):
                 yield job, job.records[start : start + _BATCH], measurer

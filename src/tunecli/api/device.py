@@ -2,78 +2,101 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass
+from enum import Enum
+from typing import Protocol
 
-from tunecli.codegen.build import assembly, build
-from tunecli.codegen.cpu import CpuModule
 from tunecli.dag.graph import Dag
-from tunecli.errors import TargetError, warn
-from tunecli.lower.pipeline import lower
-from tunecli.lower.program import format_program
+from tunecli.dag.serial import Json
+from tunecli.errors import DeviceError, TargetError, warn
+from tunecli.measure.local import Services
 from tunecli.records.record import Candidate, Machine, Task
-from tunecli.runtime.executable import Executable
-from tunecli.runtime.native import link_openmp
-from tunecli.schedule.steps import replay
-from tunecli.search.cpu.space import CpuSpace
+from tunecli.reference.case import Case
+from tunecli.runtime.kernel import Executable
 from tunecli.search.space import Space
-from tunecli.target.cpu import Cpu, local_cpu
 from tunecli.target.host import this_host
 from tunecli.target.target import Target, parse_target
 
 
-@dataclass(frozen=True)
-class Device:
-    target: Target
-    cpu: Cpu
+class Device(Protocol):
+    @property
+    def target(self) -> Target: ...
 
     @property
-    def description(self) -> str:
-        threads = self.cpu.threads
-        return f"{this_host().model} ({self.cpu.name}, {threads} thread{'s' * (threads > 1)})"
+    def description(self) -> str: ...
 
     @property
-    def machine(self) -> Machine:
-        features = hashlib.sha256(self.cpu.features.encode()).hexdigest()[:8]
-        return Machine(this_host().model, features, self.cpu.threads)
+    def machine(self) -> Machine | None:
+        """What times are taken on. None if nothing can be timed, and there are only estimates."""
 
     @property
     def hardware(self) -> list[int]:
         """Ansor's hardware parameters."""
-        return [self.cpu.threads, self.cpu.vector_bytes, 64, 0, 0, 0, 0, 0]
 
-    def space(self, dag: Dag) -> Space:
-        return CpuSpace(dag, self.cpu)
+    @property
+    def plain_schedules(self) -> list[Candidate]:
+        """The loops as written, if they can run here."""
 
-    def executable(self, dag: Dag, candidate: Candidate) -> Executable:
-        program = lower(replay(dag, candidate.steps), self.cpu, candidate.layout)
-        return Executable(build(program, self.cpu), self.cpu.threads)
+    def space(self, dag: Dag) -> Space: ...
+
+    def services(self, definition: Json, case: Case, searching: bool = False) -> Services: ...
+
+    def executable(self, dag: Dag, candidate: Candidate) -> Executable: ...
 
     def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
         """A candidate's code as `ir`, `llvm` or `asm`."""
-        program = lower(replay(dag, candidate.steps), self.cpu, candidate.layout)
-        if form == "ir":
-            return format_program(program)
-        text = CpuModule(program, self.cpu).text
-        return text if form == "llvm" else assembly(text, self.cpu)
+
+    def packing(self, dag: Dag, candidate: Candidate) -> str:
+        """What a candidate does with layout-free inputs, in words."""
 
 
-def device_for(target: str, threads: int | None = None) -> Device:
+class GpuUse(Enum):
+    IF_PRESENT = "if present"
+    REQUIRED = "required"
+    NEVER = "never"  # For work that runs nothing, and so must not depend on a driver.
+
+
+@dataclass(frozen=True)
+class DeviceOptions:
+    threads: int | None = None
+    gpu: GpuUse = GpuUse.IF_PRESENT
+    flush_l2: bool = False
+
+
+_DEFAULTS = DeviceOptions()
+
+
+def device_for(target: str, options: DeviceOptions = _DEFAULTS) -> Device:
     parsed = parse_target(target)
-    cpu = local_cpu(parsed, threads)
-    link_openmp()
-    return Device(parsed.with_defaults(keys="cpu", mcpu=cpu.name), cpu)
+    if parsed.kind == "llvm":
+        from tunecli.api.cpu_device import CpuDevice
+
+        return CpuDevice.of(parsed, options.threads)
+    from tunecli.api.cuda_device import CudaDevice
+    from tunecli.runtime.cuda.probe import present_gpu
+
+    present = None if options.gpu is GpuUse.NEVER else present_gpu()
+    if options.gpu is GpuUse.REQUIRED and present is None:
+        raise DeviceError(
+            "no CUDA device was found, and --require-device forbids estimating; "
+            "run this on a machine with a GPU, or leave the option out"
+        )
+    return CudaDevice.of(parsed, present, options.flush_l2)
 
 
-def device_for_task(task: Task, target: str | None) -> Device:
-    """The given target; else the task's own, or this CPU in place of one that it cannot run."""
+def device_for_task(
+    task: Task, target: str | None, gpu: GpuUse = GpuUse.IF_PRESENT, flush_l2: bool = False
+) -> Device:
+    """The given target; else the task's own, or this machine's in place of one it cannot run."""
     threads = min(max(task.machine.threads, 1), this_host().cores) if task.machine else None
-    if target is not None:
-        return device_for(target, None if "num-cores" in target else threads)
+    kind = task.target.partition(" ")[0]
+    own_count = kind == "llvm" and "num-cores" not in (target or "")
+    options = DeviceOptions(threads if own_count else None, gpu, flush_l2)
     try:
-        return device_for(task.target, threads)
-    except TargetError:
-        if task.target.split()[:1] != ["llvm"]:
+        return device_for(task.target if target is None else target, options)
+    except TargetError as error:
+        if target is not None or kind not in ("llvm", "cuda") or isinstance(error, DeviceError):
             raise
-    warn(f"this machine cannot run '{task.target}', so its own CPU is the target")
-    return device_for("llvm", threads)
+    device = device_for(kind, options)
+    warn(f"this machine cannot run '{task.target}', so the target is {device.description}")
+    return device

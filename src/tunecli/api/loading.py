@@ -80,7 +80,7 @@ def _most_fitting(log: str | Path, records: list[Record]) -> Record:
         try:
             here = device_for(task.target).machine
         except TargetError:
-            here = None
+            return (task.digest == latest,)
         same_model = bool(here and task.machine and here.model == task.machine.model)
         closeness = (here is not None, same_model, here == task.machine)
         return task.digest == latest, *closeness, bool(record.seconds), -(record.seconds or 0)

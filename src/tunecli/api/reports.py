@@ -7,12 +7,9 @@ from dataclasses import dataclass, field
 
 from tunecli.api.device import Device
 from tunecli.frontend.workload import Definition
-from tunecli.lower.storage import packed_input, why_unpacked
 from tunecli.measure.local import Untuned
-from tunecli.records.record import Layout, Record, Task
+from tunecli.records.record import Record, Task
 from tunecli.reference.compare import Accuracy
-from tunecli.schedule.bounds import infer_bounds
-from tunecli.schedule.steps import replay
 from tunecli.search.tuner import Stop
 
 
@@ -25,6 +22,7 @@ class TaskReport:
     device: Device
     resumed: int = 0
     trials: int = 0
+    dropped: int = 0  # For spilling registers, where nothing is timed.
     errors: Counter[str] = field(default_factory=Counter)
     failures: Counter[tuple[str, str]] = field(default_factory=Counter)
     best: Record | None = None
@@ -34,22 +32,7 @@ class TaskReport:
 
     @property
     def packing(self) -> str:
-        """What the best kernel does with layout-free inputs, in words."""
-        dag = self.definition.dag
-        if not self.best or not dag.layout_free:
-            return ""
-        candidate = self.best.candidate
-        bounds = infer_bounds(replay(dag, candidate.steps))
-        notes = []
-        for tensor in dag.layout_free:
-            if candidate.layout is Layout.PLAIN or not packed_input(tensor, bounds):
-                notes.append(f"{tensor.name} is read as it is: {why_unpacked(tensor, bounds)}")
-            elif candidate.layout is Layout.PREPACKED:
-                bind = f"kernel.bind({tensor.name}=...) packs it once"
-                notes.append(f"{tensor.name} is packed outside the time; {bind}")
-            else:
-                notes.append(f"{tensor.name} is packed in every call, inside the time")
-        return "; ".join(notes)
+        return self.device.packing(self.definition.dag, self.best.candidate) if self.best else ""
 
     def count(self, record: Record) -> None:
         self.trials += 1

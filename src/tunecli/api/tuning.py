@@ -11,8 +11,9 @@ from typing import Any
 
 from tunecli.api.cases import checked_case
 from tunecli.api.definitions import Arguments, workloads_of
-from tunecli.api.device import device_for
+from tunecli.api.device import DeviceOptions, GpuUse, device_for
 from tunecli.api.reports import Observer, RunReport, TaskReport
+from tunecli.api.shortlist import Shortlist
 from tunecli.dag.serial import dag_to_json, digest
 from tunecli.errors import CheckError, TunecliError, WorkloadError
 from tunecli.frontend.workload import Definition, Function
@@ -43,6 +44,8 @@ class TuneOptions:
     seed: int = 0
     threads: int | None = None
     timeouts: Timeouts = field(default_factory=Timeouts)
+    require_device: bool = False
+    flush_l2: bool = False
 
     def __post_init__(self) -> None:
         limits = {
@@ -75,6 +78,8 @@ def tune(
     reference: Function | None = None,
     build_timeout: float = Timeouts.build,
     run_timeout: float = Timeouts.run,
+    require_device: bool = False,
+    flush_l2: bool = False,
 ) -> Kernel:
     """Tunes a workload function, or `"FILE.py:NAME"`, and returns the fastest kernel.
 
@@ -82,6 +87,7 @@ def tune(
     """
     timeouts = Timeouts(build_timeout, run_timeout)
     options = TuneOptions((target,), seconds, trials, early_stopping, log, seed, threads, timeouts)
+    options = replace(options, require_device=require_device, flush_l2=flush_l2)
     stopwatch, workloads = Stopwatch(), workloads_of(workload)
     if len(workloads) > 1:
         names = ", ".join(each.name for each in workloads)
@@ -105,7 +111,7 @@ def why_no_kernel(report: TaskReport) -> str:
             f"{report.errors[kind]} of {report.trials} trials failed as {kind}: {message}"
         )
     remedy = "--trials" if report.stop is Stop.TRIALS else "--time"
-    return f"the budget ended before a kernel of {report.task.title} was timed; raise {remedy}"
+    return f"the budget ended before a kernel of {report.task.title} was checked; raise {remedy}"
 
 
 def tune_tasks(
@@ -115,7 +121,9 @@ def tune_tasks(
     stopwatch: Stopwatch,
 ) -> RunReport:
     """Tunes each definition for each target. A task gets an even share of what budget is left."""
-    devices = [device_for(target, options.threads) for target in options.targets]
+    use = GpuUse.REQUIRED if options.require_device else GpuUse.IF_PRESENT
+    choice = DeviceOptions(options.threads, use, options.flush_l2)
+    devices = [device_for(target, choice) for target in options.targets]
     reports: dict[Task, TaskReport] = {}
     for definition in definitions:
         data = dag_to_json(definition.dag)
@@ -176,16 +184,30 @@ class _Run:
         except TimeoutError:
             report.stop = Stop.TIME
             return
-        self.measurer.prepare(task.definition or {}, device.cpu, case)
-        if self.options.trials == 0:
-            self._estimate(report, blank, evolution)
-            report.stop = Stop.TRIALS
+        self.measurer.prepare(device.services(task.definition or {}, case, searching=True))
+        if self.options.trials == 0 or device.machine is None:
+            report.stop = self._shortlist(report, blank, earlier, budget)
             return
         stop = tuner.run(budget)
         report.best = tuner.summary.best
         with self.stopwatch.phase("finals"):
             self._characterise(report, min(budget.last_chance, monotonic() + _GRACE))
         report.stop = stop
+
+    def _shortlist(
+        self, report: TaskReport, blank: Record, earlier: list[Record], budget: Budget
+    ) -> Stop:
+        evolution = Evolution(report.device.space(report.definition.dag), self.options.seed)
+        for record in earlier:
+            evolution.exclude(record.candidate)
+
+        def on_trial(record: Record) -> None:
+            if budget.trials != 0 or record.result.error:
+                report.count(record)
+                self.observer.measured(report, record)
+
+        tools = self.measurer, self.log, self.stopwatch
+        return Shortlist(report, blank, evolution, *tools, on_trial).run(budget)
 
     def _related(self, task: Task) -> list[Record]:
         """The best records of the same workload from other machines, targets or definitions."""
@@ -196,28 +218,13 @@ class _Run:
             if record.task != task and record.task.target.split()[:1] == kind
         )
         summaries = [s for s in summarise(others) if s.task.call == task.call]
-        ranked = [(n, record) for s in summaries for n, record in enumerate(s.ranked()[:8])]
+        ranked = [(n, record) for s in summaries for n, record in enumerate(s.ranked())]
         return [record for _, record in sorted(ranked, key=lambda entry: entry[0])]
-
-    def _estimate(self, report: TaskReport, blank: Record, evolution: Evolution) -> None:
-        """Checks the model's first choice and stores it, untimed."""
-        with self.stopwatch.phase("search"):
-            candidates = evolution.propose(1)
-        for candidate, outcome in zip(candidates, self.measurer.check(candidates)):
-            if isinstance(outcome, TrialFailure):
-                record = replace(blank, candidate=candidate, result=outcome.result())
-                report.count(record)
-            else:
-                result = Result.estimated(evolution.estimate(candidate))
-                record = replace(blank, candidate=candidate, result=result)
-                if not (report.best and report.best.seconds):
-                    report.best, report.accuracy = record, outcome
-            self.log.append(record)
 
     def _characterise(self, report: TaskReport, deadline: float) -> None:
         """The winner's error and the untuned time, as far as there is time for them."""
         seconds = report.best.seconds if report.best else None
         if report.best and seconds and monotonic() + seconds < deadline:
-            (outcome,) = self.measurer.check([report.best.candidate])
-            report.accuracy = None if isinstance(outcome, TrialFailure) else outcome
+            for _, outcome in self.measurer.check([report.best.candidate]):
+                report.accuracy = None if isinstance(outcome, TrialFailure) else outcome
             report.untuned = self.measurer.untuned(deadline)

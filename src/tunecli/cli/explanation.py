@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tunecli.api.definitions import Definitions
-from tunecli.api.device import device_for_task
+from tunecli.api.device import GpuUse, device_for_task
 from tunecli.cli.terminal import Terminal
 from tunecli.cli.words import counted, duration, gigaflops, moment
 from tunecli.dag.analysis import operation_count
@@ -78,7 +78,7 @@ def explain(record: Record, definitions: Definitions, form: str | None) -> Expla
         elif form == "python":
             listing = format_calls(definition.dag, steps)
         else:
-            device = device_for_task(record.task, None)
+            device = device_for_task(record.task, None, GpuUse.NEVER)
             listing = device.listing(definition.dag, record.candidate, str(form))
     dag = definition.dag if definition else None
     raw = [json.dumps(step, ensure_ascii=False) for step in steps]

@@ -95,3 +95,11 @@ target = click.option("--target", metavar="T", help="Another target than the rec
 reference = click.option(
     "--reference", metavar="FILE.py:FUNC", help="A numpy function that the definition must match."
 )
+
+
+require_device = click.option(
+    "--require-device", is_flag=True, help="Fail if there is no GPU, instead of emulating one."
+)
+flush_l2 = click.option(
+    "--flush-l2", is_flag=True, help="Empty the GPU's L2 cache before each timed call."
+)

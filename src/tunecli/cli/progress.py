@@ -22,6 +22,10 @@ from tunecli.errors import warn
 from tunecli.records.record import Record
 
 _FAILURES_BEFORE_DETAIL = 4
+_NO_DEVICE = (
+    "  nothing is measured: candidates are ranked by an estimate, and the best are checked "
+    "in the emulator"
+)
 
 
 @contextmanager
@@ -46,6 +50,8 @@ class _Progress(Observer):
         self._operations = operation_count(report.definition.dag)
         resumed = f", resuming after {counted(report.resumed, 'record')}" * bool(report.resumed)
         self._terminal.line(f"tuning {report.task.title} for {report.device.description}{resumed}")
+        if report.device.machine is None:
+            self._terminal.line(_NO_DEVICE)
         self._draw(report)
 
     def measured(self, report: TaskReport, record: Record) -> None:
@@ -66,6 +72,8 @@ class _Progress(Observer):
         if report.best and (seconds := report.best.seconds):
             parts.append(f"best {duration(seconds)}")
             parts += [f"{gigaflops(self._operations, seconds)} GFLOP/s"] * bool(self._operations)
+        elif report.best:
+            parts.append(f"best estimated at {duration(report.best.result.estimate)}")
         parts += [f"failed: {tally(report.errors)}"] * bool(report.errors)
         return ", ".join(parts)
 

@@ -24,8 +24,10 @@ if TYPE_CHECKING:
 @options.workload
 @options.args
 @options.target
-@click.option("--estimate", is_flag=True, help="Check and estimate; time nothing.")
+@click.option("--estimate", is_flag=True, help="Only estimate: build and run nothing.")
 @click.option("--append", is_flag=True, help="Add the new results to the log.")
+@options.require_device
+@options.flush_l2
 @reporting
 def replay(
     log: str, record: int | None, top: int | None, everything: bool, args: str | None, **rest: Any
@@ -56,14 +58,21 @@ def replay(
 
 
 def _show(replayed: list[Replayed], terminal: Terminal) -> None:
+    from tunecli.cli.tune_summary import describe_emulation
+
     rows = []
     for each in replayed:
         record, seconds = each.record, each.seconds
         before = duration(record.seconds)
         if record.result.error or record.result.estimate:
-            before = record.result.error.label if record.result.error else "an estimate"
+            before = (
+                record.result.error.label
+                if record.result.error
+                else f"estimated {duration(record.result.estimate)}"
+            )
         ratio = f"{seconds / record.seconds:.2f}" if seconds and record.seconds else ""
-        check = each.reason or "ok"
+        check = "ok" + describe_emulation(each.accuracy) if each.accuracy else "ok"
+        check = each.reason or ("" if each.estimated and not each.accuracy else check)
         rows.append(
             [str(record.number), record.task.title, before, duration(seconds), ratio, check]
         )

@@ -16,7 +16,7 @@ from tunecli.stopwatch import Stopwatch
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE.py[:NAME]...")
 @click.option("--args", multiple=True, metavar="512,k=64", help="Arguments; repeat for more sizes.")
-@click.option("--target", "targets", multiple=True, metavar="T", help="Default: llvm, this CPU.")
+@click.option("--target", "targets", multiple=True, metavar="T", help="llvm, the default, or cuda.")
 @click.option("--time", "seconds", type=options.Duration(), help="For the whole run: 30s, 5m.")
 @click.option("--trials", type=click.IntRange(0), metavar="N", help="For the whole run.")
 @click.option(
@@ -31,6 +31,8 @@ from tunecli.stopwatch import Stopwatch
 @options.reference
 @click.option("--build-timeout", type=options.Duration(), default="15s", show_default=True)
 @click.option("--run-timeout", type=options.Duration(), default="10s", show_default=True)
+@options.require_device
+@options.flush_l2
 @reporting
 def tune(
     files: tuple[str, ...],

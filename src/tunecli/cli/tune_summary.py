@@ -22,6 +22,7 @@ _STOPS = {
     Stop.TRIALS: "the trials were used up",
     Stop.NO_GAIN: "the search had stopped gaining",
     Stop.EXHAUSTED: "the search space is exhausted: every candidate in it has been tried",
+    Stop.SHORTLISTED: "the shortlist was complete",
     Stop.FAILING: "every trial failed",
     Stop.INTERRUPTED: "it was interrupted",
     None: "the run ended before its turn",
@@ -42,6 +43,7 @@ def as_json(run: RunReport) -> dict[str, Any]:
             "operations": operation_count(report.definition.dag),
             "untuned_seconds": report.untuned and report.untuned.seconds,
             "untuned_measured": bool(report.untuned and report.untuned.measured),
+            "sampled": bool(report.accuracy and report.accuracy.is_sampled),
             "error": report.accuracy and report.accuracy.error,
             "tolerance": report.accuracy and report.accuracy.tolerance,
         }
@@ -73,6 +75,9 @@ def show(run: RunReport, log: str, terminal: Terminal) -> None:
     if kernels := [report for report in run.tasks if report.best]:
         which = f", workload={kernels[0].task.name!r}" * (len(run.tasks) > 1)
         rows.append(("next", f"tunecli inspect{named} --best --show loops"))
+        if any(report.device.machine is None for report in kernels):
+            count = max(max(report.trials + report.resumed for report in kernels), 1)
+            rows.append(("on a GPU", f"tunecli replay{named} --top {count} --append"))
         rows.append(("in Python", f"kernel = tunecli.load({log!r}{which})"))
     elif any(report.trials for report in run.tasks):
         rows.append(("next", f"tunecli inspect{named}"))
@@ -81,16 +86,25 @@ def show(run: RunReport, log: str, terminal: Terminal) -> None:
 
 def describe_accuracy(accuracy: Accuracy) -> str:
     if not accuracy.error:
-        return "equal to numpy's result"
+        return "equal to numpy's result" + describe_emulation(accuracy)
     return (
         f"off numpy's result by {accuracy.error:.2g} where the tolerance is "
-        f"{accuracy.tolerance:.2g}, at the worst element"
+        f"{accuracy.tolerance:.2g}, at the worst element{describe_emulation(accuracy)}"
     )
+
+
+def describe_emulation(accuracy: Accuracy) -> str:
+    if accuracy.blocks is None:
+        return ""
+    ran, total = accuracy.blocks
+    sample = f", on a sample of {ran:,} of its {total:,} blocks, the corners included"
+    return "; in the emulator" + sample * accuracy.is_sampled
 
 
 def _fields(report: TaskReport) -> list[tuple[str, str]]:
     failed = f"{tally(report.errors)} failed" if report.errors else "none failed"
     earlier = f", after {report.resumed:,} in the log" * bool(report.resumed)
+    failed += f"; {report.dropped:,} more dropped for spilling registers" * bool(report.dropped)
     trials = f"{report.trials:,}{earlier}; {failed}; {_STOPS[report.stop]}"
     if report.best is None:
         return [("best", "no valid kernel"), ("trials", trials)]
@@ -106,7 +120,7 @@ def _fields(report: TaskReport) -> list[tuple[str, str]]:
 def _best(record: Record, operations: int) -> str:
     if record.seconds is None:
         estimate = duration(record.result.estimate)
-        return f"about {estimate}: an estimate, as nothing was timed (record {record.number})"
+        return f"about {estimate}: an estimate, as nothing was measured (record {record.number})"
     spread = " in one timing"
     if record.retiming and len(costs := record.retiming.costs) > 1:
         low, _, high = quantiles(costs, method="inclusive")

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 @options.args
 @options.target
 @options.reference
+@options.require_device
 @reporting
 def verify(
     source: str,
@@ -33,6 +34,7 @@ def verify(
     args: str | None,
     target: str | None,
     reference: str | None,
+    require_device: bool,
 ) -> Outcome:
     """Check kernels against numpy, on fresh data.
 
@@ -50,9 +52,11 @@ def verify(
         args=options.optional_arguments(args),
         target=target,
         reference=options.optional_function(reference),
+        require_device=require_device,
     )
     failed = [{"record": v.record, "reason": v.reason} for v in verdicts if v.reason]
-    data = {"checked": len(verdicts), "failed": failed}
+    sampled = [v.record for v in verdicts if v.accuracy and v.accuracy.is_sampled]
+    data = {"checked": len(verdicts), "failed": failed, "sampled": sampled}
     return Outcome(data, partial(_show, verdicts), FAILED * bool(failed))
 
 
@@ -63,7 +67,7 @@ def _show(verdicts: list[Verdict], terminal: Terminal) -> None:
         own = [verdict for verdict in verdicts if verdict.task == task]
         if passed := [verdict.accuracy for verdict in own if verdict.accuracy]:
             which = f"record {own[0].record}" if len(own) == 1 else counted(len(passed), "schedule")
-            worst = describe_accuracy(max(passed, key=lambda accuracy: accuracy.share))
+            worst = describe_accuracy(max(passed, key=lambda each: (each.is_sampled, each.share)))
             terminal.line(f"ok      {task.title}, {which}: {worst}")
         for verdict in own:
             if verdict.reason:

@@ -34,19 +34,19 @@ def build(program: Program, cpu: Cpu) -> Binary:
 
 
 def object_code(text: str, cpu: Cpu) -> bytes:
-    with _prepared(text, cpu) as module:
+    with optimised(text, _target_machine(cpu)) as module:
         return bytes(_target_machine(cpu).emit_object(module))
 
 
 def assembly(text: str, cpu: Cpu) -> str:
-    with _prepared(text, cpu) as module:
+    with optimised(text, _target_machine(cpu)) as module:
         return str(_target_machine(cpu).emit_assembly(module))
 
 
-def _prepared(text: str, cpu: Cpu) -> Any:
+def optimised(text: str, machine: Any) -> Any:
+    """The module of `text`, with its variables in registers."""
     import llvmlite.binding as llvm
 
-    machine = _target_machine(cpu)
     # A context of its own, or LLVM would keep every constant of every module.
     module = llvm.parse_assembly(text, llvm.create_context())
     module.data_layout = str(machine.target_data)

@@ -131,6 +131,9 @@ class Builder:
     def start(self, label: str) -> None:
         self._scopes[-1].body.append(f"{label}:")
         self.block = label
+        self.forget_reads()
+
+    def forget_reads(self) -> None:
         self._read.clear()
 
     @contextmanager

@@ -102,9 +102,7 @@ class CpuModule:
         self._worker(name, function, list(counters), loop)
         arguments = [f"ptr {name}", f"ptr {closure}", "i32 %threads", "i32 0"]
         builder.do(builder.call("void", "GOMP_parallel", arguments))
-        joined = builder.name("joined")  # What was read before the threads ran may have changed.
-        builder.do(f"br label %{joined}")
-        builder.start(joined)
+        builder.forget_reads()
 
     def _worker(self, name: str, function: Function, counters: list[Var], loop: For) -> None:
         """Each thread takes one contiguous share, so it meets the same data in every call."""

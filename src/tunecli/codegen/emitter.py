@@ -27,10 +27,11 @@ class Emitter:
         builder: Builder,
         pointers: dict[Buffer, str],
         parallel: Callable[[Emitter, For], None] | None,
+        alignment: int = 1,
     ) -> None:
         self.builder = builder
         self.indexing = Indexing(builder)
-        self.memory = Memory(builder, self.indexing, pointers)
+        self.memory = Memory(builder, self.indexing, pointers, alignment)
         self._parallel = parallel
 
     def statement(self, statement: Stmt, mask: Value | None = None) -> None:
@@ -59,7 +60,7 @@ class Emitter:
                 self.statement(body, mask)
                 self.memory.release(buffers)
             case _:
-                assert_never(statement)
+                raise AssertionError(f"a {type(statement).__name__} has no meaning here")
 
     def stop(self, loop: For) -> Value:
         return self.indexing.value(loop.stop or Index.of(loop.var.extent))
@@ -126,12 +127,12 @@ class Emitter:
             term, address = (address.b, address.a) if _is_sum(address) else (address, ZERO)
             value = self.expression(term, mask, known)
             extra = self.builder.binary("add", extra, value) if extra else value
-        return self.memory.load(load.buffer, address, extra, None if _is_safe(load) else mask)
+        return self.memory.load(load.buffer, address, extra, None if self._is_safe(load) else mask)
 
     def _select(self, node: Select, mask: Value | None, known: Known) -> Value:
         builder, arms = self.builder, (node.then, node.otherwise)
         condition = self.expression(node.condition, mask, known)
-        if all(_is_safe(load) or id(load) in known for load in loads(arms)):
+        if all(self._is_safe(load) or id(load) in known for load in loads(arms)):
             return builder.select(condition, *(self.expression(arm, mask, known) for arm in arms))
         if condition.lanes > 1:
             masks = self._masks(condition, mask)
@@ -147,6 +148,11 @@ class Emitter:
         assert result is not None
         return result
 
+    def _is_safe(self, load: Load) -> bool:
+        """Whether a load does no harm even where its value is not wanted."""
+        (index,) = load.indices
+        return isinstance(index, Index) and index.low >= 0 and index.high < load.buffer.size
+
     def _masks(self, condition: Value, mask: Value | None) -> list[Value]:
         both = [condition, arithmetic.unary(self.builder, "not", condition)]
         return [self.builder.binary("and", mask, side) for side in both] if mask else both
@@ -154,9 +160,3 @@ class Emitter:
 
 def _is_sum(node: Expr) -> TypeGuard[Binary]:
     return isinstance(node, Binary) and node.op == "add"
-
-
-def _is_safe(load: Load) -> bool:
-    """Whether a load stays inside its buffer even where its value is not wanted."""
-    (index,) = load.indices
-    return isinstance(index, Index) and index.low >= 0 and index.high < load.buffer.size

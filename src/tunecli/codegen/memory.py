@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import gcd
 
 from tunecli.codegen import arithmetic
 from tunecli.codegen.builder import Builder, Value, constant, mangled, type_of
 from tunecli.codegen.indexing import Indexing
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Buffer
-from tunecli.ir.index import Index
+from tunecli.ir.index import ZERO, Index
 
 
 class Memory:
-    """An address is an `Index` plus, if data takes part in it, an int64 value. Accesses assume no
-    alignment at all. A buffer without a pointer lives in registers."""
+    """An address is an `Index` plus, if data takes part in it, an int64 value. Buffers are taken to
+    start at a multiple of `alignment` bytes. A buffer without a pointer lives in registers."""
 
-    def __init__(self, builder: Builder, indexing: Indexing, pointers: dict[Buffer, str]) -> None:
+    def __init__(
+        self, builder: Builder, indexing: Indexing, pointers: dict[Buffer, str], alignment: int
+    ) -> None:
+        self._alignment = alignment
         self.builder, self.indexing, self.pointers = builder, indexing, pointers
         self._registers: dict[Buffer, dict[tuple[int, int], str]] = {}
 
@@ -29,7 +33,7 @@ class Memory:
         """Lanes outside `mask` touch no memory, and give 0."""
         if buffer not in self.pointers:
             return self._load_register(buffer, index)
-        value = self._load(buffer, _stored(buffer), index, extra, mask)
+        value = self._load(buffer, stored_type(buffer), index, extra, mask)
         return arithmetic.convert(self.builder, value, buffer.dtype)
 
     def store(self, buffer: Buffer, index: Index, value: Value, mask: Value | None) -> None:
@@ -41,19 +45,20 @@ class Memory:
             builder.do(f"store {builder.spread(value, lanes)}, ptr {slot}")
             return
         lanes = self.indexing.lane.extent if self.indexing.lane else 1
-        value = builder.spread(arithmetic.convert(builder, value, _stored(buffer)), lanes)
+        value = builder.spread(arithmetic.convert(builder, value, stored_type(buffer)), lanes)
         pointer, offsets = self._start(buffer, index, None) or ("", [])
         suffix = mangled(value.dtype, lanes)
         if offsets == list(range(lanes)) and not mask:
-            builder.write(buffer, f"store {value}, ptr {pointer}, align 1")
+            builder.write(buffer, f"store {value}, ptr {pointer}, {self._align(buffer, index, 0)}")
         elif offsets == list(range(lanes)):
             arguments = [str(value), f"ptr {pointer}", str(mask)]
             builder.write(buffer, builder.call("void", f"llvm.masked.store.{suffix}.p0", arguments))
         elif len(offsets) == lanes and not mask:
             for lane, offset in enumerate(offsets):
+                align = self._align(buffer, index, offset)
                 one = Value(builder.pure(f"extractelement {value}, i32 {lane}"), value.dtype)
                 builder.write(
-                    buffer, f"store {one}, ptr {self._at(buffer, pointer, offset)}, align 1"
+                    buffer, f"store {one}, ptr {self._at(buffer, pointer, offset)}, {align}"
                 )
         else:
             every = mask or constant(1, DType.BOOL, lanes)
@@ -69,8 +74,9 @@ class Memory:
         pointer, offsets = self._start(buffer, index, extra) or ("", [])
 
         def read(offset: int, count: int) -> Value:
+            align = self._align(buffer, None if extra else index, offset)
             instruction = (
-                f"load {type_of(dtype, count)}, ptr {self._at(buffer, pointer, offset)}, align 1"
+                f"load {type_of(dtype, count)}, ptr {self._at(buffer, pointer, offset)}, {align}"
             )
             return Value(builder.read(buffer, instruction), dtype, count)
 
@@ -115,17 +121,26 @@ class Memory:
         if split is None or (extra and extra.lanes > 1):
             return None
         shared, offsets = split
-        element = type_of(_stored(buffer))
+        element = type_of(stored_type(buffer))
         pointer = self.indexing.address(self.pointers[buffer], element, shared + offsets[0])
         if extra:
             pointer = self.builder.pure(f"getelementptr {element}, ptr {pointer}, {extra}")
         return pointer, [offset - offsets[0] for offset in offsets]
 
+    def _align(self, buffer: Buffer, index: Index | None, offset: int) -> str:
+        """What is proven of the address `offset` elements past that of the first lane."""
+        elements = 1
+        if index is not None and self._alignment > 1:
+            lane = self.indexing.lane
+            first = index.substitute({lane: ZERO}) if lane else index
+            elements = gcd(first.offset + offset, *first.terms.values())
+        return f"align {gcd(self._alignment, elements * buffer.dtype.bytes)}"
+
     def _at(self, buffer: Buffer, pointer: str, offset: int) -> str:
         if not offset:
             return pointer
         return self.builder.pure(
-            f"getelementptr {type_of(_stored(buffer))}, ptr {pointer}, i64 {offset}"
+            f"getelementptr {type_of(stored_type(buffer))}, ptr {pointer}, i64 {offset}"
         )
 
     def _each(self, buffer: Buffer, index: Index, extra: Value | None, lanes: int) -> str:
@@ -135,7 +150,7 @@ class Memory:
             offsets = builder.binary(
                 "add", arithmetic.convert(builder, offsets, DType.INT64), extra
             )
-        element, base = type_of(_stored(buffer)), self.pointers[buffer]
+        element, base = type_of(stored_type(buffer)), self.pointers[buffer]
         ref = builder.pure(f"getelementptr {element}, ptr {base}, {builder.spread(offsets, lanes)}")
         return f"<{lanes} x ptr> {ref}"
 
@@ -164,5 +179,5 @@ class Memory:
         return builder.shuffle(whole, whole, range(first, first + lanes))
 
 
-def _stored(buffer: Buffer) -> DType:
+def stored_type(buffer: Buffer) -> DType:
     return DType.UINT8 if buffer.dtype is DType.BOOL else buffer.dtype

@@ -16,6 +16,8 @@ from tunecli.ir.index import Index, Var
 COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 BITWISE = frozenset({"and", "or", "xor"})
 ARITHMETIC = frozenset({"add", "sub", "mul", "floordiv", "mod", "min", "max"})
+# On a GPU, the first operand as it is in the thread whose lane differs by the bits of the second.
+SHUFFLE = "shuffle"
 ROUNDINGS = frozenset({"floor", "ceil", "trunc", "round"})
 TRANSCENDENTALS = frozenset({"exp", "log", "tanh", "sigmoid", "erf", "pow"})
 FLOAT_FUNCTIONS = ROUNDINGS | (TRANSCENDENTALS - {"pow"}) | {"sqrt", "rsqrt"}

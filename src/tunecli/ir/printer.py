@@ -9,7 +9,18 @@ from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, Select, Unary
 from tunecli.ir.index import Atom, Index, Minimum, Var
 from tunecli.ir.simplify import negative_part
-from tunecli.ir.stmt import NOTHING, Allocate, Block, For, If, LoopKind, Stmt, Store
+from tunecli.ir.stmt import (
+    NOTHING,
+    Allocate,
+    Barrier,
+    Block,
+    Collective,
+    For,
+    If,
+    LoopKind,
+    Stmt,
+    Store,
+)
 
 _COMPARE, _SUM, _PRODUCT, _ATOM = 1, 4, 5, 6
 _INFIX = {
@@ -115,5 +126,10 @@ def _lines(statement: Stmt, indent: str) -> Iterator[str]:
                 place = "registers" if registers else "scratch"
                 yield f"{indent}{place} {buffer.name}: {buffer.dtype}[{buffer.size}]"
             yield from _lines(body, indent)
+        case Collective(body):
+            yield f"{indent}all threads:"
+            yield from _lines(body, indent + "  ")
+        case Barrier():
+            yield f"{indent}barrier"
         case _:
             assert_never(statement)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import assert_never, cast
 
-from tunecli.ir.expr import Buffer, Const, Expr, Load
+from tunecli.ir.expr import Buffer, Const, Expr, Load, rewrite
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import simplify
 
@@ -17,6 +17,14 @@ class LoopKind(StrEnum):
     UNROLLED = "unrolled"
     VECTOR = "vector"
     PARALLEL = "parallel"
+    VTHREAD = "vthread"
+    BLOCK_X, BLOCK_Y, BLOCK_Z = "blockIdx.x", "blockIdx.y", "blockIdx.z"
+    THREAD_X, THREAD_Y, THREAD_Z = "threadIdx.x", "threadIdx.y", "threadIdx.z"
+
+    @property
+    def is_launched(self) -> bool:
+        """Whether each iteration is a block or a thread of a GPU."""
+        return "Idx" in self
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +70,23 @@ class Allocate:
     registers: bool = False
 
 
-Stmt = Store | For | Block | If | Allocate
+@dataclass(frozen=True, slots=True)
+class Collective:
+    """All threads of a block run `body`, whatever the guards around it that tell them apart. It
+    runs once for all virtual threads, unless `repeated`. The `doubled` buffers that it writes
+    may be filled an iteration ahead."""
+
+    body: Stmt
+    repeated: bool = False
+    doubled: tuple[Buffer, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier:
+    """Waits for all threads of the block."""
+
+
+Stmt = Store | For | Block | If | Allocate | Collective | Barrier
 
 
 def block(statements: Iterable[Stmt]) -> Stmt:
@@ -84,7 +108,7 @@ def bodies(statement: Stmt) -> tuple[Stmt, ...]:
             return statement.body
         case If():
             return statement.body, statement.otherwise
-        case For() | Allocate():
+        case For() | Allocate() | Collective():
             return (statement.body,)
     return ()
 
@@ -110,16 +134,26 @@ def expressions_in(statement: Stmt) -> Iterator[Expr]:
 def map_bodies(statement: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
     """Rebuilds a statement around its changed bodies, dropping what has become empty."""
     match statement:
-        case Store():
+        case Store() | Barrier():
             return statement
         case Block():
             return block(map(change, statement.body))
         case If():
             return branch(statement.condition, change(statement.body), change(statement.otherwise))
-        case For() | Allocate():
+        case For() | Allocate() | Collective():
             body = change(statement.body)
             return body if body is NOTHING else replace(statement, body=body)
     assert_never(statement)
+
+
+def map_loads(statement: Stmt, change: Callable[[Load], Load]) -> Stmt:
+    """Changes every element that is read or written."""
+    if not isinstance(statement, Store):
+        return map_bodies(statement, lambda body: map_loads(body, change))
+    values = rewrite(
+        statement.values, lambda node: change(node) if isinstance(node, Load) else node
+    )
+    return Store(tuple(map(change, statement.targets)), values)
 
 
 def bind(statement: Stmt, values: Mapping[Var, Index]) -> Stmt:
@@ -133,3 +167,13 @@ def bind(statement: Stmt, values: Mapping[Var, Index]) -> Stmt:
         case For(stop=Index() as stop):
             statement = replace(statement, stop=stop.substitute(values))
     return map_bodies(statement, lambda body: bind(body, values))
+
+
+def store_count(statement: Stmt) -> int:
+    """How many stores a statement makes at most, as a measure of its work."""
+    inside = sum(map(store_count, bodies(statement))) + isinstance(statement, Store)
+    return inside * (trip_count(statement) if isinstance(statement, For) else 1)
+
+
+def trip_count(loop: For) -> int:
+    return max(loop.stop.high, 1) if loop.stop else loop.var.extent

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tunecli.ir.index import Var
 from tunecli.ir.stmt import LoopKind
 from tunecli.schedule.bounds import StageBounds
-from tunecli.schedule.loops import Annotation, Role
+from tunecli.schedule.loops import Annotation, Loop, Role
 from tunecli.schedule.state import Stage, State
 
-# Loops bound to GPU threads are plain loops here.
 _KINDS = {
     Annotation.UNROLL: LoopKind.UNROLLED,
     Annotation.VECTORIZE: LoopKind.VECTOR,
@@ -36,8 +36,17 @@ class Plan:
     loops: tuple[PlannedLoop, ...]
 
 
-def plan_loops(state: State, stage: Stage, bounds: StageBounds, threaded: bool) -> Plan:
-    """Loops of one iteration vanish. At most one loop is a vector loop, and it is the innermost."""
+def plan_loops(
+    state: State,
+    stage: Stage,
+    bounds: StageBounds,
+    threaded: bool,
+    bound: Mapping[Loop, Annotation] | None = None,
+) -> Plan:
+    """Loops of one iteration vanish. At most one loop is a vector loop, and it is the innermost.
+
+    Only the loops in `bound` go to the blocks and threads of a GPU.
+    """
     leading: tuple[Stage, ...] = ()
     loops: list[PlannedLoop] = []
     limit = 0
@@ -48,6 +57,7 @@ def plan_loops(state: State, stage: Stage, bounds: StageBounds, threaded: bool) 
             continue
         counter, guests = bounds.counters[loop], tuple(state.guests(stage, loop))
         kind = _KINDS.get(loop.annotation, LoopKind.SERIAL)
+        kind = LoopKind(bound[loop].label) if bound and loop in bound else kind
         if counter.extent > 1:
             if kind is LoopKind.PARALLEL:
                 kind, threaded = (kind if threaded else LoopKind.SERIAL), False

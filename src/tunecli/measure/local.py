@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
@@ -10,19 +10,19 @@ from multiprocessing.connection import wait
 from time import monotonic, time
 from typing import Any, Self
 
-from tunecli.codegen.build import Binary
-from tunecli.dag.serial import Json
-from tunecli.errors import CheckError, ScheduleError
-from tunecli.measure.builder import Builder
-from tunecli.measure.runner import Runner
+from tunecli.errors import CheckError, DeviceCompileError, DeviceError, ScheduleError, SpillError
 from tunecli.measure.worker import Worker, WorkerError, WorkerTimeout
 from tunecli.records.record import NO_TIME, Candidate, ErrorKind, Result
-from tunecli.reference.case import Case
 from tunecli.reference.compare import Accuracy
 from tunecli.stopwatch import Stopwatch
-from tunecli.target.cpu import Cpu
 from tunecli.target.host import this_host
 
+_KINDS: dict[type, ErrorKind] = {
+    ScheduleError: ErrorKind.INSTANTIATION,
+    DeviceCompileError: ErrorKind.COMPILE_DEVICE,
+    SpillError: ErrorKind.COMPILE_DEVICE,
+    CheckError: ErrorKind.WRONG_ANSWER,
+}
 _MOST_BUILDERS = 8
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 21
 # How long past its deadline a race may take to get in its fewest rounds.
@@ -36,6 +36,21 @@ class Timeouts:
 
 
 @dataclass(frozen=True)
+class Services:
+    """What makes a device's builder and its runner, each in its worker, so both must pickle.
+
+    `slowdown` stretches the run timeout, for a runner that only emulates.
+    """
+
+    builder: Callable[[], object]
+    runner: Callable[[], object]
+    slowdown: float = 1
+
+
+Binary = Any  # Only the builder and the runner know what it is.
+
+
+@dataclass(frozen=True)
 class Untuned:
     """The time of the loops as written; scaled up from a part of them unless `measured`."""
 
@@ -44,9 +59,9 @@ class Untuned:
 
 
 class TrialFailure(Exception):
-    def __init__(self, kind: ErrorKind, message: str) -> None:
+    def __init__(self, kind: ErrorKind, message: str, cause: Exception | None = None) -> None:
         super().__init__(message)
-        self.kind = kind
+        self.kind, self.cause = kind, cause
 
     def result(self, elapsed: float = 0.0) -> Result:
         return Result([NO_TIME], self.kind, elapsed, time(), str(self))
@@ -72,7 +87,7 @@ class LocalMeasurer:
     """Use it in a `with` block, and `prepare` it for each task in turn."""
 
     def __init__(self, timeouts: Timeouts, stopwatch: Stopwatch, builders: int = 0) -> None:
-        self._timeouts, self._stopwatch = timeouts, stopwatch
+        self._timeouts, self._stopwatch, self._slowdown = timeouts, stopwatch, 1.0
         count = min(builders or _MOST_BUILDERS, this_host().cores, _MOST_BUILDERS)
         self._builders, self._runner = [Worker() for _ in range(count)], Worker()
 
@@ -83,10 +98,11 @@ class LocalMeasurer:
         for worker in (*self._builders, self._runner):
             worker.close()
 
-    def prepare(self, definition: Json, cpu: Cpu, case: Case) -> None:
+    def prepare(self, services: Services) -> None:
         for builder in self._builders:
-            builder.configure(Builder, definition, cpu)
-        self._runner.configure(Runner, case, cpu)
+            builder.configure(services.builder)
+        self._runner.configure(services.runner)
+        self._slowdown = services.slowdown
 
     def measure(
         self, candidates: Sequence[Candidate], deadline: float
@@ -104,14 +120,18 @@ class LocalMeasurer:
                     result = failure.result(monotonic() - start)
                 yield candidates[number], result
 
-    def check(self, candidates: Sequence[Candidate]) -> list[Accuracy | TrialFailure]:
-        outcomes: list[Accuracy | TrialFailure] = []
-        for _, build in sorted(self._build(candidates).items()):
-            try:
-                outcomes.append(self._run("check", build.binary))
-            except TrialFailure as failure:
-                outcomes.append(failure)
-        return outcomes
+    def check(
+        self, candidates: Sequence[Candidate], deadline: float = inf
+    ) -> Iterator[tuple[Candidate, Accuracy | TrialFailure]]:
+        """Those that the deadline cuts off have no outcome."""
+        with suppress(_OutOfTime):
+            for number, build in sorted(self._build(candidates, deadline, deadline).items()):
+                try:
+                    with self._stopwatch.phase("check"):
+                        outcome = self._run("check", build.binary, deadline=deadline)
+                except TrialFailure as failure:
+                    outcome = failure
+                yield candidates[number], outcome
 
     def race(
         self, candidates: Sequence[Candidate], deadline: float, overrun: float = _RACE_OVERRUN
@@ -148,28 +168,31 @@ class LocalMeasurer:
         builder = self._builders[0]
         with suppress(WorkerError, TrialFailure, _OutOfTime):
             builder.submit("build_untuned")
-            binary, share = builder.result(min(deadline, monotonic() + self._timeouts.build))
-            return Untuned(
-                self._run("time_unchecked", binary, deadline=deadline) / share, share == 1
-            )
+            if built := builder.result(min(deadline, monotonic() + self._timeouts.build)):
+                binary, share = built
+                seconds = self._run("time_unchecked", binary, deadline=deadline)
+                return Untuned(seconds / share, share == 1)
         return None
 
     def _run(self, method: str, *arguments: object, deadline: float = inf) -> Any:
         if monotonic() >= deadline:
             raise _OutOfTime
         self._runner.submit(method, *arguments)
-        timeout = monotonic() + self._timeouts.run
+        timeout = monotonic() + self._timeouts.run * self._slowdown
         try:
             return self._runner.result(min(deadline, timeout))
         except WorkerTimeout:
             if deadline < timeout:
                 raise _OutOfTime from None
             message = f"it ran for longer than --run-timeout, {self._timeouts.run:g} s"
+            message += f", times {self._slowdown:g} for the emulator" * (self._slowdown != 1)
             raise TrialFailure(ErrorKind.RUN_TIMEOUT, message) from None
         except WorkerError as error:
-            wrong = isinstance(error.cause, CheckError)
-            kind = ErrorKind.WRONG_ANSWER if wrong else ErrorKind.RUNTIME
-            raise TrialFailure(kind, str(error)) from None
+            if isinstance(error.cause, DeviceError):  # It may have spoilt the whole process.
+                self._runner.restart()
+            raise TrialFailure(
+                _KINDS.get(type(error.cause), ErrorKind.RUNTIME), str(error)
+            ) from None
 
     def _build(
         self, candidates: Sequence[Candidate], last_start: float = inf, deadline: float = inf
@@ -205,7 +228,7 @@ class LocalMeasurer:
             message = f"it compiled for longer than --build-timeout, {self._timeouts.build:g} s"
             return TrialFailure(ErrorKind.BUILD_TIMEOUT, message)
         except WorkerError as error:
-            if isinstance(error.cause, ScheduleError):
-                return TrialFailure(ErrorKind.INSTANTIATION, str(error))
+            if kind := _KINDS.get(type(error.cause)):
+                return TrialFailure(kind, str(error), error.cause)
             return TrialFailure(ErrorKind.COMPILE_HOST, f"a fault in the compiler: {error}")
         return binary

@@ -46,8 +46,8 @@ def _import_ahead() -> None:
     """The parent is busy with the reference meanwhile, so this costs no time."""
     import llvmlite.binding  # noqa: F401
 
-    import tunecli.measure.builder
-    import tunecli.measure.runner  # noqa: F401
+    import tunecli.measure.cpu.builder
+    import tunecli.measure.cpu.runner  # noqa: F401
 
 
 def _end_with_parent() -> None:

@@ -21,6 +21,11 @@ _BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     "from tunecli.measure.serve import serve; serve(int(sys.argv[2]))"
 )
+_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",  # BLAS threads would only compete with the kernel's.
+    "CUDA_CACHE_DISABLE": "1",  # Candidates would crowd the user's own programs out of it.
+    "PYTHONSAFEPATH": "1",
+}
 _MOST_GROWTH = 300 << 20
 _OUTPUT_TAIL = 1000
 
@@ -45,9 +50,9 @@ class Worker:
         self._resident = 0  # The memory in use once the service is made.
         self._start()
 
-    def configure(self, factory: Callable[..., object], *arguments: object) -> None:
+    def configure(self, factory: Callable[[], object]) -> None:
         """From now on, and after any restart, jobs go to the object that `factory` makes."""
-        self._service, self._configured = (factory, arguments), False
+        self._service, self._configured = (factory, ()), False
 
     def submit(self, method: str, *arguments: object) -> None:
         if self._busy or self._grown or self._process.poll() is not None:
@@ -94,8 +99,7 @@ class Worker:
                 stdout=self._output,
                 stderr=self._output,
                 pass_fds=[theirs.fileno()],
-                # BLAS threads would only compete with the kernel's.
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "PYTHONSAFEPATH": "1"},
+                env={**os.environ, **_ENVIRONMENT},
                 start_new_session=True,  # Ctrl-C is for the parent to deal with.
             )
         self.connection = Connection(ours.detach())

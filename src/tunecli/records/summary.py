@@ -26,7 +26,7 @@ class TaskSummary:
         self._leaders: dict[Identity, Record] = {}
         self._slowest_kept = inf
         self._retimed_at = -inf
-        self._estimated: Record | None = None
+        self._estimated: list[Record] = []
 
     def add(self, record: Record) -> None:
         self.records += 1
@@ -34,10 +34,8 @@ class TaskSummary:
         if result.error:
             self.errors[result.error.label] += 1
         elif seconds is None:
-            if result.estimate and (
-                not self._estimated or result.estimate < _estimate(self._estimated)
-            ):
-                self._estimated = record
+            if result.estimate:
+                self._add_estimate(record)
             return
         if record.retiming:
             self.note_retiming(record)
@@ -45,6 +43,11 @@ class TaskSummary:
         leads = record.retiming or (seconds is not None and seconds < self._slowest_kept)
         if leads or (record.link and record.candidate.identity in self._leaders):
             self._consider(record)
+
+    def _add_estimate(self, record: Record) -> None:
+        identity = record.candidate.identity
+        others = [each for each in self._estimated if each.candidate.identity != identity]
+        self._estimated = sorted([*others, record], key=_estimate)[: self._room]
 
     def note_retiming(self, record: Record) -> None:
         self._retimed_at = max(self._retimed_at, record.timed_at)
@@ -73,7 +76,7 @@ class TaskSummary:
         ranked = sorted(
             self.fastest(), key=lambda r: not r.retiming and r.timed_at < self._retimed_at
         )
-        return ranked or ([self._estimated] if self._estimated else [])
+        return ranked or list(self._estimated)
 
     @property
     def best(self) -> Record | None:

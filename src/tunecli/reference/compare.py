@@ -12,10 +12,18 @@ from tunecli.reference.bounded import Array, Bounded, distance
 
 @dataclass(frozen=True)
 class Accuracy:
-    """The error of the element that is closest to its tolerance, and that tolerance."""
+    """The error of the element that is closest to its tolerance, and that tolerance.
+
+    `blocks` is there if a GPU's kernels were emulated: how many blocks were run, and of how many.
+    """
 
     error: float
     tolerance: float
+    blocks: tuple[int, int] | None = None
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.blocks is not None and self.blocks[0] < self.blocks[1]
 
     @property
     def share(self) -> float:

@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from tunecli.dag.graph import Dag
 from tunecli.errors import ArgumentError
-from tunecli.runtime.executable import Executable
-from tunecli.runtime.native import Array, aligned_copy
+from tunecli.runtime.arrays import AnyArray, borrowed, empty_beside, gpu_input, is_on_gpu, overlap
+
+
+class Executable(Protocol):
+    """A loaded program. Arrays are C-contiguous, and of the right shapes and types."""
+
+    def hold(self, position: int, array: AnyArray) -> AnyArray:
+        """A copy of an input, in the place and the form in which the program reads it."""
+
+    def run(self, arrays: Sequence[AnyArray], held: Container[int] = ()) -> None:
+        """Takes the inputs, of which those at the positions `held` came from `hold`, and then the
+        outputs. An output may overlap inputs."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +31,7 @@ class Parameter:
     dtype: str
     layout_free: bool = False
 
-    def check(self, array: Array) -> None:
+    def check(self, array: AnyArray) -> None:
         if array.shape != self.shape or array.dtype != self.dtype:
             raise ArgumentError(
                 f"{self.name} must be {self.dtype} of shape {self.shape}, "
@@ -33,7 +44,7 @@ class Kernel:
     them, and writes them into `out=` if that is given. Several threads may call it at once."""
 
     def __init__(
-        self, name: str, dag: Dag, executable: Executable, bound: dict[int, Array] | None = None
+        self, name: str, dag: Dag, executable: Executable, bound: dict[int, AnyArray] | None = None
     ) -> None:
         self.name, self._dag, self._executable, self._bound = name, dag, executable, bound or {}
         self._positions = [n for n in range(len(dag.inputs)) if n not in self._bound]
@@ -55,22 +66,21 @@ class Kernel:
         if len(given) < len(self.inputs):
             missing = [p.name for n, p in zip(self._positions, self.inputs) if n not in given]
             raise ArgumentError(f"{self.name} needs the input {', '.join(missing)} as well")
-        outputs = self._outputs(out)
-        for position, array in given.items():
-            if out is not None and any(np.may_share_memory(array, output) for output in outputs):
-                given[position] = array.copy()
+        outputs = self._new_outputs([*arrays, *named.values()]) if out is None else out
+        outputs = list(outputs) if isinstance(outputs, tuple | list) else [outputs]
         given.update(self._bound)
-        self._executable.run([*(given[n] for n in range(len(given))), *outputs], self._bound)
+        inputs = [given[n] for n in range(len(given))]
+        self._executable.run([*inputs, *self._writable(outputs)], self._bound)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def bind(self, /, **named: Any) -> Kernel:
         """A kernel with these inputs fixed at their present values, and packed if layout-free."""
         bound = dict(self._bound)
         for position, array in self._given((), named).items():
-            bound[position] = self._executable.pack(position, aligned_copy(array))
+            bound[position] = self._executable.hold(position, array)
         return Kernel(self.name, self._dag, self._executable, bound)
 
-    def _given(self, arrays: tuple[Any, ...], named: dict[str, Any]) -> dict[int, Array]:
+    def _given(self, arrays: tuple[Any, ...], named: dict[str, Any]) -> dict[int, AnyArray]:
         names = [parameter.name for parameter in self.inputs]
         if len(arrays) > len(names):
             raise ArgumentError(
@@ -88,26 +98,33 @@ class Kernel:
             number = type(value) in (int, bool) or (
                 type(value) is float and "float" in parameter.dtype
             )
-            array = np.asarray(value, parameter.dtype if number else None, order="C")
+            array = (
+                gpu_input(value, parameter.name)
+                if is_on_gpu(value)
+                else np.asarray(value, parameter.dtype if number else None, order="C")
+            )
             parameter.check(array)
             given[self._positions[n]] = array
         return given
 
-    def _outputs(self, out: Any) -> list[Array]:
-        if out is None:
-            return [np.empty(parameter.shape, parameter.dtype) for parameter in self.outputs]
-        outputs = list(out) if isinstance(out, tuple | list) else [out]
+    def _new_outputs(self, inputs: list[Any]) -> list[Any]:
+        for value in filter(is_on_gpu, inputs):
+            return [empty_beside(value, each.shape, each.dtype) for each in self.outputs]
+        return [np.empty(each.shape, each.dtype) for each in self.outputs]
+
+    def _writable(self, outputs: list[Any]) -> list[AnyArray]:
         if len(outputs) != len(self.outputs):
             names = ", ".join(parameter.name for parameter in self.outputs)
             raise ArgumentError(f"out= needs one array for each of {names}")
-        for n, (parameter, array) in enumerate(zip(self.outputs, outputs)):
-            if not isinstance(array, np.ndarray) or not (
-                array.flags.c_contiguous and array.flags.writeable
-            ):
-                raise ArgumentError(
-                    f"{parameter.name} must be a writable, C-contiguous numpy array"
-                )
+        arrays: list[AnyArray] = []
+        for parameter, value in zip(self.outputs, outputs):
+            plain = isinstance(value, np.ndarray) and value.flags.c_contiguous
+            array = value if plain and value.flags.writeable else None
+            array = borrowed(value) if is_on_gpu(value) else array
+            if array is None:
+                raise ArgumentError(f"{parameter.name} must be a writable, C-contiguous array")
             parameter.check(array)
-            if any(np.may_share_memory(array, earlier) for earlier in outputs[:n]):
+            if any(overlap(array, earlier) for earlier in arrays):
                 raise ArgumentError(f"{parameter.name} overlaps another output")
-        return outputs
+            arrays.append(array)
+        return arrays

@@ -1,8 +1,8 @@
 """Bound inference: which part of each stage is computed each time that it runs.
 
 Stages are visited from the last to the first. A stage's box covers all that its readers touch
-while the loops around its attach point stand still. It errs on the large side, and may overhang
-the tensor, in which case the stage has a guard.
+while the loops around its attach point stand still, but for the threads that share it. It errs
+on the large side, and may overhang the tensor, in which case the stage has a guard.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from tunecli.ir.interval import Interval, full_ranges, interval_of
 from tunecli.schedule.loops import Loop, derive_extents, derive_values, overshoots
 from tunecli.schedule.state import Stage, State, readers_of
 from tunecli.schedule.steps import step_error, steps_of
+from tunecli.schedule.threads import Residence, residence
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,17 @@ class StageBounds:
     box: tuple[Interval, ...]
     counters: dict[Loop, Var]
     axes: dict[Var, Index]
-    # An iteration counts only if all of these are negative.
-    guards: tuple[Index, ...]
     # For each axis, its value without the start of the box.
     offsets: dict[Var, Index]
+    residence: Residence
+    # These are negative while the loops stay inside the box, and while that is inside the tensor.
+    overshoots: tuple[Index, ...]
+    overhangs: tuple[Index, ...]
+
+    @property
+    def guards(self) -> tuple[Index, ...]:
+        """An iteration counts only if all of these are negative."""
+        return self.overshoots + self.overhangs
 
 
 Bounds = dict[Stage, StageBounds]
@@ -43,10 +51,12 @@ def infer_bounds(state: State) -> Bounds:
     for stage in programs:
         _check_placement(state, stage, readers[stage])
     bounds: Bounds = {}
+    homes: dict[Stage, Residence] = {}
     for stage, op in reversed(programs.items()):
         whole = tuple(Interval(ZERO, size) for size in op.shape)
-        box = whole if state.is_output(stage) else _box(stage, readers[stage], bounds)
-        bounds[stage] = _stage_bounds(stage, op, box)
+        home = homes[stage] = residence(stage, readers[stage], homes)
+        box = whole if state.is_output(stage) else _box(stage, home, readers[stage], bounds)
+        bounds[stage] = _stage_bounds(stage, op, home, box)
     return dict(reversed(bounds.items()))
 
 
@@ -64,12 +74,15 @@ def _check_placement(state: State, stage: Stage, readers: list[Stage]) -> None:
         raise step_error(stage.placed_by, steps_of(state)[stage.placed_by], reason)
 
 
-def _box(stage: Stage, readers: list[Stage], bounds: Bounds) -> tuple[Interval, ...]:
+def _box(
+    stage: Stage, home: Residence, readers: list[Stage], bounds: Bounds
+) -> tuple[Interval, ...]:
     shape = stage.compute.shape
     fixed = len(stage.enclosing())
     box: list[Interval] = []
     for reader in readers:
-        moving = full_ranges(bounds[at.stage].counters[at.loop] for at in reader.nest()[fixed:])
+        loops = (at for n, at in enumerate(reader.nest()) if n >= fixed or at.loop in home.spanned)
+        moving = full_ranges(bounds[at.stage].counters[at.loop] for at in loops)
         ranges = _axis_ranges(bounds[reader], moving)
         for access in accesses(bounds[reader].op):
             if access.buffer in stage.op.outputs:
@@ -95,14 +108,17 @@ def _axis_ranges(reader: StageBounds, moving: Mapping[Var, Interval]) -> dict[Va
     return ranges
 
 
-def _stage_bounds(stage: Stage, op: Compute, box: tuple[Interval, ...]) -> StageBounds:
+def _stage_bounds(
+    stage: Stage, op: Compute, home: Residence, box: tuple[Interval, ...]
+) -> StageBounds:
     sizes = [interval.extent for interval in box] + [axis.extent for axis in op.reduce_axes]
     extents = derive_extents(dict(zip(stage.roots, sizes)), stage.relations)
     counters = {loop: Var(loop.name, extents[loop]) for loop in stage.loops}
     leaves = {loop: Index.of(counter) for loop, counter in counters.items()}
     values = derive_values(leaves, stage.relations, extents)
     offsets = {axis: values[root] for axis, root in zip(op.all_axes, stage.roots)}
-    guards = overshoots(values, stage.relations, extents)
+    inside = tuple(guard.coarsened() for guard in overshoots(values, stage.relations, extents))
+    guards = []
     axes = dict(offsets)
     for axis, interval in zip(op.axes, box):
         axes[axis] += interval.start
@@ -110,4 +126,5 @@ def _stage_bounds(stage: Stage, op: Compute, box: tuple[Interval, ...]) -> Stage
             guards.append(-axes[axis] - 1)
         if interval.high >= axis.extent:
             guards.append(axes[axis] - axis.extent)
-    return StageBounds(op, box, counters, axes, tuple(g.coarsened() for g in guards), offsets)
+    overhangs = tuple(guard.coarsened() for guard in guards)
+    return StageBounds(op, box, counters, axes, offsets, home, inside, overhangs)

@@ -8,7 +8,7 @@ from math import prod
 from tunecli.errors import ScheduleError
 from tunecli.schedule.loops import Annotation, Role
 from tunecli.schedule.state import State
-from tunecli.schedule.step import HINT_PREFIX, LANES_HINT, PACK_HINT, Names, Step
+from tunecli.schedule.step import DOUBLE_HINT, HINT_PREFIX, LANES_HINT, PACK_HINT, Names, Step
 
 UNROLL_PRAGMA = "auto_unroll_max_step$"
 
@@ -63,7 +63,7 @@ class FuseLoops(Step):
         first = self.loops[0] if self.loops else 0
         if self.loops != tuple(range(first, first + len(self.loops))):
             raise ScheduleError(f"{', '.join(names)} are not neighbours in that order")
-        if not self.loops and (stage.loops or stage.compute.axes):
+        if not self.loops and stage.compute.axes:
             raise ScheduleError(f"no loops of {stage.name} are listed")
         state.fuse(stage, first, len(self.loops))
 
@@ -88,6 +88,8 @@ class Pragma(Step):
             loop.unroll_limit = self.unroll_limit
         elif self.text == PACK_HINT:
             stage.packed = True
+        elif self.text == DOUBLE_HINT:
+            stage.doubled = True
         elif self.text == LANES_HINT:
             loop.in_lanes = loop.role is Role.REDUCE
         elif not self.is_hint:  # A hint never changes results, so an unknown one can be ignored.
@@ -106,6 +108,8 @@ class Pragma(Step):
     def sentence(self, names: Names) -> str:
         if self.text == PACK_HINT:
             return f"store {names.stage(self.stage)} in the order in which it is read"
+        if self.text == DOUBLE_HINT:
+            return f"fetch the next tile of {names.stage(self.stage)} while this one is in use"
         loop = names.loops(self.stage, self.loop)
         if self.text == LANES_HINT:
             return f"reduce {loop} in the lanes of a vector, and merge them at the end"

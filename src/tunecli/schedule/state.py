@@ -41,7 +41,7 @@ class Stage:
         self.attach_point: AttachPoint | None = None
         self.placed_by = 0  # The number of the step that set the attach point.
         self.inlined = False
-        self.packed = False
+        self.packed = self.doubled = False
         self.alignments: dict[int, tuple[int, int]] = {}
 
     @property
@@ -104,6 +104,17 @@ class State:
             for stage in self.stages
             if (at := stage.attach_point) and at.stage is host and loop in (None, at.loop)
         ]
+
+    def trees(self) -> dict[Stage, list[Stage]]:
+        """Each compute at root, with the stages inside it in order, and last itself."""
+        trees: dict[Stage, list[Stage]] = {}
+        for stage in self.stages:
+            if isinstance(stage.op, Compute) and not stage.inlined:
+                root = stage
+                while root.attach_point:
+                    root = root.attach_point.stage
+                trees.setdefault(root, []).append(stage)
+        return {stage: trees[stage] for stage in self.stages if stage in trees}
 
     def programs(self) -> dict[Stage, Compute]:
         """What each stage that has loops of its own computes, inlined producers included."""

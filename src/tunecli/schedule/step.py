@@ -10,6 +10,7 @@ from tunecli.schedule.state import State
 
 HINT_PREFIX = "tunecli."
 PACK_HINT = HINT_PREFIX + "pack"
+DOUBLE_HINT = HINT_PREFIX + "double_buffer"
 LANES_HINT = HINT_PREFIX + "lanes"
 
 

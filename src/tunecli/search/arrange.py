@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tunecli.schedule.loop_steps import Annotate, FuseLoops, Reorder, SplitLoop
 from tunecli.schedule.loops import Annotation, Loop
+from tunecli.schedule.stage_steps import ComputeAt
 from tunecli.schedule.state import Stage, State
 
 
@@ -44,8 +45,21 @@ def annotate(state: State, stage: Stage, loop: Loop, annotation: Annotation) -> 
     state.apply(Annotate(state.stages.index(stage), stage.loops.index(loop), int(annotation)))
 
 
+def attach(state: State, stage: Stage, host: Stage, loop: Loop) -> None:
+    stages = state.stages
+    state.apply(ComputeAt(stages.index(stage), stages.index(host), host.loops.index(loop)))
+
+
+def split(state: State, stage: Stage, loop: Loop, extent: int, *lengths: int) -> list[Loop]:
+    """What is left of the loop, and then a loop for each length, even one of 1."""
+    position = stage.loops.index(loop)
+    state.apply(SplitLoop(state.stages.index(stage), position, extent, lengths, 1))
+    return stage.loops[position : position + len(lengths) + 1]
+
+
 def fuse(state: State, stage: Stage, loops: Sequence[Loop]) -> Loop:
-    first = stage.loops.index(loops[0])
-    if len(loops) > 1:
+    """No loops at all, as a stage of rank 0 has, fuse into one of a single iteration."""
+    first = stage.loops.index(loops[0]) if loops else 0
+    if len(loops) != 1:
         state.apply(FuseLoops(state.stages.index(stage), tuple(range(first, first + len(loops)))))
     return stage.loops[first]

@@ -32,6 +32,8 @@ class Chooser:
         if len(weights) == 1:
             return next(iter(weights))
         domain = cast(Domain, weights)
+        while name in self.made:  # Stages and axes are free to have the same name.
+            name += "'"
         self.domains[name] = domain
         self.made[name] = value = self._value(self._given.get(name), domain)
         return cast(T, value)

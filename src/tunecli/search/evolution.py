@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from math import inf, log
@@ -24,6 +25,7 @@ _FEWEST = 6  # New schedules from each part of the search, however short the tim
 _GENERATIONS = 3
 _PARENTS = 12
 _POOL = 256
+_STALE_ROUNDS = 4
 _RANDOM_SHARE = 1 / 8
 _NEIGHBOUR_SHARE = 1 / 4
 # A random candidate that the model expects to be this many times the best is not worth its time.
@@ -64,6 +66,7 @@ class Evolution:
         self._proposed: dict[Identity, _Individual] = {}
         self._leaders: list[_Individual] = []
         self._tried: Counter[tuple[str, object]] = Counter()
+        self._picked: Counter[object] = Counter()
         self._suggested: list[_Individual] = []
         self._remaining = every_outcome(space.derive)
 
@@ -87,6 +90,7 @@ class Evolution:
 
     def suggest(self, candidates: Iterable[Candidate], most: int) -> None:
         """Has the first few that are new, and apply to this definition, proposed before others."""
+        most += len(self._suggested)
         for candidate in candidates:
             new = len(self._suggested) < most and candidate.identity not in self._taken
             if new and (individual := self._recalled(candidate)):
@@ -105,6 +109,32 @@ class Evolution:
         chosen += self._evolved(count - len(chosen), seconds) if len(chosen) < count else []
         chosen += islice(self._leftovers(), count - len(chosen))
         self._proposed |= {x.identity: x for x in chosen}
+        return [individual.candidate for individual in chosen]
+
+    def ripen(self, seconds: float) -> None:
+        """Evolves with no measurement in between, until that stops gaining or the time is up."""
+        deadline, best, stale = monotonic() + seconds, inf, 0
+        sketch = self._space.derive
+        self._add([(sketch, Chooser())], inf)
+        while True:
+            left = max(deadline - monotonic(), 0)
+            self._add(((sketch, Chooser({}, self._rng)) for _ in range(_FIRST_SAMPLES)), left / 6)
+            for _ in range(_GENERATIONS):
+                parents = self._varied(sorted(self._pool.values(), key=_score), 2 * _PARENTS)
+                self._children(parents, _FIRST_SAMPLES, left / 12)
+            leader = min((x.score for x in self._pool.values()), default=inf)
+            best, stale = (leader, 0) if leader < best - 0.005 else (best, stale + 1)
+            if stale == _STALE_ROUNDS or monotonic() >= deadline:
+                return
+
+    def best(self, count: int) -> list[Candidate]:
+        """Like `propose`, but it only picks from what has been evolved already."""
+        chosen = self._varied(sorted(self._pool.values(), key=_score), count, self._picked)
+        self._picked.update(x.family for x in chosen)
+        for individual in chosen:
+            self._taken.add(individual.identity)
+            del self._pool[individual.identity]
+        chosen += islice(self._leftovers(), count - len(chosen))
         return [individual.candidate for individual in chosen]
 
     def _evolved(self, count: int, seconds: float) -> list[_Individual]:
@@ -175,8 +205,9 @@ class Evolution:
             candidate = _candidate(schedule, chooser)
             identity = candidate.identity
             if identity not in self._taken and identity not in self._pool:
-                added.append(self._individual(candidate, schedule, sketch, chooser))
-                self._pool[identity] = added[-1]
+                with suppress(ScheduleError):  # A variation of a record can break a limit.
+                    added.append(self._individual(candidate, schedule, sketch, chooser))
+                    self._pool[identity] = added[-1]
         self._score(added)
         return added
 
@@ -186,9 +217,11 @@ class Evolution:
             individual.score = score + _HANDICAP * individual.description.instructions
 
     @staticmethod
-    def _varied(ranked: list[_Individual], count: int) -> list[_Individual]:
+    def _varied(
+        ranked: list[_Individual], count: int, earlier: Counter[object] | None = None
+    ) -> list[_Individual]:
         """The best, with a handicap for each of the same family that is ahead."""
-        ahead: Counter[object] = Counter()
+        ahead: Counter[object] = Counter(earlier)
         handicapped = []
         for individual in ranked[: 16 * count]:
             handicapped.append((individual.score + 0.03 * ahead[individual.family], individual))
@@ -210,7 +243,7 @@ class Evolution:
         schedule = sketch(chooser)
         if _candidate(schedule, chooser).identity != candidate.identity:
             try:
-                self._space.replay(candidate)
+                self.estimate(candidate)
             except ScheduleError:
                 return None
             sketch, chooser = Variations(self._space, candidate).derive, Chooser()

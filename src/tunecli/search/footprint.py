@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tunecli.dag.operation import Compute
 from tunecli.schedule.loops import Fuse, Loop, ceil_div
 from tunecli.schedule.state import Stage, State
+from tunecli.schedule.threads import WITHIN_BLOCK
 from tunecli.search.reads import Read, reads_of
 
 NO_AXIS = -1
@@ -45,6 +46,16 @@ class Nest:
     def box(self) -> list[int]:
         return self.spans[self.own][: len(self.op.axes)]
 
+    def spans_at(self, depth: int, whole_block: bool) -> list[int]:
+        """`spans[depth]`, or that for all the threads of a GPU's block together."""
+        if not whole_block:
+            return self.spans[depth]
+        spans = self.spans[depth].copy()
+        for axis, stride, extent, loop in self.levels[:depth]:
+            if axis != NO_AXIS and loop.annotation in WITHIN_BLOCK:
+                spans[axis] = min(spans[axis] + int(stride * (extent - 1)), self.spans[0][axis])
+        return spans
+
 
 class Footprints:
     """Remembers each stage's nest, so ask only for those of stages that will not change again."""
@@ -75,9 +86,10 @@ class Footprints:
         shape, readers = self.programs[stage].shape, self.readers[stage]
         if self.state.is_output(stage) or not readers:
             return list(shape)
+        shared = stage.scope == "shared"
         if len(readers) == 1:
             reader, read = readers[0]
-            spans = self.nest(reader).spans[depth]
+            spans = self.nest(reader).spans_at(depth, shared)
             return [dimension.span(spans) for dimension in read.dimensions]
         nests = [self.nest(reader) for reader, _ in readers]
         followed = [_followed(n.levels[:depth], read) for n, (_, read) in zip(nests, readers)]
@@ -85,7 +97,7 @@ class Footprints:
         region = []
         for number, size in enumerate(shape):
             moved = {tuple(x for x in levels if x.axis == number) for levels in followed}
-            reach = max(part[number].reach(n.spans[depth]) for n, part in zip(nests, parts))
+            reach = max(p[number].reach(n.spans_at(depth, shared)) for n, p in zip(nests, parts))
             span = reach - min(part[number].low for part in parts) + 1
             region.append(min(span, size) if len(moved) == 1 else size)
         return region
@@ -103,6 +115,10 @@ class Footprints:
             levels = [x._replace(axis=NO_AXIS) for x in host.levels[: depths[at.loop]]]
             for reader, read in self.readers[stage][:1]:
                 levels = _followed(self.nest(reader).levels[: len(levels)], read)
+        if stage.scope == "shared":  # It runs once for all threads.
+            levels = [
+                x._replace(extent=1) if x.loop.annotation in WITHIN_BLOCK else x for x in levels
+            ]
         own = len(levels)
         sizes = self.region(stage, own) + [axis.extent for axis in op.reduce_axes]
         for loop, parts in _own_levels(stage, sizes).items():

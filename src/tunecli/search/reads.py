@@ -44,7 +44,13 @@ class Read:
     dimensions: tuple[Dimension, ...]
     strides: tuple[float, ...]
     moves: dict[int, tuple[int, float]]
+    from_data: bool
     count: int = 1
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether every index is a weighted sum of axes, so that its spans are exact."""
+        return not self.from_data and inf not in self.strides
 
 
 @remembered
@@ -92,7 +98,7 @@ def _read(access: Access, axes: Sequence[Var]) -> Read:
             strides[axis] += weight * row if axes[axis] in index.terms else inf
     for var in access.axes:
         strides[axes.index(var)] = strides[axes.index(var)] or inf
-    return Read(access.buffer, tuple(dimensions), tuple(strides), moves)
+    return Read(access.buffer, tuple(dimensions), tuple(strides), moves, None in access.indices)
 
 
 def _slopes(index: Index) -> Iterator[tuple[Var, float]]:

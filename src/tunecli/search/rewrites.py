@@ -12,27 +12,30 @@ from tunecli.schedule.stage_steps import ComputeInline, Rfactor
 from tunecli.schedule.state import Stage
 from tunecli.search.choices import Chooser
 from tunecli.search.footprint import Footprints
+from tunecli.search.reads import Read, reads_of
 
-# In operations for each element: what a store and a load cost, and what inlining may add at most.
-_TEMPORARY_COST = 3
-_MOST_RECOMPUTED = 80
 _LARGEST_INLINED_BODY = 200
 
 
-def inline_stages(chooser: Chooser, footprints: Footprints) -> None:
-    """Inlines what is evaluated no more often for it, and leaves the doubtful cases to a choice."""
+def inline_stages(
+    chooser: Chooser, footprints: Footprints, temporary_cost: float = 0, most_added: float = 0
+) -> None:
+    """Inlines what is evaluated no more often for it, and leaves the doubtful cases to a choice.
+
+    Both the cost of a temporary and what inlining may add are in operations for each element.
+    """
     state = footprints.state
     for stage in reversed(list(footprints.programs)):
         op, readers = footprints.programs[stage], footprints.readers[stage]
-        if op.reducer or state.is_output(stage):
+        if op.reducer or stage.scope or state.is_output(stage):
             continue
         programs = [(footprints.programs[reader], read.count) for reader, read in readers]
         repeats = sum(reader.points * count for reader, count in programs) / op.points
         added = (repeats - 1) * _operations(op)
         size = max((_operations(r) + _operations(op) * n for r, n in programs), default=0)
-        if added > _MOST_RECOMPUTED or size > _LARGEST_INLINED_BODY:
+        if added > most_added or size > _LARGEST_INLINED_BODY:
             continue
-        chance = 1 if repeats <= 1 else min(0.9, _TEMPORARY_COST / (_TEMPORARY_COST + added))
+        chance = 1 if repeats <= 1 else min(0.9, temporary_cost / max(temporary_cost + added, 1))
         if chooser.flip(f"{stage.name} inlined", chance):
             state.apply(ComputeInline(state.stages.index(stage)))
             footprints.refresh()
@@ -48,6 +51,35 @@ def split_reduction(footprints: Footprints, stage: Stage, parts: int) -> Stage:
     state.apply(Rfactor(number, position, 0))
     footprints.refresh()
     return state.stages[number]
+
+
+def fusable_producer(footprints: Footprints, stage: Stage) -> tuple[Stage, list[int | None]] | None:
+    """The heaviest reduction that only `stage` reads, each element once, and for each of that
+    reduction's axes the stage's own."""
+    op, found = footprints.programs[stage], []
+    for read in reads_of(op):
+        producer = footprints.producers.get(read.buffer)
+        if producer and producer.compute.reducer and (axes := _matching_axes(read, op)):
+            readers = footprints.readers[producer]
+            alone = all(r is stage and x.dimensions == read.dimensions for r, x in readers)
+            if alone and not footprints.state.is_output(producer):
+                found.append((producer, axes))
+    return max(found, key=lambda entry: entry[0].compute.points, default=None)
+
+
+def _matching_axes(read: Read, reader: Compute) -> list[int | None]:
+    """For each dimension the axis that runs through it, if that pairs them off; else nothing."""
+    axes: list[int | None] = []
+    for dimension in read.dimensions:
+        match dimension.terms:
+            case [(axis, 1)] if reader.axes[axis].extent == dimension.size:
+                axes.append(axis)
+            case [] if dimension.size == 1:
+                axes.append(None)
+            case _:
+                return []
+    moving = [n for n, axis in enumerate(reader.axes) if axis.extent > 1]
+    return axes if sorted(n for n in axes if n is not None) == moving and read.count == 1 else []
 
 
 def term_count(op: Compute) -> int:

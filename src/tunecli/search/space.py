@@ -6,8 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from tunecli.dag.graph import Dag
 from tunecli.records.record import Candidate, Layout, Result
+from tunecli.schedule.bounds import infer_bounds
 from tunecli.schedule.state import State
+from tunecli.schedule.steps import replay
 from tunecli.search.choices import Chooser
 from tunecli.search.footprint import Footprints
 
@@ -20,6 +23,12 @@ class Schedule:
     @property
     def state(self) -> State:
         return self.footprints.state
+
+
+def replayed(dag: Dag, candidate: Candidate) -> Schedule:
+    state = replay(dag, candidate.steps)
+    infer_bounds(state)
+    return Schedule(Footprints(state), candidate.layout)
 
 
 @dataclass(frozen=True)
@@ -39,7 +48,8 @@ class Space(Protocol):
     def replay(self, candidate: Candidate) -> Schedule:
         """The schedule of a record, wherever it came from. May raise a ScheduleError."""
 
-    def describe(self, schedule: Schedule) -> Description: ...
+    def describe(self, schedule: Schedule) -> Description:
+        """May raise a ScheduleError, for a schedule from elsewhere that the device cannot run."""
 
 
 class Measurer(Protocol):

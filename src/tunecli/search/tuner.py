@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from math import inf
@@ -20,7 +20,7 @@ _FIRST_ROUND, _ROUND = 8, 16
 _FIRST_THINKING, _THINKING_SHARE = 0.4, 0.15
 _FINALISTS = 8
 _RECALLED = 400
-_SUGGESTED = 4
+_SUGGESTED, _SHORTLISTED = 4, 64
 _LEAST_GAIN = 0.01
 _HOPELESS_FAILURES = 16
 
@@ -30,6 +30,7 @@ class Stop(StrEnum):
     TRIALS = "trials"
     NO_GAIN = "no_gain"
     EXHAUSTED = "exhausted"
+    SHORTLISTED = "shortlisted"
     FAILING = "failing"
     INTERRUPTED = "interrupted"
 
@@ -64,7 +65,7 @@ class Tuner:
         self._best, self._gained_at = inf, 0
         self._thinking = _FIRST_THINKING
 
-    def resume(self, earlier: Iterable[Record], related: Iterable[Record]) -> None:
+    def resume(self, earlier: Iterable[Record], related: Sequence[Record]) -> None:
         """Learns from the task's earlier trials. The best of `related`, which were timed elsewhere
         or only estimated, are the first to be measured."""
         ranked = sorted(earlier, key=lambda record: record.seconds or inf)
@@ -77,7 +78,10 @@ class Tuner:
                     self._evolution.exclude(record.candidate)
             self._best = min((record.seconds or inf for record in ranked), default=inf)
             estimated = [record for record in ranked if record.result.estimate]
-            self._evolution.suggest([r.candidate for r in (*estimated, *related)], _SUGGESTED)
+            estimated += [record for record in related if record.result.estimate]
+            estimated.sort(key=lambda record: record.result.estimate or inf)
+            self._evolution.suggest([r.candidate for r in estimated], _SHORTLISTED)
+            self._evolution.suggest([r.candidate for r in related if r.seconds], _SUGGESTED)
 
     def run(self, budget: Budget) -> Stop:
         finals = min(0.08 * (budget.deadline - monotonic()), 2.0)

@@ -16,8 +16,13 @@ _OPTIONS = {
         *("mcpu", "mtriple", "mattr", "mfloat-abi", "mabi", "num-cores", "opt-level"),
         *("fast-math", "system-lib", "runtime", "link-params"),
     ),
+    "cuda": (
+        *_COMMON,
+        *("arch", "max_num_threads", "thread_warp_size", "max_threads_per_block"),
+        *("max_shared_memory_per_block", "registers_per_block", "l2_cache_size_bytes"),
+    ),
 }
-_OTHER_KINDS = ("cuda", "opencl", "rocm", "metal", "vulkan")
+_OTHER_KINDS = ("opencl", "rocm", "metal", "vulkan")
 
 
 @dataclass(frozen=True)
@@ -45,9 +50,9 @@ def parse_target(text: str) -> Target:
     except ValueError:
         raise TargetError(f"cannot read the target {text!r}; use 'llvm' for this CPU") from None
     if kind in _OTHER_KINDS:
-        raise TargetError(f"tunecli has no {kind} back end; use --target llvm for this CPU")
+        raise TargetError(f"tunecli has no {kind} back end; use --target llvm or --target cuda")
     if kind not in _OPTIONS:
-        raise TargetError(f"unknown target {kind!r}; use 'llvm' for this machine's CPU")
+        raise TargetError(f"unknown target {kind!r}; use llvm for this CPU, or cuda")
     options: dict[str, str] = {}
     while words:
         word = words.pop(0)

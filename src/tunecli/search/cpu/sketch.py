@@ -16,21 +16,24 @@ from tunecli.ir.expr import Buffer
 from tunecli.records.record import Layout
 from tunecli.schedule.loop_steps import Pragma
 from tunecli.schedule.loops import Loop
-from tunecli.schedule.stage_steps import CacheRead, CacheWrite, ComputeAt
+from tunecli.schedule.stage_steps import CacheRead, CacheWrite
 from tunecli.schedule.state import Stage, State
 from tunecli.schedule.step import LANES_HINT, PACK_HINT
+from tunecli.search.arrange import attach
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu import core
 from tunecli.search.cpu.blocks import Blocking
 from tunecli.search.cpu.tiles import Tile, elementwise_tile, reduction_tile
 from tunecli.search.footprint import Footprints
-from tunecli.search.reads import Read, is_reused, reads_of
-from tunecli.search.rewrites import inline_stages, split_reduction, term_count
+from tunecli.search.reads import is_reused, reads_of
+from tunecli.search.rewrites import fusable_producer, inline_stages, split_reduction, term_count
 from tunecli.search.space import Schedule
 from tunecli.target.cpu import Cpu
 
 # A place is no option if recomputing the stage there adds more than this share to all the work.
 _MOST_ADDED_WORK = 0.6
+# In operations for each element: what a store and a load cost, and what inlining may add at most.
+_TEMPORARY_COST, _MOST_RECOMPUTED = 3, 80
 
 
 class Sketch:
@@ -50,7 +53,7 @@ class Sketch:
 
     def derive(self) -> Schedule:
         state, footprints = self.state, self.footprints
-        inline_stages(self.chooser, footprints)
+        inline_stages(self.chooser, footprints, _TEMPORARY_COST, _MOST_RECOMPUTED)
         self._all_cycles = sum(map(self._cycles, footprints.programs.values()))
         for stage, op in list(footprints.programs.items()):
             if op.reducer and not self._split_among_threads(stage, op):
@@ -94,7 +97,7 @@ class Sketch:
         if op.reducer:
             tile = self._lent.get(stage) or self._reduction_tile(op, box)
             vector_axis = tile.vector_axis
-        elif fused := self._fusable_producer(stage):
+        elif fused := fusable_producer(self.footprints, stage):
             producer, axes = fused
             lead = self.footprints.programs[producer]
             lent = self._reduction_tile(lead, [1 if n is None else box[n] for n in axes])
@@ -149,23 +152,8 @@ class Sketch:
         if place == "root":
             return whole
         loop, box = options[place]
-        stages, host = self.state.stages, self._places[loop][0]
-        self.state.apply(ComputeAt(stages.index(stage), stages.index(host), host.loops.index(loop)))
+        attach(self.state, stage, self._places[loop][0], loop)
         return box
-
-    def _fusable_producer(self, stage: Stage) -> tuple[Stage, list[int | None]] | None:
-        """The heaviest reduction that only `stage` reads, each element once, and for each of that
-        reduction's axes the stage's own."""
-        footprints, op = self.footprints, self.footprints.programs[stage]
-        found = []
-        for read in reads_of(op):
-            producer = footprints.producers.get(read.buffer)
-            if producer and producer.compute.reducer and (axes := _matching_axes(read, op)):
-                readers = footprints.readers[producer]
-                alone = all(r is stage and x.dimensions == read.dimensions for r, x in readers)
-                if alone and not self.state.is_output(producer):
-                    found.append((producer, axes))
-        return max(found, key=lambda entry: entry[0].compute.points, default=None)
 
     def _pack_operands(self, stage: Stage, vector_axis: int) -> None:
         """Copies reused operands into the order in which the tile reads them."""
@@ -204,18 +192,3 @@ def prepacked_inputs(footprints: Footprints) -> frozenset[Buffer]:
         for tensor in footprints.state.dag.layout_free
         if sum(read.count for read in reads if read.buffer is tensor) == 1
     )
-
-
-def _matching_axes(read: Read, reader: Compute) -> list[int | None]:
-    """For each dimension the axis that runs through it, if that pairs them off; else nothing."""
-    axes: list[int | None] = []
-    for dimension in read.dimensions:
-        match dimension.terms:
-            case [(axis, 1)] if reader.axes[axis].extent == dimension.size:
-                axes.append(axis)
-            case [] if dimension.size == 1:
-                axes.append(None)
-            case _:
-                return []
-    moving = [n for n, axis in enumerate(reader.axes) if axis.extent > 1]
-    return axes if sorted(n for n in axes if n is not None) == moving and read.count == 1 else []

@@ -6,13 +6,10 @@ from dataclasses import dataclass
 
 from tunecli.dag.graph import Dag
 from tunecli.records.record import Candidate, Layout
-from tunecli.schedule.bounds import infer_bounds
-from tunecli.schedule.steps import replay
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu.estimate import describe
 from tunecli.search.cpu.sketch import Sketch, prepacked_inputs
-from tunecli.search.footprint import Footprints
-from tunecli.search.space import Description, Schedule
+from tunecli.search.space import Description, Schedule, replayed
 from tunecli.target.cpu import Cpu
 
 
@@ -25,9 +22,7 @@ class CpuSpace:
         return Sketch(self.dag, self.cpu, chooser).derive()
 
     def replay(self, candidate: Candidate) -> Schedule:
-        state = replay(self.dag, candidate.steps)
-        infer_bounds(state)
-        return Schedule(Footprints(state), candidate.layout)
+        return replayed(self.dag, candidate)
 
     def describe(self, schedule: Schedule) -> Description:
         footprints, plain = schedule.footprints, schedule.layout is Layout.PLAIN

@@ -7,8 +7,8 @@ from dataclasses import replace
 from tunecli.codegen.build import Binary, build
 from tunecli.dag.serial import Json, dag_from_json
 from tunecli.ir.index import Index
-from tunecli.ir.stmt import For, Stmt, Store, bodies, map_bodies
-from tunecli.lower.pipeline import lower
+from tunecli.ir.stmt import For, Stmt, map_bodies, store_count, trip_count
+from tunecli.lower.cpu.pipeline import lower
 from tunecli.records.record import Candidate
 from tunecli.schedule.state import State
 from tunecli.schedule.steps import replay
@@ -17,7 +17,7 @@ from tunecli.target.cpu import Cpu
 _SLICE_STORES = 1 << 24
 
 
-class Builder:
+class CpuBuilder:
     def __init__(self, definition: Json, cpu: Cpu) -> None:
         self._dag, self._cpu = dag_from_json(definition), cpu
 
@@ -29,9 +29,9 @@ class Builder:
         """The loops as written, cut short if they would take long, and the share left."""
         program = lower(State(self._dag), self._cpu)
         whole = program.main.body
-        part = _shortened(whole, _SLICE_STORES / _stores(whole))
+        part = _shortened(whole, _SLICE_STORES / store_count(whole))
         binary = build(replace(program, main=replace(program.main, body=part)), self._cpu)
-        return binary, _stores(part) / _stores(whole)
+        return binary, store_count(part) / store_count(whole)
 
 
 def _shortened(statement: Stmt, share: float) -> Stmt:
@@ -39,15 +39,8 @@ def _shortened(statement: Stmt, share: float) -> Stmt:
         return statement
     if not isinstance(statement, For):
         return map_bodies(statement, lambda body: _shortened(body, share))
-    kept = max(int(_trips(statement) * share), 1)
-    body = _shortened(statement.body, share * _trips(statement)) if kept == 1 else statement.body
+    kept = max(int(trip_count(statement) * share), 1)
+    body = (
+        _shortened(statement.body, share * trip_count(statement)) if kept == 1 else statement.body
+    )
     return replace(statement, body=body, stop=Index.of(kept))
-
-
-def _stores(statement: Stmt) -> int:
-    inside = sum(map(_stores, bodies(statement))) + isinstance(statement, Store)
-    return inside * (_trips(statement) if isinstance(statement, For) else 1)
-
-
-def _trips(loop: For) -> int:
-    return max(loop.stop.high, 1) if loop.stop else loop.var.extent

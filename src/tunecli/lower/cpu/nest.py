@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from tunecli.dag.analysis import vector_lanes
-from tunecli.ir.expr import Buffer, Expr, Load, cast, rewrite
-from tunecli.ir.simplify import simplify
-from tunecli.ir.stmt import Allocate, LoopKind, Stmt, Store, block
-from tunecli.lower.layout import Storage, held_in_range
+from tunecli.ir.expr import Buffer
+from tunecli.ir.stmt import Allocate, LoopKind, Stmt, block
+from tunecli.lower.cpu.reduction import reduction_loops
+from tunecli.lower.expressions import flattened, store
+from tunecli.lower.layout import Storage
 from tunecli.lower.plan import plan_loops
-from tunecli.lower.reduction import reduction_loops
 from tunecli.lower.stage import StageLoops
-from tunecli.lower.widen import widened
 from tunecli.schedule.bounds import Bounds
 from tunecli.schedule.state import Stage, State
 from tunecli.target.cpu import Cpu
@@ -48,25 +47,10 @@ class Nests:
             guests[loop.counter] = partial(self._before, loop.guests, threaded=inside)
         lanes = vector_lanes(op, self.cpu.vector_bytes)
         loops = StageLoops(bounds, plan.loops, lanes, guests)
-        *values, where = self._flattened(stage)
+        *values, where = flattened(bounds, self.storage)
         results = [self.storage[tensor] for tensor in op.outputs]
         if op.reducer:
             body = reduction_loops(loops, results, values, where, self.cpu.vector_registers)
         else:
-            targets = tuple(loops.element(result) for result in results)
-            stored = tuple(cast(value, target.dtype) for value, target in zip(values, targets))
-            body = loops.nest(plan.loops, Store(targets, stored))
+            body = loops.nest(plan.loops, store(list(map(loops.element, results)), values))
         return self._before(plan.guests, loops.guarded_whole(body), threaded)
-
-    def _flattened(self, stage: Stage) -> tuple[Expr, ...]:
-        """The stage's expressions in terms of loop counters and flat memory."""
-        bounds = self.bounds[stage]
-
-        def clamp(node: Expr) -> Expr:
-            return held_in_range(node) if isinstance(node, Load) else node
-
-        def flatten(load: Load) -> Expr:
-            return self.storage[load.buffer].element(load.indices)
-
-        expressions = rewrite(simplify(bounds.op.expressions), clamp)
-        return widened(simplify(expressions, bounds.axes), flatten)

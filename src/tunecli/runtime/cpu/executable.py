@@ -5,12 +5,21 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 
 from tunecli.codegen.build import Binary
-from tunecli.runtime.native import Array, Entry, Library, aligned_zeros, pointer_table
+from tunecli.errors import ArgumentError
+from tunecli.runtime.arrays import (
+    AnyArray,
+    Array,
+    DeviceArray,
+    aligned_copy,
+    aligned_zeros,
+    overlap,
+)
+from tunecli.runtime.cpu.native import Entry, Library, pointer_table
 
 
-class Executable:
-    def __init__(self, binary: Binary, threads: int) -> None:
-        self.binary, self.threads = binary, threads
+class CpuExecutable:
+    def __init__(self, binary: Binary, threads: int, inputs: int) -> None:
+        self.binary, self.threads, self._inputs = binary, threads, inputs
         self._library = Library(binary.code)
         self.address = self._library.address(binary.symbol)
         self._entry = Entry(self.address)
@@ -33,16 +42,27 @@ class Executable:
         self._packers[position](pointer_table([array, packed]), None, self.threads)
         return packed
 
-    def run(self, arrays: Sequence[Array], packed: Container[int] = ()) -> None:
-        """Runs on the inputs and outputs, packing the inputs not at the positions in `packed`."""
+    def hold(self, position: int, array: AnyArray) -> Array:
+        return self.pack(position, aligned_copy(_on_host(array)))
+
+    def run(self, arrays: Sequence[AnyArray], held: Container[int] = ()) -> None:
         try:
             scratch = self._idle.pop()
         except IndexError:
             sizes = [self.workspace_bytes, *(p.bytes for p in self.binary.packers.values())]
             scratch = [aligned_zeros([size]) for size in sizes]
-        arguments = list(arrays)
+        arguments = list(map(_on_host, arrays))
+        for position, array in enumerate(arguments[: self._inputs]):
+            if any(overlap(array, output) for output in arguments[self._inputs :]):
+                arguments[position] = array.copy()
         for position, room in zip(self._packers, scratch[1:]):
-            if position not in packed:
-                arguments[position] = self.pack(position, arrays[position], room)
+            if position not in held:
+                arguments[position] = self.pack(position, arguments[position], room)
         self._entry(pointer_table(arguments), scratch[0].ctypes.data, self.threads)
         self._idle.append(scratch)
+
+
+def _on_host(array: AnyArray) -> Array:
+    if isinstance(array, DeviceArray):
+        raise ArgumentError("an array is on the GPU, and the kernel was tuned for the CPU")
+    return array

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tunecli.ir.stmt import Allocate, Stmt, block
-from tunecli.lower.nest import Nests
+from tunecli.lower.cpu.nest import Nests
 from tunecli.lower.program import Function, Program
 from tunecli.lower.storage import assign_storage, packed_input, packing_loops
 from tunecli.lower.tails import peel_edges, shorten_loops, specialise_tiles

@@ -12,16 +12,16 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from tunecli.dag.operation import Reducer
-from tunecli.ir.expr import Buffer, Expr, Load, cast, select
+from tunecli.ir.expr import Buffer, Expr, Load
 from tunecli.ir.index import Index, Var
-from tunecli.ir.simplify import fold, is_negative, simplify
-from tunecli.ir.stmt import Allocate, For, LoopKind, Stmt, Store, block, branch
-from tunecli.lower.lanes import LaneLoop
+from tunecli.ir.simplify import is_negative
+from tunecli.ir.stmt import Allocate, For, LoopKind, Stmt, block, branch
+from tunecli.lower.cpu.lanes import LaneLoop
+from tunecli.lower.expressions import identity_of, merged, store, with_term
 from tunecli.lower.layout import IndexMap, Storage, plain_digits
 from tunecli.lower.loops import strip, vector_loop
 from tunecli.lower.plan import PlannedLoop
 from tunecli.lower.stage import StageLoops
-from tunecli.lower.widen import widened
 from tunecli.schedule.loops import Role, ceil_div
 
 # A float accumulator takes no more terms than this. One that took millions would grow so far
@@ -119,31 +119,29 @@ class _Reduction:
 
     @property
     def identity(self) -> tuple[Expr, ...]:
-        return widened(simplify(self.reducer.identity), lambda load: load)
+        return identity_of(self.reducer)
 
     def merged(self, left: Sequence[Expr], right: Sequence[Expr]) -> tuple[Expr, ...]:
-        operands = dict(zip(self.reducer.left + self.reducer.right, (*left, *right)))
-        return widened(simplify(self.reducer.combine), lambda load: operands[load.buffer])
+        return merged(self.reducer, left, right)
 
     def with_term(self, current: Sequence[Expr]) -> tuple[Expr, ...]:
-        merged = self.merged(current, self.values)
-        return tuple(fold(select(self.where, new, old)) for new, old in zip(merged, current))
+        return with_term(self.reducer, current, self.values, self.where)
 
     def single_term(self, results: Sequence[Storage]) -> Stmt:
-        return _store(self._elements(results), self.with_term(self.identity))
+        return store(self._elements(results), self.with_term(self.identity))
 
     def in_registers(self, results: Sequence[Storage], chain: _Chain) -> Stmt:
         stage, targets = self.stage, self._elements(results)
         held = self._accumulators(results, chain.tile)
 
         def tile(into: Sequence[Load], values: Sequence[Expr]) -> Stmt:
-            return stage.nest(chain.tile, _store(into, values), in_registers=True)
+            return stage.nest(chain.tile, store(into, values), in_registers=True)
 
         lane_loop = self.lane_loop
         partials = lane_loop.partials(held) if lane_loop else held
 
         def each_partial(values: Sequence[Expr]) -> Stmt:
-            body = _store(partials, values)
+            body = store(partials, values)
             return stage.nest(chain.tile, lane_loop.nest(body) if lane_loop else body, True)
 
         earlier = [loop.counter for loop in chain.outside if loop.role is Role.REDUCE]
@@ -168,14 +166,14 @@ class _Reduction:
     def in_memory(self, results: Sequence[Storage]) -> Stmt:
         """Sets the identity just outside the outermost reduction loop, and updates in place."""
         stage, targets = self.stage, self._elements(results)
-        update = _store(targets, self.with_term(targets))
+        update = store(targets, self.with_term(targets))
         if any(loop.role is Role.MIXED for loop in stage.loops):
             start = self._over_box(results, lambda _: self.identity)
             return block([start, stage.nest(stage.loops, update)])
         first = next(n for n, loop in enumerate(stage.loops) if loop.role is Role.REDUCE)
         inner = stage.loops[first:]
         spatial = [replace(loop, guests=()) for loop in inner if loop.role is Role.SPATIAL]
-        start = stage.nest(spatial, _store(targets, self.identity))
+        start = stage.nest(spatial, store(targets, self.identity))
         return stage.nest(stage.loops[:first], block([start, stage.nest(inner, update)]))
 
     def widely(self, results: Sequence[Storage], build: Builder) -> Stmt:
@@ -215,11 +213,7 @@ class _Reduction:
         bounds = self.stage.bounds
         counters = [Var(axis.name, side.extent) for axis, side in zip(bounds.op.axes, bounds.box)]
         at = [side.start + Index.of(counter) for side, counter in zip(bounds.box, counters)]
-        body: Stmt = _store([result.element(at) for result in results], values(at))
+        body: Stmt = store([result.element(at) for result in results], values(at))
         for n, counter in enumerate(reversed(counters)):
             body = For(counter, body) if n else vector_loop(counter, body, self.stage.lanes)
         return body
-
-
-def _store(targets: Sequence[Load], values: Sequence[Expr]) -> Store:
-    return Store(tuple(targets), tuple(cast(v, target.dtype) for v, target in zip(values, targets)))

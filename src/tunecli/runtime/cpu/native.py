@@ -6,21 +6,16 @@ import ctypes
 import sys
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from tunecli.errors import TunecliError
+from tunecli.runtime.arrays import Array
 
-Array = NDArray[Any]
 Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32)
 
 _OPENMP_SYMBOLS = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
 _OPENMP_LIBRARIES = {
     "darwin": ("libomp.dylib", "/opt/homebrew/opt/libomp/lib/libomp.dylib"),
 }
-_ALIGNMENT = 64
 
 
 class Library:
@@ -58,20 +53,6 @@ def link_openmp() -> None:
         "the OpenMP runtime is missing; install it with `apt install libgomp1`, "
         "`dnf install libgomp` or `brew install libomp`"
     )
-
-
-def aligned_zeros(shape: Sequence[int], dtype: str = "uint8") -> Array:
-    """An array that starts on a cache line."""
-    size = int(np.prod(shape, dtype=np.int64)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % _ALIGNMENT
-    return raw[start : start + size].view(dtype).reshape(shape)
-
-
-def aligned_copy(array: Array) -> Array:
-    copy = aligned_zeros(array.shape, array.dtype.name)
-    copy[...] = array
-    return copy
 
 
 def pointer_table(arrays: Sequence[Array]) -> ctypes.Array[ctypes.c_void_p]:

@@ -1,0 +1,97 @@
+"""A `cuda` target: on the GPU that is present, or else in the emulator."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from tunecli.codegen.cuda import build, module_text
+from tunecli.dag.graph import Dag
+from tunecli.dag.serial import Json
+from tunecli.errors import warn
+from tunecli.lower.cuda.pipeline import lower
+from tunecli.measure.cuda.builder import EmulationBuilder, GpuBuilder
+from tunecli.measure.cuda.emulation import EmulationRunner
+from tunecli.measure.cuda.runner import GpuRunner
+from tunecli.measure.local import Services
+from tunecli.records.record import Candidate, Machine
+from tunecli.reference.case import Case
+from tunecli.runtime.cuda.context import Context, Emulation
+from tunecli.runtime.cuda.driver import Driver
+from tunecli.runtime.cuda.executable import GpuExecutable
+from tunecli.schedule.steps import replay
+from tunecli.search.cuda.space import GpuSpace
+from tunecli.target.gpu import WARP, Gpu, gpu_for
+from tunecli.target.target import Target
+
+# The stores that emulating one candidate may take: about a second in a search, and ten otherwise.
+_SEARCH_EFFORT, _CHECK_EFFORT = 2e7, 2e8
+_EMULATOR_SLOWDOWN = 30
+_MOST_VTHREADS = 8
+
+
+@dataclass(frozen=True)
+class CudaDevice:
+    target: Target
+    gpu: Gpu
+    present: bool
+    flush_l2: bool
+
+    @staticmethod
+    def of(target: Target, present: Gpu | None, flush_l2: bool) -> CudaDevice:
+        gpu = gpu_for(target, present)
+        limits = {"max_num_threads": str(gpu.threads), "thread_warp_size": str(WARP)}
+        target = target.with_defaults(keys="cuda,gpu", arch=gpu.name, **limits)
+        return CudaDevice(target, gpu, present is not None, flush_l2)
+
+    @property
+    def description(self) -> str:
+        if self.present:
+            return f"{self.gpu.model} ({self.gpu.name}{', L2 flushed' * self.flush_l2})"
+        return f"cuda {self.gpu.name} (no GPU here; estimates are for a typical {self.gpu.model})"
+
+    @property
+    def machine(self) -> Machine | None:
+        """Times with a cold cache do not compete with others."""
+        features = "cold" if self.flush_l2 else "warm"
+        threads = self.gpu.multiprocessors * self.gpu.resident_threads
+        return Machine(self.gpu.model, features, threads) if self.present else None
+
+    @property
+    def hardware(self) -> list[int]:
+        gpu = self.gpu
+        return [-1, 16, 64, gpu.shared_bytes, gpu.local_bytes, gpu.threads, _MOST_VTHREADS, WARP]
+
+    @property
+    def plain_schedules(self) -> list[Candidate]:
+        return []
+
+    def space(self, dag: Dag) -> GpuSpace:
+        return GpuSpace(dag, self.gpu)
+
+    def services(self, definition: Json, case: Case, searching: bool = False) -> Services:
+        if self.present:
+            flushed = 2 * self.gpu.cache_bytes * self.flush_l2
+            return Services(
+                partial(GpuBuilder, definition, self.gpu), partial(GpuRunner, case, flushed)
+            )
+        effort = _SEARCH_EFFORT if searching else _CHECK_EFFORT
+        builder = partial(EmulationBuilder, definition, self.gpu, effort, refuses_spills=searching)
+        return Services(builder, partial(EmulationRunner, case), _EMULATOR_SLOWDOWN)
+
+    def executable(self, dag: Dag, candidate: Candidate) -> GpuExecutable:
+        binary = build(lower(replay(dag, candidate.steps), self.gpu), self.gpu)
+        if not self.present:
+            warn("there is no GPU, so the kernel runs in the emulator, which is right but slow")
+        context: Context = Driver() if self.present else Emulation()
+        return GpuExecutable(binary, context, len(dag.inputs))
+
+    def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
+        program = lower(replay(dag, candidate.steps), self.gpu)
+        if form == "ir":
+            return str(program)
+        return module_text(program) if form == "llvm" else build(program, self.gpu).ptx
+
+    def packing(self, dag: Dag, candidate: Candidate) -> str:
+        names = ", ".join(tensor.name for tensor in dag.layout_free)
+        return names and f"{names}: not packed ahead, since a GPU kernel copies its own tiles"

@@ -1,0 +1,1 @@
+"""Interprets PTX on numpy arrays, many threads at a time, and reports what a GPU would hide."""

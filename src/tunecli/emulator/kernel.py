@@ -1,0 +1,201 @@
+"""Runs the blocks of a kernel, many at a time.
+
+Threads that part at a branch run in turns, those furthest behind first, and so meet again. At a
+barrier or a shuffle they wait until no thread can go on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from math import prod
+
+import numpy as np
+
+from tunecli.emulator.arithmetic import TYPES
+from tunecli.emulator.instructions import compiled, shared_widths, unknown
+from tunecli.emulator.memory import Array, GlobalMemory, Layout, LocalMemory, SharedMemory
+from tunecli.emulator.ptx import CONTROL, EmulatorError, Entry, Instruction, parse
+from tunecli.emulator.threads import Threads, reader
+
+_WARP = 32
+_THREADS_AT_ONCE = 1 << 14
+_BYTES_AT_ONCE = 1 << 26
+_CONTROL_FORMS = {
+    *("bra", "bra.uni", "ret", "exit", "trap"),
+    *("bar.sync", "barrier.sync", "barrier.sync.aligned", "shfl.sync.bfly.b32"),
+}
+
+Groups = dict[int, Array]
+
+
+def load_module(ptx: str) -> dict[str, Kernel]:
+    """Raises an EmulatorError at any instruction that is unknown, whether or not it would run."""
+    return {name: Kernel(entry) for name, entry in parse(ptx).items()}
+
+
+class Kernel:
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        self._shared, self._local = (Layout(entry.arrays, space) for space in ("shared", "local"))
+        self._symbols = self._shared.starts | self._local.starts
+        self._ends = [b[-1] if b and b[-1].name in CONTROL else None for b in entry.blocks]
+        for end in filter(None, self._ends):
+            waits = end.name in ("bar", "barrier", "shfl")
+            form = ".".join([end.name, *end.modifiers])
+            if form not in _CONTROL_FORMS or (waits and end.predicate):
+                raise unknown(end)
+        self._actions = [
+            [(each, compiled(each, self._symbols)) for each in block if each.name not in CONTROL]
+            for block in entry.blocks
+        ]
+        self._unit = min(shared_widths(chain.from_iterable(entry.blocks)), default=4)
+        self._ranks = {block: rank for rank, block in enumerate(self._forward_order())}
+
+    def launch(
+        self,
+        memory: GlobalMemory,
+        grid: Sequence[int],
+        block: Sequence[int],
+        arguments: Sequence[int],
+        only: Sequence[int] | None = None,
+    ) -> int:
+        """Runs all blocks, or `only` those of these numbers, and returns the instructions run by
+        all threads together."""
+        entry, size = self.entry, prod(block)
+        if len(arguments) != len(entry.parameters):
+            raise EmulatorError(f"{entry.name} takes {len(entry.parameters)} arguments")
+        if entry.required_block not in (None, tuple(block)):
+            raise EmulatorError(f"{entry.name} needs a block of {entry.required_block}")
+        numbers = np.arange(prod(grid)) if only is None else np.array(only, np.int64)
+        room = _BYTES_AT_ONCE // (5 * self._shared.bytes + size * self._local.bytes)
+        step, work = max(min(_THREADS_AT_ONCE // size, room), 1), 0
+        for start in range(0, len(numbers), step):
+            blocks = numbers[start : start + step]
+            count = len(blocks) * size
+            shared = SharedMemory(self._shared, len(blocks), size, self._unit)
+            registers = {n: np.array([a], np.uint64) for n, a in zip(entry.parameters, arguments)}
+            registers |= _indices("ctaid", np.repeat(blocks, size), grid)
+            registers |= _indices("tid", np.arange(count) % size, block)
+            registers["%laneid"] = (np.arange(count) % size % _WARP).astype(np.uint32)
+            local = LocalMemory(self._local, count)
+            threads = Threads(
+                count, registers, {"global": memory, "shared": shared, "local": local}
+            )
+            with np.errstate(all="ignore"):
+                work += self._run(threads, shared, size)
+        return work
+
+    def _run(self, threads: Threads, shared: SharedMemory, size: int) -> int:
+        ready: Groups = {0: np.ones(threads.count, bool)}
+        waiting: Groups = {}
+        work = 0
+        while ready or waiting:
+            if not ready:
+                ready = self._released(threads, waiting, shared, size)
+            number = min(ready, key=self._ranks.__getitem__)
+            group = ready.pop(number)
+            threads.activate(None if group.all() else group, keeps=bool(ready or waiting))
+            for instruction, action in self._actions[number]:
+                try:
+                    action(threads)
+                except EmulatorError as error:
+                    raise self._blamed(instruction, str(error)) from None
+            work += len(self.entry.blocks[number]) * len(threads.numbers)
+            end = self._ends[number]
+            if end and end.name in ("bar", "barrier", "shfl"):
+                _join(waiting, number, group)
+                continue
+            taken = group
+            if end and end.predicate:
+                holds = reader(end.predicate, TYPES["pred"], self._symbols)(threads)
+                taken = group & (holds != end.negated)
+            if end is None or end.predicate:
+                _join(ready, self._following(number), group if end is None else group & ~taken)
+            if end and end.name == "bra":
+                _join(ready, self.entry.labels[end.operands[0]], taken)
+            elif end and end.name == "trap" and taken.any():
+                raise self._blamed(end, "the kernel trapped")
+        return work
+
+    def _released(
+        self, threads: Threads, waiting: Groups, shared: SharedMemory, size: int
+    ) -> Groups:
+        """Does the shuffles that threads wait at, or if there are none lets them past barriers."""
+        ends = {number: end for number in waiting if (end := self._ends[number])}
+        shuffles = {number: end for number, end in ends.items() if end.name == "shfl"}
+        for number, end in (shuffles or ends).items():
+            present = waiting[number].reshape(-1, size)
+            if shuffles:
+                self._shuffle(end, threads, waiting[number], size)
+            elif (present.any(1) != present.all(1)).any():
+                arrived = present.sum(1)[present.any(1)].min()
+                raise self._blamed(
+                    end, f"a divergent barrier: {arrived} of {size} threads reach it"
+                )
+        if not shuffles:
+            shared.barrier()
+        return {number + 1: waiting.pop(number) for number in shuffles or ends}
+
+    def _shuffle(self, instruction: Instruction, threads: Threads, group: Array, size: int) -> None:
+        target, *operands = instruction.operands
+        value, distance, clamp, members = (
+            np.broadcast_to(reader(text, TYPES["u32"], self._symbols)(threads), threads.count)
+            for text in operands
+        )
+        if "|" in target or (clamp[group] != _WARP - 1).any():
+            raise unknown(instruction)
+        numbers, lanes = np.arange(threads.count), threads.registers["%laneid"]
+        warps = numbers - lanes
+        absent = np.bincount(warps, ~group * 2.0**lanes).astype(np.uint32)[warps]
+        partner = (lanes ^ distance) % _WARP
+        sources = np.minimum(warps + partner, threads.count - 1)
+        named = (members >> lanes & members >> partner & 1).astype(bool)
+        valid = named & group[sources] & (warps % size + partner < size) & (members & absent == 0)
+        if not valid[group].all():
+            raise self._blamed(
+                instruction, "a divergent shuffle: a thread that it needs is not there"
+            )
+        threads.activate(group, keeps=True)
+        threads.write(target, value[sources])
+
+    def _blamed(self, instruction: Instruction, fault: str) -> EmulatorError:
+        return EmulatorError(f"{fault}, in `{instruction.text}` of {self.entry.name}")
+
+    def _following(self, number: int) -> int | None:
+        return number + 1 if number + 1 < len(self._ends) else None
+
+    def _forward_order(self) -> list[int]:
+        """Blocks in reverse post-order, in which only the back edges of loops lead backwards."""
+        order: list[int] = []
+        seen, stack = {0}, [(0, self._successors(0))]
+        while stack:
+            following = next((n for n in stack[-1][1] if n not in seen), None)
+            if following is None:
+                order.append(stack.pop()[0])
+            else:
+                seen.add(following)
+                stack.append((following, self._successors(following)))
+        return order[::-1]
+
+    def _successors(self, number: int) -> Iterator[int]:
+        end = self._ends[number]
+        if end and end.name == "bra":
+            yield self.entry.labels[end.operands[0]]
+        leaves = end and end.name in ("bra", "ret", "exit", "trap") and not end.predicate
+        if not leaves and self._following(number):
+            yield number + 1
+
+
+def _join(groups: Groups, number: int | None, threads: Array) -> None:
+    if number is not None and threads.any():
+        groups[number] = groups[number] | threads if number in groups else threads
+
+
+def _indices(name: str, numbers: Array, extents: Sequence[int]) -> dict[str, Array]:
+    registers = {}
+    for direction, extent in zip("xyz", extents):
+        numbers, index = np.divmod(numbers, extent)
+        registers[f"%{name}.{direction}"] = index.astype(np.uint32)
+        registers[f"%n{name}.{direction}"] = np.array([extent], np.uint32)
+    return registers

@@ -1,0 +1,1 @@
+"""Lowering for a CPU: vectors, register tiles and a parallel loop."""

@@ -1,0 +1,71 @@
+"""Puts a barrier wherever threads could otherwise meet in shared memory."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import dataclass, replace
+
+from tunecli.ir.expr import Buffer, loads
+from tunecli.ir.stmt import (
+    Allocate,
+    Barrier,
+    Block,
+    Collective,
+    For,
+    If,
+    Stmt,
+    Store,
+    block,
+    bodies,
+    statements_in,
+)
+
+
+@dataclass(frozen=True)
+class _Touched:
+    """The shared buffers that may have been used since the last barrier."""
+
+    read: frozenset[Buffer] = frozenset()
+    written: frozenset[Buffer] = frozenset()
+
+    def __or__(self, other: _Touched) -> _Touched:
+        return _Touched(self.read | other.read, self.written | other.written)
+
+    def clashes(self, later: _Touched) -> bool:
+        return bool(self.written & (later.read | later.written) or self.read & later.written)
+
+
+def place_barriers(statement: Stmt, shared: Container[Buffer]) -> Stmt:
+    """Also unwraps collectives. Whatever encloses one must be the same for all threads."""
+    return _placed(statement, _Touched(), shared)[0]
+
+
+def _placed(statement: Stmt, before: _Touched, shared: Container[Buffer]) -> tuple[Stmt, _Touched]:
+    if isinstance(statement, Barrier):
+        return statement, _Touched()
+    if isinstance(statement, Collective):
+        return _placed(statement.body, before, shared)
+    nested = list(statements_in(statement))
+    if not any(isinstance(inner, Collective | Barrier) for inner in nested):
+        stores = [inner for inner in nested if isinstance(inner, Store)]
+        read = (load.buffer for store in stores for load in loads(store.values))
+        written = (target.buffer for store in stores for target in store.targets)
+        own = _Touched(*(frozenset(b for b in side if b in shared) for side in (read, written)))
+        return (
+            (block([Barrier(), statement]), own)
+            if before.clashes(own)
+            else (statement, before | own)
+        )
+    if isinstance(statement, Block):
+        parts = []
+        for inner in statement.body:
+            part, before = _placed(inner, before, shared)
+            parts.append(part)
+        return block(parts), before
+    assert isinstance(statement, For | If | Allocate)
+    entry = before
+    body, after = _placed(bodies(statement)[0], entry, shared)
+    while isinstance(statement, For) and entry | after != entry:
+        entry |= after
+        body, after = _placed(statement.body, entry, shared)
+    return replace(statement, body=body), after | before if isinstance(statement, If) else after

@@ -1,0 +1,53 @@
+"""The shape of one kernel's launch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tunecli.ir.expr import Buffer
+from tunecli.ir.index import Index, Var
+from tunecli.schedule.bounds import StageBounds
+from tunecli.schedule.loops import Annotation, Role
+from tunecli.schedule.threads import BLOCK_AXES, THREAD_AXES
+from tunecli.target.gpu import WARP
+
+SHARED_ALIGNMENT = 16
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Each block and thread index is a variable, which the body uses and never loops over."""
+
+    indices: dict[Annotation, Var]
+
+    @staticmethod
+    def of(stages: Sequence[StageBounds]) -> Launch:
+        """An axis is as long as the longest loop bound to it; shorter ones leave threads idle."""
+        extents = dict.fromkeys((*BLOCK_AXES, *THREAD_AXES), 1)
+        shuffles = False
+        for stage in stages:
+            for loop, axis in stage.residence.bound.items():
+                if axis in extents and (extent := stage.counters[loop].extent) > 1:
+                    extents[axis] = max(extents[axis], extent)
+                    shuffles |= axis is Annotation.THREAD_X and loop.role is Role.REDUCE
+        if shuffles:  # Exchanging by halves needs whole warps, or a power of two within one.
+            width = extents[Annotation.THREAD_X]
+            whole = width + -width % WARP
+            extents[Annotation.THREAD_X] = min(1 << (width - 1).bit_length(), whole)
+        return Launch({axis: Var(axis.label, extent) for axis, extent in extents.items()})
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return tuple(self.indices[axis].extent for axis in BLOCK_AXES)
+
+    @property
+    def block(self) -> tuple[int, ...]:
+        return tuple(self.indices[axis].extent for axis in THREAD_AXES)
+
+    def index(self, axis: Annotation) -> Index:
+        return Index.of(self.indices[axis])
+
+
+def shared_bytes(buffers: Sequence[Buffer]) -> int:
+    return sum(buffer.bytes + -buffer.bytes % SHARED_ALIGNMENT for buffer in buffers)

@@ -1,0 +1,1 @@
+"""What the workers do for a GPU, or for the emulator in its place."""

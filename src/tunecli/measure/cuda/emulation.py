@@ -1,0 +1,45 @@
+"""What a runner process does where there is no GPU: it checks, and times nothing."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from tunecli.errors import CheckError
+from tunecli.measure.cuda.builder import Emulated
+from tunecli.reference.case import Case
+from tunecli.reference.compare import Accuracy
+from tunecli.runtime.cuda.context import Emulation
+
+
+class EmulationRunner:
+    def __init__(self, case: Case) -> None:
+        self._case = case
+
+    def check(self, emulated: Emulated) -> Accuracy:
+        case, context, binary, sample = self._case, Emulation(), emulated.binary, emulated.sample
+        outputs = [expected.poison() for expected in case.expected]
+        buffers = list(map(context.allocate, binary.buffer_bytes))
+        for address, array in zip(buffers, [*case.inputs, *outputs]):
+            context.upload(address, array)
+        module = context.load(binary.ptx)
+        for n, launch in enumerate(binary.launches):
+            context.launch(module, launch, buffers, sample.blocks[n] if sample else None)
+        for n, (address, array) in enumerate(zip(buffers, case.inputs)):
+            if context.memory.written(address, array.nbytes).any():
+                raise CheckError(f"the kernel wrote to its input number {n + 1}")
+        for n, (address, output) in enumerate(zip(buffers[len(case.inputs) :], outputs)):
+            context.download(output, address)
+            if sample:
+                written = context.memory.written(address, output.nbytes)[:: output.itemsize]
+                checked = sample.owed[n] | written.reshape(output.shape)
+                if not written.any():
+                    raise CheckError(f"the sampled blocks wrote nothing to {case.expected[n].name}")
+                outputs[n] = np.where(checked, output, case.expected[n].value)
+        if mismatch := case.mismatch(outputs):
+            raise CheckError(mismatch)
+        total = sum(prod(launch.grid) for launch in binary.launches)
+        ran = sum(map(len, sample.blocks)) if sample else total
+        return replace(case.accuracy(outputs), blocks=(ran, total))

@@ -1,0 +1,126 @@
+"""The arrays that kernels take: numpy's, and those that other libraries lend through DLPack."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tunecli.errors import ArgumentError
+
+Array = NDArray[Any]
+_ALIGNMENT = 64
+_ON_GPU = (2, 13)  # DLPack's numbers for device memory and for managed memory.
+_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_BOOL = 6
+_LEGACY_STREAM = 1
+
+
+def aligned_zeros(shape: Sequence[int], dtype: str = "uint8") -> Array:
+    """An array that starts on a cache line."""
+    size = prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def aligned_copy(array: Array) -> Array:
+    copy = aligned_zeros(array.shape, array.dtype.name)
+    copy[...] = array
+    return copy
+
+
+@dataclass(frozen=True)
+class DeviceArray:
+    """A C-contiguous array in a GPU's memory, which `owner` keeps alive."""
+
+    address: int
+    shape: tuple[int, ...]
+    dtype: str
+    nbytes: int
+    device: int
+    owner: object
+
+
+AnyArray = Array | DeviceArray
+
+
+class _Tensor(ctypes.Structure):
+    """DLTensor, which a capsule named "dltensor" points to."""
+
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device_type", ctypes.c_int32),
+        ("device", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("offset", ctypes.c_uint64),
+    )
+
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.POINTER(_Tensor), ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def is_on_gpu(value: Any) -> bool:
+    where = None if isinstance(value, np.ndarray) else getattr(value, "__dlpack_device__", None)
+    return where is not None and int(where()[0]) in _ON_GPU
+
+
+def borrowed(value: Any) -> DeviceArray | None:
+    """A view of an array that is on a GPU; None if it is not C-contiguous.
+
+    Its library makes the default stream wait for it. The capsule is left unconsumed, so that it
+    ends the loan itself when it is dropped.
+    """
+    capsule = _detached(value).__dlpack__(stream=_LEGACY_STREAM)
+    tensor = _capsule_pointer(capsule, b"dltensor").contents
+    shape = tuple(tensor.shape[: tensor.rank]) if tensor.rank else ()
+    for n in range(tensor.rank) if tensor.strides else ():
+        if shape[n] > 1 and tensor.strides[n] != prod(shape[n + 1 :]):
+            return None
+    dtype = "bool" if tensor.code == _BOOL else f"{_KINDS.get(tensor.code, 'other')}{tensor.bits}"
+    size = prod(shape) * tensor.bits // 8
+    return DeviceArray(tensor.data + tensor.offset, shape, dtype, size, tensor.device, capsule)
+
+
+def _detached(value: Any) -> Any:
+    """PyTorch lends no tensor that takes part in gradients."""
+    return value.detach() if getattr(value, "requires_grad", False) else value
+
+
+def gpu_input(value: Any, name: str) -> DeviceArray:
+    array = borrowed(value)
+    for method in ("contiguous", "copy"):  # PyTorch's and CuPy's.
+        if array is None and hasattr(value, method):
+            array = borrowed(getattr(value, method)())
+    if array is None:
+        raise ArgumentError(f"{name} is on the GPU, and must be C-contiguous")
+    return array
+
+
+def empty_beside(other: Any, shape: tuple[int, ...], dtype: str) -> Any:
+    """A new array of the library that `other` belongs to, on its device."""
+    library: Any = sys.modules.get(type(other).__module__.partition(".")[0])
+    if hasattr(other, "new_empty"):
+        return other.new_empty(shape, dtype=getattr(sys.modules.get("torch", library), dtype))
+    if not hasattr(library, "empty"):
+        raise ArgumentError(f"cannot make a new {type(other).__name__}; pass one as out=")
+    return library.empty(shape, dtype=dtype)
+
+
+def overlap(a: AnyArray, b: AnyArray) -> bool:
+    if isinstance(a, DeviceArray) and isinstance(b, DeviceArray):
+        return a.address < b.address + b.nbytes and b.address < a.address + a.nbytes
+    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)

@@ -1,0 +1,1 @@
+"""Object code, loaded into this process."""

@@ -1,0 +1,1 @@
+"""PTX, loaded onto a GPU or into the emulator."""

@@ -1,0 +1,105 @@
+"""A loaded GPU program with its scratch memory. It trusts the shapes that it is given."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Container, Sequence
+from contextlib import suppress
+from typing import Any
+
+from tunecli.codegen.cuda import ALIGNMENT, GpuBinary
+from tunecli.errors import ArgumentError, DeviceError
+from tunecli.runtime.arrays import AnyArray, DeviceArray, overlap
+from tunecli.runtime.cuda.context import Context
+
+
+class Allocation:
+    """Device memory that lasts as long as this object."""
+
+    def __init__(self, context: Context, size: int) -> None:
+        self.size, self.address = size, context.allocate(size)
+        _release_with(self, context, context.free, self.address)
+
+
+def _release_with(owner: object, context: Context, release: Callable[[Any], None], it: Any) -> None:
+    def finish() -> None:
+        with suppress(DeviceError):  # After a fault the driver refuses everything.
+            context.enter()
+            release(it)
+
+    weakref.finalize(owner, finish).atexit = False
+
+
+class GpuExecutable:
+    """Calls take turns, and return when the result is there."""
+
+    def __init__(self, binary: GpuBinary, context: Context, inputs: int) -> None:
+        self.binary, self.context, self._inputs = binary, context, inputs
+        context.enter()
+        self.module = context.load(binary.ptx)
+        _release_with(self, context, context.unload, self.module)
+        self._scratch: dict[int, Allocation] = {}
+        self._lock = threading.Lock()
+
+    def scratch(self, position: int) -> int:
+        """The address of memory of our own for one of the buffers."""
+        if position not in self._scratch:
+            self._scratch[position] = Allocation(self.context, self.binary.buffer_bytes[position])
+        return self._scratch[position].address
+
+    def launch(self, buffers: Sequence[int]) -> None:
+        for launch in self.binary.launches:
+            self.context.launch(self.module, launch, buffers)
+
+    def hold(self, position: int, array: AnyArray) -> DeviceArray:
+        """A copy on the device."""
+        self.context.enter()
+        memory = Allocation(self.context, array.nbytes)
+        self._send(memory.address, self._accepted(array))
+        self.context.wait()
+        device = self.context.ordinal or 0
+        return DeviceArray(
+            memory.address, array.shape, str(array.dtype), memory.size, device, memory
+        )
+
+    def run(self, arrays: Sequence[AnyArray], held: Container[int] = ()) -> None:
+        """Device arrays are used where they lie, unless a kernel could not rely on them."""
+        context, inputs = self.context, self._inputs
+        in_place = {
+            n: array.address
+            for n, array in enumerate(map(self._accepted, arrays))
+            if isinstance(array, DeviceArray)
+            and array.address % ALIGNMENT == 0
+            and not (n < inputs and any(overlap(array, output) for output in arrays[inputs:]))
+        }
+        with self._lock:
+            context.enter()
+            count = len(self.binary.buffer_bytes)
+            buffers = [in_place.get(n) or self.scratch(n) for n in range(count)]
+            moved = [(n, array) for n, array in enumerate(arrays) if n not in in_place]
+            for n, array in moved:
+                if n < inputs:
+                    self._send(buffers[n], array)
+            self.launch(buffers)
+            for n, array in moved:
+                if n >= inputs and isinstance(array, DeviceArray):
+                    context.copy(array.address, buffers[n], array.nbytes)
+                elif n >= inputs and not isinstance(array, DeviceArray):
+                    context.download(array, buffers[n])
+            context.wait()
+
+    def _accepted(self, array: AnyArray) -> AnyArray:
+        foreign = isinstance(array, DeviceArray) and not isinstance(array.owner, Allocation)
+        if foreign and isinstance(array, DeviceArray) and array.device != self.context.ordinal:
+            raise ArgumentError(
+                f"an array is on GPU {array.device}, and the kernel is not; "
+                "choose the GPU with CUDA_VISIBLE_DEVICES"
+            )
+        return array
+
+    def _send(self, address: int, array: AnyArray) -> None:
+        if isinstance(array, DeviceArray):
+            self.context.copy(address, array.address, array.nbytes)
+        else:
+            self.context.upload(address, array)

@@ -1,0 +1,1 @@
+"""The search space of a GPU, and the analytic estimate that ranks it."""

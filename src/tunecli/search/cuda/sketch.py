@@ -1,0 +1,222 @@
+"""The GPU's sketch. It decides which stages exist, then gives them threads from last to first."""
+
+from __future__ import annotations
+
+from math import prod
+
+from tunecli.dag.graph import Dag
+from tunecli.dag.operation import Compute
+from tunecli.records.record import Layout
+from tunecli.schedule.loop_steps import Pragma
+from tunecli.schedule.loops import Loop
+from tunecli.schedule.stage_steps import CacheRead, CacheWrite
+from tunecli.schedule.state import Stage, State
+from tunecli.schedule.step import DOUBLE_HINT
+from tunecli.search.arrange import attach
+from tunecli.search.choices import Chooser
+from tunecli.search.cuda.rows import Place, Threading
+from tunecli.search.cuda.tiled import Tiling, tile_bytes
+from tunecli.search.footprint import Footprints
+from tunecli.search.reads import Read, is_reused, reads_of
+from tunecli.search.rewrites import fusable_producer, inline_stages, split_reduction, term_count
+from tunecli.search.space import Schedule
+from tunecli.target.gpu import WARP, Gpu
+
+# In operations for each element: what a trip through memory costs, and what inlining may add.
+_TEMPORARY_COST, _MOST_RECOMPUTED = 60, 400
+_FEWEST_TERMS_A_PART = 16
+_LONGEST_ROW = 1 << 18
+_MOST_HELD = 8  # Results that a thread may keep of a stage that is computed inside another.
+
+
+class Sketch:
+    """One derivation."""
+
+    def __init__(self, dag: Dag, gpu: Gpu, chooser: Chooser) -> None:
+        self.gpu, self.chooser = gpu, chooser
+        self.state = State(dag)
+        self.footprints = Footprints(self.state)
+        self._places: dict[Loop, Place] = {}
+        self._at_root: set[Stage] = set()
+        # For the host of each tiled reduction: that reduction, and the host's axis for each of its.
+        self._tiled: dict[Stage, tuple[Stage, list[int | None]]] = {}
+        self._done: set[Stage] = set()
+        self._doubled: list[Stage] = []
+
+    def derive(self) -> Schedule:
+        state, footprints = self.state, self.footprints
+        inline_stages(self.chooser, footprints)
+        reductions = [stage for stage, op in footprints.programs.items() if op.reducer]
+        tiled = [stage for stage in map(self._split, reductions) if self._is_tiled(stage)]
+        for stage in tiled:
+            self._cache_operands(stage)
+        inline_stages(self.chooser, footprints, _TEMPORARY_COST, _MOST_RECOMPUTED)
+        for stage in tiled:
+            self._find_host(stage)
+        for stage in reversed(footprints.programs):
+            if stage in self._tiled:
+                self._tile(stage)
+            elif stage not in self._done:
+                self._thread(stage)
+        for stage in self._doubled:
+            state.apply(Pragma(state.stages.index(stage), 0, DOUBLE_HINT))
+        return Schedule(footprints, Layout.PLAIN)
+
+    def _split(self, stage: Stage) -> Stage:
+        """With too few results to fill the device, parts of each go to a kernel of their own."""
+        op = self.footprints.programs[stage]
+        terms, longest = term_count(op), max(axis.extent for axis in op.reduce_axes)
+        room = 16 * self.gpu.multiprocessors * self.gpu.resident_threads / prod(op.shape)
+        counts = (n for n in (2, 4, 8, 16, 64, 256, 1024) if n <= min(room, longest))
+        weights = {n: 0.1 for n in counts if terms >= max(_FEWEST_TERMS_A_PART * n, 256)}
+        parts = self.chooser.pick(f"{op.name} parts", {1: 0.1 if terms > 1 << 16 else 2} | weights)
+        if parts > 1:
+            stage = split_reduction(self.footprints, stage, parts)
+            self._at_root.add(stage)
+        return stage
+
+    def _is_tiled(self, stage: Stage) -> bool:
+        op = self.footprints.programs[stage]
+        reused = sum(is_reused(read, op) or _slides(read, op) for read in reads_of(op))
+        chance = (0, 0.5, 0.9)[min(reused, 2)] if term_count(op) > 1 else 0
+        return prod(op.shape) > 1 and self.chooser.flip(f"{op.name} tiled", chance)
+
+    def _cache_operands(self, stage: Stage) -> None:
+        """Only a read whose footprint is known exactly goes through shared memory."""
+        state, op = self.state, self.footprints.programs[stage]
+        reads, least = reads_of(op), [1] * len(op.all_axes)
+        room = self.gpu.shared_bytes
+        for read in reads:
+            source = next(other for other in state.stages if read.buffer in other.op.outputs)
+            once = sum(other.buffer in source.op.outputs for other in reads) == 1
+            plain = once and len(source.op.outputs) == 1 and read.moves and read.is_regular
+            readers = [s for s in self._inlined_into(stage) if read.buffer in s.op.inputs]
+            ours = all(self._serves_only(reader, stage) for reader in readers)
+            if not (plain and readers and ours) or 2 * tile_bytes(read, least) > room:
+                continue
+            chance = 0.9 if is_reused(read, op) else 0.5
+            if self.chooser.flip(f"{op.name} shares {read.buffer.name}", chance):
+                numbers = tuple(map(state.stages.index, readers))
+                state.apply(CacheRead(state.stages.index(source), "shared", numbers))
+                room -= tile_bytes(read, least)
+        self.footprints.refresh()
+
+    def _inlined_into(self, stage: Stage) -> list[Stage]:
+        """The stage itself, and those that have become part of its body."""
+        found = [stage]
+        for other in reversed(self.state.stages):
+            if other.inlined and any(t in s.op.inputs for s in found for t in other.op.outputs):
+                found.append(other)
+        return found
+
+    def _serves_only(self, part: Stage, stage: Stage) -> bool:
+        others = (other for other in self.footprints.programs if other is not stage)
+        return part is stage or not any(part in self._inlined_into(other) for other in others)
+
+    def _find_host(self, stage: Stage) -> None:
+        """The reduction's one elementwise reader, or else a new stage that copies it out."""
+        footprints = self.footprints
+        for reader, _ in footprints.readers[stage][:1]:
+            if not (reader.compute.reducer or reader.scope or stage in self._at_root):
+                fused = fusable_producer(footprints, reader)
+                if fused and fused[0] is stage and reader not in self._tiled:
+                    self._tiled[reader] = fused
+                    return
+        number = self.state.stages.index(stage)
+        self.state.apply(CacheWrite(number, "local"))
+        footprints.refresh()
+        self._tiled[stage] = self.state.stages[number], list(range(len(stage.compute.axes)))
+
+    def _tile(self, host: Stage) -> None:
+        stage, axes = self._tiled[host]
+        op, producers = self.footprints.programs[stage], self.footprints.producers
+        sources = {producers[r.buffer]: r for r in reads_of(op) if r.buffer in producers}
+        fetched = {source: read for source, read in sources.items() if source.scope == "shared"}
+        tiling = Tiling(self.chooser, self.gpu, op, fetched)
+        tiling.apply(self.state, host, stage, axes)
+        self._done |= {stage, *fetched}
+        self._doubled += tiling.doubled
+
+    def _thread(self, stage: Stage) -> None:
+        op = self.footprints.programs[stage]
+        threading = Threading(self.chooser, self.gpu, self.state, stage, op)
+        if place := self._place(stage, op):
+            attach(self.state, stage, place.host, place.loop)
+            threading.reduce(place.threads)
+            return
+        rows = self._row_options(stage, op)
+        weights = {"elements": 0.3 if rows else 1.0} | dict.fromkeys(rows, 1.0)
+        if op.reducer and prod(op.shape) >= 8 and term_count(op) >= 16:
+            weights["columns"] = 0.5
+        way = self.chooser.pick(f"{op.name} by", weights)
+        if way == "columns":
+            threading.by_columns(term_count(op))
+        else:
+            place = threading.by_rows(*rows[way]) if way in rows else threading.by_elements()
+            self._places[place.loop] = place
+
+    def _row_options(self, stage: Stage, op: Compute) -> dict[str, tuple[int, int]]:
+        """By name: how many leading axes make a row, and the longest loop within one."""
+        rank, longest = len(op.axes), {}
+        if op.reducer and term_count(op) >= 4:
+            longest[rank] = term_count(op)
+        for terms, axes in self._reductions_behind(stage, dict(enumerate(range(rank)))):
+            count = max(axes, default=-1) + 1 if not op.reducer else rank
+            longest[count] = max(longest.get(count, prod(op.shape[count:])), terms)
+        return {
+            f"rows of {count} axes": (count, length)
+            for count, length in longest.items()
+            if length >= 4 and prod(op.shape[count:]) <= _LONGEST_ROW
+        }
+
+    def _reductions_behind(self, stage: Stage, axes: dict[int, int]) -> list[tuple[int, set[int]]]:
+        """The terms of each reduction that the stage reads, at once or through elementwise stages,
+        and the axes that its index depends on. `axes` names the stage's own in the result."""
+        found = []
+        for read in reads_of(self.footprints.programs[stage]):
+            producer = self.footprints.producers.get(read.buffer)
+            if producer is None or producer in self._at_root or producer in self._tiled:
+                continue
+            theirs = {dim: axes[own] for own, (dim, _) in read.moves.items() if own in axes}
+            if producer.compute.reducer:
+                found.append((term_count(producer.compute), set(theirs.values())))
+            elif prod(producer.compute.shape) < self.footprints.programs[stage].points:
+                found += self._reductions_behind(producer, theirs)
+        return found
+
+    def _place(self, stage: Stage, op: Compute) -> Place | None:
+        """A loop of another kernel in which all readers lie, and little is computed twice."""
+        footprints = self.footprints
+        readers = footprints.readers[stage]
+        if self.state.is_output(stage) or stage in self._at_root or not readers:
+            return None
+        if not all(read.is_regular for _, read in readers):
+            return None
+        nests = [footprints.nest(reader) for reader, _ in readers]
+        for loop, depth in nests[0].depths.items():
+            if loop in self._places and all(loop in nest.depths for nest in nests):
+                place, held = self._places[loop], prod(footprints.region(stage, depth))
+                runs = prod(level.extent for level in nests[0].levels[:depth])
+                again = runs * held / prod(op.shape)
+                if held > _MOST_HELD or (again > 2 and op.reducer) or self._is_full(place, op):
+                    break
+                alone = op.reducer and place.threads == 1 and term_count(op) > 4 * WARP
+                inside = self.chooser.flip(f"{op.name} fused", 0.3 if alone else 0.9)
+                return place if inside else None
+        return None
+
+    def _is_full(self, place: Place, op: Compute) -> bool:
+        """Whether the shared memory that merging across warps takes might run out."""
+        guests = [guest.compute for guest in self.state.guests(place.host)]
+        slots = self.gpu.threads // WARP + _MOST_HELD + 2
+        needed = sum(8 * slots * len(each.outputs) for each in (op, place.host.compute, *guests))
+        return needed > self.gpu.shared_bytes
+
+
+def _slides(read: Read, op: Compute) -> bool:
+    """Whether it is a window, which neighbouring results share a part of."""
+    rank = len(op.axes)
+    return any(
+        min(axes, default=rank) < rank <= max(axes)
+        for axes in ([axis for axis, _ in dimension.terms] for dimension in read.dimensions)
+    )

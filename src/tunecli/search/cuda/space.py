@@ -1,0 +1,28 @@
+"""The schedules of one definition on one GPU."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tunecli.dag.graph import Dag
+from tunecli.records.record import Candidate
+from tunecli.search.choices import Chooser
+from tunecli.search.cuda.estimate import describe
+from tunecli.search.cuda.sketch import Sketch
+from tunecli.search.space import Description, Schedule, replayed
+from tunecli.target.gpu import Gpu
+
+
+@dataclass(frozen=True)
+class GpuSpace:
+    dag: Dag
+    gpu: Gpu
+
+    def derive(self, chooser: Chooser) -> Schedule:
+        return Sketch(self.dag, self.gpu, chooser).derive()
+
+    def replay(self, candidate: Candidate) -> Schedule:
+        return replayed(self.dag, candidate)
+
+    def describe(self, schedule: Schedule) -> Description:
+        return describe(schedule.footprints, self.gpu)

@@ -1,0 +1,271 @@
+"""Counts what one block of a kernel does: instructions, memory accesses and waits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import gcd, inf, prod
+
+from tunecli.dag.analysis import profile
+from tunecli.dag.operation import Compute
+from tunecli.schedule.loops import Annotation, Loop, Role, ceil_div, derive_extents
+from tunecli.schedule.state import Stage
+from tunecli.schedule.threads import BLOCK_AXES, THREAD_AXES
+from tunecli.search.cuda.sizes import VECTOR_BYTES
+from tunecli.search.cuda.warps import SECTOR, Digits, bank_cycles, lines_and_sectors
+from tunecli.search.footprint import NO_AXIS, Footprints, Level, Nest
+from tunecli.search.reads import Read, reads_of, write_of
+from tunecli.target.gpu import WARP
+
+_LAUNCHED = frozenset((*BLOCK_AXES, *THREAD_AXES))
+_EXPLICIT = (Annotation.UNROLL, Annotation.VECTORIZE)
+_SCATTERED = 4099  # Stands for a distance that is not known.
+_LOADS_IN_FLIGHT, _GUARDED_IN_FLIGHT = 16, 4
+_DIVISION = 12  # Instructions, by a constant that is no power of two.
+_HELD_IN_LOOP = 128  # Of accumulators that have spilled, those that an inner loop can keep.
+# The assembler unrolls a short loop in part, and starts the loads of those iterations together.
+_PARTLY_UNROLLED = 16
+# Compilers unroll a loop of no more statements than this unasked.
+_ALWAYS_UNROLLED = 16
+
+
+@dataclass
+class Work:
+    """Counts are for one thread, or one warp, except for the bytes, which are the block's."""
+
+    grid: list[int] = field(default_factory=lambda: [1, 1, 1])
+    block: list[int] = field(default_factory=lambda: [1, 1, 1])
+    arithmetic: float = 0
+    other_instructions: float = 0
+    shared_cycles: float = 0
+    cache_cycles: float = 0
+    round_trips: float = 0
+    chained: float = 0  # Operations that have to wait for the one before.
+    barriers: float = 0
+    held: float = 0  # Values that stay in registers throughout.
+    updates: float = 0  # Of accumulators in memory, if they do not fit the registers.
+    operands: float = 0
+    code: float = 0
+    shared_bytes: int = 0
+    moved_bytes: float = 0
+    vector_bytes: int = 0
+    doubled: bool = False
+
+
+class KernelCounter:
+    """Counts the kernel of the stages in `members`, of which the last is at root."""
+
+    def __init__(self, footprints: Footprints, members: Sequence[Stage]) -> None:
+        self._footprints = footprints
+        self._hosts = {stage.attach_point.loop for stage in members if stage.attach_point}
+        self._extents: dict[Loop, int] = {}
+        self.work = work = Work()
+        for stage in members:
+            nest = footprints.nest(stage)
+            sizes = [*nest.box, *(axis.extent for axis in nest.op.reduce_axes)]
+            self._extents |= derive_extents(dict(zip(stage.roots, sizes)), stage.relations)
+            for loop in stage.loops:
+                for axes, extents in ((BLOCK_AXES, work.grid), (THREAD_AXES, work.block)):
+                    if loop.annotation in axes:
+                        n = axes.index(loop.annotation)
+                        extents[n] = max(extents[n], self._extents[loop])
+        for stage in members:
+            self._count(stage, footprints.nest(stage))
+
+    def _count(self, stage: Stage, nest: Nest) -> None:
+        work, op, shared = self.work, nest.op, stage.scope == "shared"
+        around = [at.loop for at in stage.enclosing()]
+        around = [x for x in around if not (shared and x.annotation is Annotation.VTHREAD)]
+        loops = [loop for loop in around + stage.loops if loop.annotation not in _LAUNCHED]
+        trips = self._product(loops)
+        window = self._window(stage, loops)
+        size = self._product(window)
+        passes, levels = trips / size, [x for x in nest.levels if x.loop in window]
+        instructions = _instructions(op)
+        work.arithmetic += trips * instructions
+        rolled = [x for x in stage.loops if x in loops and x not in window and self._extents[x] > 1]
+        overlap = min(self._product(rolled[-1:]), max(_PARTLY_UNROLLED / size, 1))
+        overlap = 1 if profile(op).conditions else overlap
+        work.other_instructions += 3 * passes / overlap
+        work.code += size * (instructions + 1)
+        loads = sum(self._access(stage, nest, read, levels, passes) for read in reads_of(op))
+        loaded = sum(r.count for r in reads_of(op) if not self._is_on_chip(r))
+        if loaded:
+            in_flight = _GUARDED_IN_FLIGHT if profile(op).conditions else _LOADS_IN_FLIGHT
+            waits = passes * max(1 / overlap, loads / in_flight)
+            work.round_trips += waits * (0.25 if stage.doubled else 1)
+        results = self._product([x for x in loops if x.role is Role.SPATIAL])
+        stored = [x for x in levels if x.loop.role is Role.SPATIAL]
+        runs = (results if op.reducer else trips) / prod(x.extent for x in stored)
+        self._access(stage, nest, write_of(op), stored, runs, storing=True)
+        if op.reducer:
+            self._count_reduction(stage, nest, loops, trips, loads)
+        if shared:
+            copies = 1 + stage.doubled
+            item = sum(tensor.dtype.arithmetic.bytes for tensor in op.outputs)
+            work.shared_bytes += copies * _strides(stage, nest.box)[1] * item
+            work.barriers = max(work.barriers, 2 / copies * self._product(around, _LAUNCHED))
+            work.held += self._product(stage.loops, _LAUNCHED) * stage.doubled
+            work.doubled |= stage.doubled
+            work.other_instructions += self._index_instructions(stage, nest) * trips
+
+    def _count_reduction(
+        self, stage: Stage, nest: Nest, loops: list[Loop], trips: int, loads: float
+    ) -> None:
+        work = self.work
+        first = next((n for n, x in enumerate(loops) if x.role is not Role.SPATIAL), len(loops))
+        kept = [
+            x
+            for n, x in enumerate(loops)
+            if x.role is Role.SPATIAL
+            and (n > first or x.annotation is Annotation.VTHREAD or x in stage.loops)
+        ]
+        held = self._product(kept)
+        work.held += held * sum(ceil_div(tensor.dtype.bytes, 4) for tensor in nest.op.outputs)
+        work.operands = max(work.operands, loads)
+        work.chained += trips / held
+        results, terms = self._product([x for x in loops if x.annotation is Annotation.VTHREAD]), 1
+        for loop in reversed(loops[first:]):
+            results *= self._extents[loop] if loop.role is Role.SPATIAL else 1
+            if results > _HELD_IN_LOOP or loop not in stage.loops or loop in self._hosts:
+                break
+            terms *= 1 if loop.role is Role.SPATIAL else self._extents[loop]
+        work.updates += trips / terms
+        sharing = [x for x in stage.loops if x.role is Role.REDUCE and x.annotation in THREAD_AXES]
+        if (threads := self._product(sharing)) > 1:
+            merges = self._product([x for x in loops if x.role is Role.SPATIAL])
+            steps = min(threads - 1, WARP - 1).bit_length() + (threads > WARP) * threads / WARP
+            work.other_instructions += 2 * merges * steps
+            work.shared_cycles += merges * steps
+            work.chained += 6 * merges * steps
+            work.barriers += 2 * merges * (threads > WARP)
+
+    def _window(self, stage: Stage, loops: list[Loop]) -> list[Loop]:
+        """The loops that end up as straight code, in which a value is loaded only once."""
+        limit = _ALWAYS_UNROLLED
+        for at in stage.nest():
+            limit = max(limit, at.loop.unroll_limit or 0)
+        window = [loop for loop in loops if loop.annotation is Annotation.VTHREAD]
+        size = 1
+        for loop in reversed([x for x in stage.loops if x in loops and x not in window]):
+            size *= self._extents[loop]
+            asked = loop.annotation in _EXPLICIT
+            tile = stage.compute.reducer and stage.attach_point and loop.role is Role.SPATIAL
+            if loop in self._hosts or not (asked or tile or size <= limit):
+                break
+            window.append(loop)
+        return window
+
+    def _access(
+        self,
+        stage: Stage,
+        nest: Nest,
+        read: Read,
+        levels: list[Level],
+        passes: float,
+        storing: bool = False,
+    ) -> float:
+        """Counts the accesses within `levels`, and returns how many instructions they take."""
+        work, producer = self.work, self._footprints.producers.get(read.buffer)
+        on_chip = self._is_on_chip(read)
+        if producer and on_chip and producer.scope != "shared":
+            return 0
+        strides, item = read.strides, read.buffer.dtype.bytes
+        if producer and on_chip:
+            rows = _strides(producer, self._footprints.nest(producer).box)[0]
+            strides, item = _restrided(read, rows), read.buffer.dtype.arithmetic.bytes
+
+        def step(level: Level) -> int:
+            stride = 0 if level.axis == NO_AXIS else strides[level.axis] * level.stride
+            return _SCATTERED if stride == inf else int(stride)
+
+        moving = sorted((step(x), x.extent) for x in levels if step(x))
+        count, reach, run = 1.0, 1, 1
+        for stride, extent in moving:
+            count = min(count * extent, reach := reach + stride * (extent - 1))
+            run = reach if stride <= run else run
+        lanes = self._lanes(stage, nest)
+        digits: Digits = tuple((step(x) * item, x.extent) for x in lanes)
+        others = (stride for stride, _ in moving if stride > run)
+        width = gcd(VECTOR_BYTES, item * gcd(run, *others), *(d for d, _ in digits))
+        width = max(width if on_chip or self._is_vector(read, levels) else item, item)
+        count = count * read.count * item / width
+        work.other_instructions += passes * count
+        work.code += count
+        if on_chip:
+            work.shared_cycles += passes * count * bank_cycles(digits, width)
+            return count
+        lines, sectors = lines_and_sectors(digits)
+        work.cache_cycles += passes * count * max(lines, sectors / 4)
+        work.vector_bytes = max(work.vector_bytes, width)
+        warps = ceil_div(prod(work.block), WARP)
+        requested = passes * count * sectors * SECTOR * warps
+        work.moved_bytes += requested if storing else min(requested, _fetched(stage, nest, read))
+        return count
+
+    def _lanes(self, stage: Stage, nest: Nest) -> list[Level]:
+        """The levels that threads run along, the fastest first."""
+        levels = nest.levels[nest.own * (stage.scope == "shared") :]
+        return [x for axis in THREAD_AXES for x in levels[::-1] if x.loop.annotation is axis]
+
+    def _is_on_chip(self, read: Read) -> bool:
+        producer = self._footprints.producers.get(read.buffer)
+        return bool(producer and producer.attach_point)
+
+    def _is_vector(self, read: Read, levels: list[Level]) -> bool:
+        """Global memory is read in vectors if that was asked for, and each is whole and aligned."""
+        asked = [x for x in levels[-1:] if x.loop.annotation in _EXPLICIT]
+        return any(
+            last.low == last.high and gcd(last.size, last.low) % gcd(level.extent, 4) == 0
+            for level in asked
+            for last in read.dimensions[-1:]
+        )
+
+    def _index_instructions(self, stage: Stage, nest: Nest) -> float:
+        """For each element of a fetch: dividing its number into the tile's indices."""
+        vectors = (x for x in stage.loops if x.annotation is Annotation.VECTORIZE)
+        odd = sum(side.bit_count() > 1 for side in nest.box[1:])
+        return (1 + _DIVISION * odd) / self._product(list(vectors))
+
+    def _product(self, loops: Sequence[Loop], but: frozenset[Annotation] = frozenset()) -> int:
+        return prod(self._extents[loop] for loop in loops if loop.annotation not in but)
+
+
+def _instructions(op: Compute) -> float:
+    counts = profile(op)
+    slow = 10 * counts.divisions + 24 * counts.transcendentals
+    wide = 2 if counts.widest_bytes > 4 else 1
+    return wide * (ceil_div(counts.arithmetic, 2) + counts.conditions + slow)
+
+
+def _strides(stage: Stage, box: Sequence[int]) -> tuple[list[int], int]:
+    """Those of a tile in shared memory, and its size."""
+    strides, size = [], 1
+    for dimension in reversed(range(len(box))):
+        factor, offset = stage.alignments.get(dimension, (1, 0))
+        size += (offset - size) % factor
+        strides.append(size)
+        size *= box[dimension]
+    return strides[::-1], size
+
+
+def _restrided(read: Read, rows: Sequence[int]) -> tuple[float, ...]:
+    strides = [0.0] * len(read.strides)
+    for dimension, row in zip(read.dimensions, rows):
+        for axis, weight in dimension.terms:
+            strides[axis] += weight * row
+    return tuple(strides)
+
+
+def _fetched(stage: Stage, nest: Nest, read: Read) -> float:
+    """The sectors, in bytes, that a block reads in all: a fetch each tile anew, others once."""
+    inside = [n for n, x in enumerate(nest.levels) if x.loop.annotation not in BLOCK_AXES]
+    outside = min(inside, default=len(nest.levels))
+    depth = max(nest.own, outside) if stage.scope == "shared" else outside
+    run, runs, whole = read.buffer.dtype.bytes, 1, True
+    for dimension in reversed(read.dimensions):
+        span = dimension.span(nest.spans[depth])
+        run, runs = (run * span, runs) if whole else (run, runs * span)
+        whole = whole and span == dimension.size
+    steps = prod(x.extent for x in nest.levels[outside:depth])
+    return steps * runs * (run + SECTOR - gcd(run, SECTOR))
