@@ -1,5 +1,7 @@
 """Seeded generators of compute graphs and of legal steps on them."""
 
+from math import prod
+
 from tunecli import te
 from tunecli.dag.operation import Compute
 from tunecli.dag.tensor import dag_of
@@ -151,3 +153,8 @@ def _propose(rng, state, steps, gpu):
     if at:
         weighted.append((6, ["CA", s, state.stages.index(at.stage), at.stage.loops.index(at.loop)]))
     return rng.choices([step for _, step in weighted], [weight for weight, _ in weighted])[0]
+
+
+def iterations(dag, steps):
+    bounds = infer_bounds(replay(dag, steps))
+    return sum(prod(bounds[a.stage].counters[a.loop].extent for a in s.nest()) for s in bounds)

@@ -10,16 +10,21 @@ import numpy as np
 import pytest
 
 from tunecli import te
+from tunecli.codegen import cuda
 from tunecli.codegen.build import build
 from tunecli.dag.tensor import dag_of
 from tunecli.frontend.loader import load_workloads
 from tunecli.lower.cpu.pipeline import lower
+from tunecli.lower.cuda.pipeline import lower as lower_for_gpu
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Layout
 from tunecli.reference.case import make_case
 from tunecli.runtime.cpu.executable import CpuExecutable
+from tunecli.runtime.cuda.context import Emulation
+from tunecli.runtime.cuda.executable import GpuExecutable
 from tunecli.schedule.steps import replay
 from tunecli.target.cpu import local_cpu
+from tunecli.target.gpu import typical_gpu
 from tunecli.target.target import parse_target
 
 ROOT = Path(__file__).parent.parent
@@ -27,6 +32,7 @@ SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared data folder is absent")
 CORPUS = sorted(path.parent for path in SHARED.glob("ansor-corpus/*/workload.py"))
 MATMUL = ROOT / "workloads" / "matmul.py"
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 CPU = local_cpu(parse_target("llvm"), threads=2)
 
 
@@ -63,6 +69,18 @@ def mismatch(dag, steps, layout=Layout.PLAIN, case=None, cpu=CPU):
     return case.mismatch(run(dag, steps, case.inputs, layout, cpu, poisoned))
 
 
+def gpu_binary(dag, steps, arch=80):
+    gpu = typical_gpu(arch)
+    return cuda.build(lower_for_gpu(replay(dag, steps), gpu), gpu)
+
+
+def emulated_mismatch(binary, case):
+    """Like `mismatch`, in the emulator."""
+    outputs = [expected.poison() for expected in case.expected]
+    GpuExecutable(binary, Emulation(), len(case.inputs)).run([*case.inputs, *outputs])
+    return case.mismatch(outputs)
+
+
 def elementwise(function, *arrays, vectorised=True):
     """Compiles `function` over equally long 1-D arrays, and runs it."""
     inputs = [te.placeholder(a.shape, a.dtype.name) for a in arrays]
@@ -75,7 +93,7 @@ def cli(*arguments, cwd=None, env=None, **options):
     return subprocess.run(
         [sys.executable, "-m", "tunecli", *map(str, arguments)],
         cwd=cwd,
-        env={**os.environ, "COLUMNS": "200", **(env or {})},
+        env={**os.environ, "COLUMNS": "200", **NO_GPU, **(env or {})},
         capture_output=True,
         text=True,
         timeout=120,

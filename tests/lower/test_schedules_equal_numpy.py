@@ -1,9 +1,8 @@
 import random
-from math import prod
 
 import pytest
 
-from random_programs import random_dag, random_steps
+from random_programs import iterations, random_dag, random_steps
 from support import CORPUS, CPU, corpus_records, matmul, mismatch, needs_shared
 from tunecli import ops, te
 from tunecli.dag.tensor import dag_of
@@ -11,7 +10,6 @@ from tunecli.lower.cpu.pipeline import lower
 from tunecli.lower.program import format_program
 from tunecli.records.record import Layout
 from tunecli.reference.case import make_case
-from tunecli.schedule.bounds import infer_bounds
 from tunecli.schedule.steps import replay
 
 TILED = [
@@ -31,11 +29,6 @@ def test_random_steps_on_random_graphs(seed):
     while iterations(dag, steps) > 2e7:  # Recomputation can make a legal schedule take minutes.
         steps.pop()
     assert mismatch(dag, steps, Layout(seed % 3)) is None
-
-
-def iterations(dag, steps):
-    bounds = infer_bounds(replay(dag, steps))
-    return sum(prod(bounds[a.stage].counters[a.loop].extent for a in s.nest()) for s in bounds)
 
 
 @needs_shared

@@ -16,7 +16,7 @@ from tunecli.search.tuner import Budget, Stop
 from tunecli.stopwatch import Stopwatch
 
 _LENGTH, _LONGEST = 8, 64
-_THINKING_SHARE, _LONGEST_THINKING = 0.4, 12.0
+_THINKING_SHARE, _LONGEST_THINKING = 0.4, 10.0
 _ATTEMPTS = 4  # For each place on the list.
 
 

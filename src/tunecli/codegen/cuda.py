@@ -14,7 +14,7 @@ from tunecli.codegen.emitter import Emitter, Known
 from tunecli.codegen.memory import stored_type
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import SHUFFLE, Binary, Buffer, Const, Expr, Load
-from tunecli.ir.stmt import Barrier, Stmt
+from tunecli.ir.stmt import Barrier, Stmt, Store, statements_in
 from tunecli.lower.cuda.launch import SHARED_ALIGNMENT, shared_bytes
 from tunecli.lower.cuda.pipeline import GpuKernel, GpuProgram
 from tunecli.target.gpu import WARP, Gpu
@@ -72,7 +72,12 @@ def module_text(program: GpuProgram) -> str:
 def _kernel_text(kernel: GpuKernel, builder: Builder) -> str:
     function, lines = kernel.function, []
     pointers = {buffer: f"%buffer{n}" for n, buffer in enumerate(function.parameters)}
-    parameters = ", ".join(f"ptr noalias align {ALIGNMENT} {name}" for name in pointers.values())
+    stores = (inner for inner in statements_in(function.body) if isinstance(inner, Store))
+    written = {target.buffer for store in stores for target in store.targets}
+    parameters = ", ".join(
+        f"ptr noalias {'readonly ' * (buffer not in written)}align {ALIGNMENT} {name}"
+        for buffer, name in pointers.items()
+    )
     for n, buffer in enumerate(kernel.shared):
         name = f"@{function.name}_shared{n}"
         array = f"{_array(buffer)} undef, align {SHARED_ALIGNMENT}"

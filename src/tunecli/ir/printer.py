@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import assert_never
 
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, Select, Unary
+from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, Select, Unary, loads
 from tunecli.ir.index import Atom, Index, Minimum, Var
 from tunecli.ir.simplify import negative_part
 from tunecli.ir.stmt import (
@@ -67,6 +67,8 @@ def format_expr(node: Expr, tightness: int = 0, depth: int = 0) -> str:
             text = f"{op}({inner(a)}, {inner(b)})"
         case Unary(op, a):
             text = f"{op}({inner(a)})"
+        case Cast(a, DType.INT32 | DType.INT64) if a.dtype.is_integer and not loads([a]):
+            return format_expr(a, tightness, depth)  # The width of an index is of no interest.
         case Cast(a, dtype):
             text = f"{dtype}({inner(a)})"
         case Select(condition, then, otherwise):

@@ -7,6 +7,7 @@ simplified expression always has the value of the original.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial, reduce
 
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import (
@@ -86,7 +87,7 @@ def spell_out(index: Index) -> Expr:
     def number(value: int) -> Const:
         return Const(value, DType.INT64)
 
-    total: Expr = number(index.offset)
+    terms: list[Expr] = []
     for atom, weight in index.terms.items():
         if isinstance(atom, Var):
             term = cast(atom, DType.INT64)
@@ -95,8 +96,9 @@ def spell_out(index: Index) -> Expr:
         else:
             op = "mod" if atom.remainder else "floordiv"
             term = binary(op, spell_out(atom.dividend), number(atom.divisor))
-        total = binary("add", total, binary("mul", term, number(weight)))
-    return total
+        terms.append(term if weight == 1 else binary("mul", term, number(weight)))
+    terms += [number(index.offset)] if index.offset or not terms else []
+    return reduce(partial(binary, "add"), terms)
 
 
 def is_negative(index: Index) -> Expr:

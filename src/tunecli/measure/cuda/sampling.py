@@ -114,7 +114,7 @@ def sample_blocks(state: State, program: GpuProgram, effort: float) -> Sample | 
         work = sum(len(own) * reach.work for own, reach in zip(blocks, reaches))
         if work <= 1.5 * effort or share * max(len(r.numbers) for r in reaches) <= _FEWEST_BLOCKS:
             break
-        share *= min(effort / work, 0.25)
+        share *= min(effort / work, 0.7)
     if work > 0.8 * whole:
         return None
     others = {tensor: np.zeros(tensor.shape, bool) for tensor in state.dag.outputs}

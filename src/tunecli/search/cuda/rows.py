@@ -9,15 +9,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
 
 from tunecli.dag.analysis import profile
 from tunecli.dag.operation import Compute
+from tunecli.schedule.loop_steps import Reorder
 from tunecli.schedule.loops import Annotation, Loop, Role, ceil_div
 from tunecli.schedule.state import Stage, State
 from tunecli.search.arrange import annotate, fuse, split
 from tunecli.search.choices import Chooser
 from tunecli.search.cuda.sizes import thread_counts, vector_lengths
+from tunecli.search.reads import reads_of
 from tunecli.target.gpu import WARP, Gpu
 
 _UNROLLED_TERMS = 32
@@ -76,12 +78,11 @@ class Threading:
         depth = self._pick("depth", thread_counts(terms, self.gpu.threads // width, 8, least=2))
         blocks, across = self._split(self._loops(Role.SPATIAL), size, width)
         self._bind((blocks, Annotation.BLOCK_X), (across, Annotation.THREAD_X))
-        extents = [axis.extent for axis in self.op.reduce_axes]
-        self._share_out(self._loops(Role.REDUCE), extents, depth, None, Annotation.THREAD_Y)
+        self._share_out(*self._terms(), depth, None, Annotation.THREAD_Y)
 
     def reduce(self, threads: int) -> None:
         """Gives the terms, if there are any, to so many threads along x."""
-        loops, extents = self._loops(Role.REDUCE), [axis.extent for axis in self.op.reduce_axes]
+        loops, extents = self._terms()
         if loops and threads > 1:
             self._share_out(loops, extents, threads, Annotation.UNROLL)
             return
@@ -92,6 +93,17 @@ class Threading:
                 break
             self._bind((loop, Annotation.UNROLL))
             size *= extent
+
+    def _terms(self) -> tuple[list[Loop], list[int]]:
+        """Orders the reduction loops as the largest operand lies, and gives them with extents."""
+        stage, axes = self.stage, list(range(len(self.op.axes), len(self.op.all_axes)))
+        for read in sorted(reads_of(self.op), key=lambda read: -read.buffer.bytes)[:1]:
+            axes.sort(key=lambda axis: -(read.strides[axis] or inf))
+        loops = [stage.roots[axis] for axis in axes]
+        if loops != self._loops(Role.REDUCE):
+            order = map(stage.loops.index, [*self._loops(Role.SPATIAL), *loops])
+            self.state.apply(Reorder(self.state.stages.index(stage), tuple(order)))
+        return loops, [self.op.all_axes[axis].extent for axis in axes]
 
     def _share_out(
         self,

@@ -105,7 +105,8 @@ class Tiling:
                 count = prod(self._threads) * (n if threads else 1)
                 held = self._accumulators * (1 if threads else n) * words
                 room = min(self.gpu.registers_for(count) - _OTHER_REGISTERS, _MOST_ACCUMULATORS)
-                if n == 1 or (held <= room and self._fits(axis, span * n)):
+                # A tile longer than its axis would be cut short, and need guards in the hot loop.
+                if n == 1 or (held <= room and span * n <= extent and self._fits(axis, span * n)):
                     weights[n] = weight * 0.4 ** abs(log2(n / max(typical, 1)))
             length = self.chooser.pick(f"{name} {what}", weights)
             self._spans[axis] *= length
