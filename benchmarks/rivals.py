@@ -1,6 +1,6 @@
 """What a user would call instead of a tuned kernel, for each workload of the suite.
 
-Each library has a function from a workload's name and inputs to a call that computes it, or to None.
+Each library has a function from a workload's name and inputs to a call that computes it, or None.
 Where tunecli may pack an input ahead of time, so may the library.
 """
 

@@ -24,7 +24,7 @@ def test_the_commands_agree_on_the_best(tuned, first_run):
         task["best_seconds"],
     )
     assert replayed["measured"] and replayed["seconds"] > 0
-    assert cli_json("verify", "--all", cwd=tuned) == {"checked": 10, "failed": []}
+    assert cli_json("verify", "--all", cwd=tuned) == {"checked": 10, "failed": [], "sampled": []}
 
 
 @pytest.mark.parametrize(

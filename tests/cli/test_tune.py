@@ -49,7 +49,7 @@ def test_every_example_tunes_and_verifies(tmp_path):
     files = [f for f in sorted(ROOT.glob("workloads/*.py")) if f != MATMUL]
     tasks = cli_json("tune", *files, "--trials", 2 * len(files), cwd=tmp_path)["tasks"]
     assert [(task["trials"], task["errors"]) for task in tasks] == [(2, {})] * len(files)
-    assert cli_json("verify", cwd=tmp_path) == {"checked": len(files), "failed": []}
+    assert cli_json("verify", cwd=tmp_path) == {"checked": len(files), "failed": [], "sampled": []}
 
 
 def test_no_valid_kernel_is_status_1(tmp_path):

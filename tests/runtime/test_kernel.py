@@ -17,7 +17,7 @@ B = np.random.default_rng(1).integers(-4, 4, (20, 40)).astype("float32")
 @pytest.fixture(scope="module")
 def kernel():
     dag = dag_of(matmul(layout_free=True))
-    executable = device_for("llvm", 2).executable(dag, Candidate(STEPS, Layout.PREPACKED))
+    executable = device_for("llvm -num-cores=2").executable(dag, Candidate(STEPS, Layout.PREPACKED))
     return Kernel("matmul", dag, executable)
 
 

@@ -1,0 +1,95 @@
+"""Measures what this machine can do at best: float32 FMAs a second, and bytes moved a second."""
+
+import ctypes
+from time import perf_counter
+
+from tunecli.codegen.build import object_code
+from tunecli.runtime.arrays import aligned_zeros
+from tunecli.runtime.cpu.native import Library
+from tunecli.target.cpu import local_cpu
+from tunecli.target.target import parse_target
+
+CHAINS, STEPS = 12, 200_000
+
+# Every thread runs @part, which gets a pointer to the fields: data, and vectors a thread.
+MODULE = """
+declare void @GOMP_parallel(ptr, ptr, i32, i32)
+declare i32 @omp_get_thread_num()
+define void @run(ptr %fields, i32 %threads) {{
+  call void @GOMP_parallel(ptr @part, ptr %fields, i32 %threads, i32 0)
+  ret void
+}}
+define void @part(ptr %fields) "min-legal-vector-width"="512" {{
+entry:
+  %data = load ptr, ptr %fields
+  %second = getelementptr i64, ptr %fields, i64 1
+  %count = load i64, ptr %second
+  %narrow = call i32 @omp_get_thread_num()
+  %thread = zext i32 %narrow to i64
+  %first = mul i64 %thread, %count
+  %own = getelementptr {vector}, ptr %data, i64 %first
+  %x = load {vector}, ptr %data
+  br label %loop
+loop:
+  %n = phi i64 [0, %entry], [%next, %loop]
+{phis}
+  %at = getelementptr {vector}, ptr %own, i64 %n
+{body}
+  %next = add i64 %n, {chains}
+  %more = icmp ult i64 %next, %count
+  br i1 %more, label %loop, label %done
+done:
+  %sink = alloca {vector}
+{ends}
+  ret void
+}}
+"""
+
+
+class Limits:
+    def __init__(self):
+        self.cpu = local_cpu(parse_target("llvm"))
+        self._multiplying, self._reading = self._compiled(False), self._compiled(True)
+
+    def _compiled(self, reads):
+        vector, chains = f"<{self.cpu.vector_bytes // 4} x float>", range(CHAINS)
+        body = []
+        for c in chains:
+            if reads:
+                body.append(f"%p{c} = getelementptr {vector}, ptr %at, i64 {c}")
+                body.append(f"%term{c} = load {vector}, ptr %p{c}")
+            else:
+                body.append(f"%term{c} = fmul contract {vector} %a{c}, %x")
+            body.append(f"%b{c} = fadd contract {vector} %term{c}, {f'%a{c}' if reads else '%x'}")
+        text = MODULE.format(
+            vector=vector,
+            chains=CHAINS,
+            phis="\n".join(
+                f"%a{c} = phi {vector} [splat (float {c}.0), %entry], [%b{c}, %loop]"
+                for c in chains
+            ),
+            body="\n".join(body),
+            ends="\n".join(f"store volatile {vector} %b{c}, ptr %sink" for c in chains),
+        )
+        return Library(object_code(text, self.cpu))
+
+    def _seconds(self, library, data, vectors):
+        run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int32)(library.address("run"))
+        fields, times = (ctypes.c_uint64 * 2)(data.ctypes.data, vectors), []
+        for _ in range(30):
+            start = perf_counter()
+            run(fields, self.cpu.threads)
+            times.append(perf_counter() - start)
+        return min(times)
+
+    def flops(self):
+        vectors = CHAINS * STEPS
+        seconds = self._seconds(self._multiplying, aligned_zeros([64]), vectors)
+        return vectors * self.cpu.threads * self.cpu.vector_bytes / 2 / seconds
+
+    def bandwidth(self, size):
+        """Of reading a buffer of this many bytes again and again, from whichever cache holds it."""
+        step = CHAINS * self.cpu.vector_bytes * self.cpu.threads
+        data = aligned_zeros([max(size - size % step, step)])
+        data.fill(0)
+        return data.size / self._seconds(self._reading, data, data.size // step * CHAINS)
