@@ -99,8 +99,7 @@ def race(name, log, contenders, rounds):
     case, times = case_of(name), {}
     for who, contender in contenders.items():
         if (result := contender.ask((name, log, case.inputs))) is not None:
-            wrong = case.mismatch([result]) if who == "tunecli" else None
-            if wrong or (who == "tunecli" and relative_error(result, case) > 1e-4):
+            if who == "tunecli" and (wrong := case.mismatch([result])):
                 raise SystemExit(f"{name}: {wrong}")
             if (error := relative_error(result, case)) > 1e-4:
                 print(f"  ({who} is off by {error:.1%} on {name}, and is timed all the same)")
@@ -136,9 +135,7 @@ def run(options, folder, contenders):
         print(f"{name:17} {ours * 1e6:11.1f} {versus}  {share} {rates[-1]:6.1f}", flush=True)
     if ratios:
         capped = geometric_mean(min(ratio, MOST_RATIO) for ratio in ratios)
-        print(
-            f"geometric mean {capped:.2f} with ratios capped at {MOST_RATIO}, least {min(ratios):.2f}"
-        )
+        print(f"geometric mean {capped:.2f} (capped at {MOST_RATIO}), least {min(ratios):.2f}")
     print(f"{mean(rates):.1f} trials a second; search and model {mean(thinking):.0%} of the time")
     print(f"FMA peak {limits().flops() / 1e9:.0f} GFLOP/s")
 

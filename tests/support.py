@@ -54,9 +54,7 @@ def corpus_records(folder, kind):
 
 def run(dag, steps, inputs, layout=Layout.PLAIN, cpu=CPU, outputs=None):
     """Compiles and runs a schedule in this process."""
-    executable = CpuExecutable(
-        build(lower(replay(dag, steps), cpu, layout), cpu), cpu.threads, len(inputs)
-    )
+    executable = CpuExecutable(build(lower(replay(dag, steps), cpu, layout), cpu), cpu, len(inputs))
     outputs = outputs or [np.zeros(tensor.shape, tensor.dtype) for tensor in dag.outputs]
     executable.run([*(np.asarray(a, order="C") for a in inputs), *outputs])
     return outputs

@@ -1,3 +1,5 @@
+import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -70,3 +72,31 @@ def test_threads_can_call_it_at_once(kernel):
 def test_a_wrong_argument_is_named(kernel, call, reason):
     with pytest.raises(ArgumentError, match=reason):
         call(kernel)
+
+
+def test_a_plain_call_takes_the_quick_way_and_allocates_nothing(kernel, monkeypatch):
+    bound, out = kernel.bind(B=B), np.empty((24, 40), "float32")
+    bound(A, out=out)
+    monkeypatch.setattr(Kernel, "_call", None)
+    counts = sys.getrefcount(A), sys.getrefcount(out)
+    tracemalloc.start()
+    for _ in range(100):
+        bound(A, out=out)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1000
+    assert counts == (sys.getrefcount(A), sys.getrefcount(out))
+    np.testing.assert_array_equal(out, A @ B)
+
+
+def test_the_quick_way_declines_what_it_cannot_do(kernel):
+    frozen = np.zeros((24, 40), "float32")
+    frozen.flags.writeable = False
+    with pytest.raises(ArgumentError, match="writable"):
+        kernel(A, B, out=frozen)
+    with pytest.raises(ArgumentError, match="A must be float32"):
+        kernel(A.astype(">f4"), B, out=frozen.copy())
+    out = np.empty((24, 40), "float32")
+    inside = out.reshape(-1)[-A.size :].reshape(A.shape)
+    inside[...] = A
+    np.testing.assert_array_equal(kernel(inside, B, out=out), A @ B)

@@ -68,7 +68,7 @@ class CpuDevice:
 
     def executable(self, dag: Dag, candidate: Candidate) -> CpuExecutable:
         program = lower(replay(dag, candidate.steps), self.cpu, candidate.layout)
-        return CpuExecutable(build(program, self.cpu), self.cpu.threads, len(dag.inputs))
+        return CpuExecutable(build(program, self.cpu), self.cpu, len(dag.inputs))
 
     def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
         program = lower(replay(dag, candidate.steps), self.cpu, candidate.layout)

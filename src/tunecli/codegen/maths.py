@@ -37,16 +37,15 @@ class Maths:
         self.tiny = float(info.tiny)
 
     def exp(self, x: Value) -> Value:
-        # Far below the range the result is chosen, not computed: underflowing is slow on x86.
-        least = -(self.bias + self.fraction_bits) * math.log(2)
-        vanishes = self._compare("olt", x, least)
-        x = self._select(vanishes, 0.0, self._at_most(x, (self.bias + 2) * math.log(2)))
-        exponent, excess = self._exp_parts(x)
-        # Two factors, since neither a subnormal nor 2 ** (bias + 1) has an exponent field.
-        half = self._integer("ashr", exponent, 1)
-        result = self._op("fmul", self._op("fadd", excess, 1.0), self._power_of_two(half))
-        result = self._op("fmul", result, self._power_of_two(self._integer("sub", exponent, half)))
-        return self._select(vanishes, 0.0, result)
+        """The power of two comes as two factors, since neither a subnormal nor 2 ** (bias + 1)
+        has an exponent field. Far below the range both are 0, as underflowing is slow on x86."""
+        least = -2 * self.bias * math.log(2)
+        x = self._select(self._compare("ogt", least, x), least, x)
+        fields, r = self._reduced(self._at_most(x, (self.bias + 2) * math.log(2)), 2 * self.bias)
+        first = self._integer("shl", self._integer("lshr", fields, 1), self.fraction_bits)
+        second = self._integer("sub", self._integer("shl", fields, self.fraction_bits), first)
+        series = self._horner(r, _exp_series(5 if self.single else 11))
+        return self._op("fmul", self._op("fmul", series, self._real(first)), self._real(second))
 
     def log(self, x: Value) -> Value:
         subnormal = self._compare("olt", x, self.tiny)
@@ -74,8 +73,7 @@ class Maths:
 
     def tanh(self, x: Value) -> Value:
         size = self._at_most(self.builder.intrinsic("fabs", x), 20.0)
-        exponent, excess = self._exp_parts(self._op("fadd", size, size))
-        scale = self._power_of_two(exponent)
+        scale, excess = self._exp_parts(self._op("fadd", size, size))
         grown = self._fma(scale, excess, self._op("fsub", scale, 1.0))  # exp(2x) - 1
         result = self._op("fdiv", grown, self._op("fadd", grown, 2.0))
         return self.builder.intrinsic("copysign", result, x)
@@ -96,8 +94,7 @@ class Maths:
         near = self._op("fmul", size, self._horner(self._op("fmul", size, size), taylor))
         centred = self._fma(size, 2 / (end - 1), -(end + 1) / (end - 1))
         smooth = self._horner(centred, _log_scaled_erfc(end, 8 if self.single else 24))
-        exponent, excess = self._exp_parts(self._fma(self._negated(size), size, smooth))
-        scale = self._power_of_two(exponent)
+        scale, excess = self._exp_parts(self._fma(self._negated(size), size, smooth))
         far = self._op("fsub", 1.0, self._fma(scale, excess, scale))
         result = self._select(self._compare("olt", size, 1.0), near, far)
         return self.builder.intrinsic("copysign", result, x)
@@ -122,21 +119,20 @@ class Maths:
         )
         return self._select(negative, self._select(whole, result, math.nan), result)
 
-    def _exp_parts(self, x: Value) -> tuple[Value, Value]:
-        """`n` and `e` with `exp(x) = 2 ** n * (1 + e)`."""
-        # Adding this leaves the nearest integer in the low bits of the sum.
-        shifter = constant(1.5 * 2.0**self.fraction_bits, self.dtype)
+    def _reduced(self, x: Value, offset: int) -> tuple[Value, Value]:
+        """With `x = n * log(2) + r`: an integer whose low bits are `n + offset`, and `r`."""
+        shifter = constant(1.5 * 2.0**self.fraction_bits + offset, self.dtype)
         shifted = self._fma(x, 1 / math.log(2), shifter)
         n = self._op("fsub", shifted, shifter)
         high, low = _LOG2[self.dtype]
-        r = self._fma(n, -low, self._fma(n, -high, x))
+        return self._bits(shifted), self._fma(n, -low, self._fma(n, -high, x))
+
+    def _exp_parts(self, x: Value) -> tuple[Value, Value]:
+        """A power of two `p`, which must be normal, and `e` with `exp(x) = p * (1 + e)`."""
+        field, r = self._reduced(x, self.bias)
         taylor = [1 / math.factorial(k) for k in range(2, 8 if self.single else 14)]
         excess = self._fma(self._horner(r, taylor), self._op("fmul", r, r), r)
-        return self._integer("sub", self._bits(shifted), self._bits(shifter)), excess
-
-    def _power_of_two(self, exponent: Value) -> Value:
-        biased = self._integer("add", exponent, self.bias)
-        return self._real(self._integer("shl", biased, self.fraction_bits))
+        return self._real(self._integer("shl", field, self.fraction_bits)), excess
 
     def _horner(self, x: Value, coefficients: Sequence[float]) -> Value:
         total = constant(coefficients[-1], self.dtype)
@@ -185,3 +181,13 @@ def _log_scaled_erfc(end: float, degree: int) -> list[float]:
     # An error in the logarithm matters only in proportion to what is left of erfc.
     fit = Chebyshev.fit(nodes, np.log(tails) + points**2, degree, domain=(-1, 1), w=tails**0.25)
     return [float(c) for c in fit.convert(kind=Polynomial).coef]
+
+
+@cache
+def _exp_series(degree: int) -> list[float]:
+    """A polynomial for `exp(r)` with `|r| <= log(2) / 2`, which is exactly 1 at 0."""
+    # A long Taylor series of (exp(r) - 1) / r, without its highest Chebyshev components.
+    reach = math.log(2) / 2
+    taylor = Polynomial([reach**k / math.factorial(k + 1) for k in range(degree + 6)])
+    short = taylor.convert(kind=Chebyshev).truncate(degree).convert(kind=Polynomial)
+    return [1.0, *(float(c) / reach**k for k, c in enumerate(short.coef))]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -12,12 +12,18 @@ from tunecli.dag.graph import Dag
 from tunecli.errors import ArgumentError
 from tunecli.runtime.arrays import AnyArray, borrowed, empty_beside, gpu_input, is_on_gpu, overlap
 
+# Takes the open inputs and `out`, and says whether it could do the call.
+Shortcut = Callable[[tuple[Any, ...], Any], bool]
+
 
 class Executable(Protocol):
     """A loaded program. Arrays are C-contiguous, and of the right shapes and types."""
 
     def hold(self, position: int, array: AnyArray) -> AnyArray:
         """A copy of an input, in the place and the form in which the program reads it."""
+
+    def shortcut(self, dag: Dag, held: Mapping[int, AnyArray]) -> Shortcut:
+        """A faster way to make the common calls, which checks the arrays itself."""
 
     def run(self, arrays: Sequence[AnyArray], held: Container[int] = ()) -> None:
         """Takes the inputs, of which those at the positions `held` came from `hold`, and then the
@@ -53,6 +59,7 @@ class Kernel:
             Parameter(t.name, t.shape, t.dtype.value, t in dag.layout_free) for t in free
         )
         self.outputs = tuple(Parameter(t.name, t.shape, t.dtype.value) for t in dag.outputs)
+        self._shortcut: Shortcut = self._first_shortcut
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -62,6 +69,20 @@ class Kernel:
         return f"<kernel {self.name}({inputs}) -> {outputs}>"
 
     def __call__(self, /, *arrays: Any, out: Any = None, **named: Any) -> Any:
+        if not named:
+            if out is not None:
+                if self._shortcut(arrays, out):
+                    return out
+            elif self._shortcut(arrays, made := _one_or_all(self._new_outputs([]))):
+                return made
+        return self._call(arrays, out, named)
+
+    def _first_shortcut(self, arrays: tuple[Any, ...], out: Any) -> bool:
+        """It is compiled on first use, since a kernel may only be there to be bound."""
+        self._shortcut = self._executable.shortcut(self._dag, self._bound)
+        return self._shortcut(arrays, out)
+
+    def _call(self, arrays: tuple[Any, ...], out: Any, named: dict[str, Any]) -> Any:
         given = self._given(arrays, named)
         if len(given) < len(self.inputs):
             missing = [p.name for n, p in zip(self._positions, self.inputs) if n not in given]
@@ -71,7 +92,7 @@ class Kernel:
         given.update(self._bound)
         inputs = [given[n] for n in range(len(given))]
         self._executable.run([*inputs, *self._writable(outputs)], self._bound)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return _one_or_all(outputs)
 
     def bind(self, /, **named: Any) -> Kernel:
         """A kernel with these inputs fixed at their present values, and packed if layout-free."""
@@ -128,3 +149,7 @@ class Kernel:
                 raise ArgumentError(f"{parameter.name} overlaps another output")
             arrays.append(array)
         return arrays
+
+
+def _one_or_all(outputs: list[Any]) -> Any:
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -36,7 +36,7 @@ _Repeat = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int32, ctypes.
 class CpuRunner(Runner[Binary]):
     def __init__(self, case: Case, cpu: Cpu) -> None:
         super().__init__(case)
-        self._threads = cpu.threads
+        self._cpu, self._threads = cpu, cpu.threads
         self._inputs = [aligned_copy(array) for array in case.inputs]
         self._poison = [expected.poison() for expected in case.expected]
         self._outputs = [aligned_copy(array) for array in self._poison]
@@ -53,7 +53,7 @@ class CpuRunner(Runner[Binary]):
     def load(self, binary: Binary) -> Run:
         for output, poison in zip(self._outputs, self._poison):
             output[...] = poison
-        executable = CpuExecutable(binary, self._threads, len(self._inputs))
+        executable = CpuExecutable(binary, self._cpu, len(self._inputs))
         workspace = aligned_zeros([executable.workspace_bytes])
         workspace.fill(np.iinfo(np.uint8).max)  # NaN in every float type.
         arrays: list[Array] = [executable.pack(n, a) for n, a in enumerate(self._inputs)]

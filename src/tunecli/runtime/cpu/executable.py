@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from tunecli.codegen.build import Binary
+from tunecli.dag.graph import Dag
 from tunecli.errors import ArgumentError
 from tunecli.runtime.arrays import (
     AnyArray,
@@ -14,12 +15,15 @@ from tunecli.runtime.arrays import (
     aligned_zeros,
     overlap,
 )
+from tunecli.runtime.cpu.direct import Callee, direct_call
 from tunecli.runtime.cpu.native import Entry, Library, pointer_table
+from tunecli.runtime.kernel import Shortcut
+from tunecli.target.cpu import Cpu
 
 
 class CpuExecutable:
-    def __init__(self, binary: Binary, threads: int, inputs: int) -> None:
-        self.binary, self.threads, self._inputs = binary, threads, inputs
+    def __init__(self, binary: Binary, cpu: Cpu, inputs: int) -> None:
+        self.binary, self.threads, self._cpu, self._inputs = binary, cpu.threads, cpu, inputs
         self._library = Library(binary.code)
         self.address = self._library.address(binary.symbol)
         self._entry = Entry(self.address)
@@ -44,6 +48,16 @@ class CpuExecutable:
 
     def hold(self, position: int, array: AnyArray) -> Array:
         return self.pack(position, aligned_copy(_on_host(array)))
+
+    def shortcut(self, dag: Dag, held: Mapping[int, AnyArray]) -> Shortcut:
+        packers = {
+            n: (self._library.address(packer.symbol), aligned_zeros([packer.bytes]))
+            for n, packer in self.binary.packers.items()
+            if n not in held
+        }
+        workspace = aligned_zeros([self.workspace_bytes])
+        callee = Callee(self.address, packers, workspace, self._cpu, self._library)
+        return direct_call(callee, dag.inputs, dag.outputs, {n: _on_host(held[n]) for n in held})
 
     def run(self, arrays: Sequence[AnyArray], held: Container[int] = ()) -> None:
         try:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from tunecli.codegen.cuda import ALIGNMENT, GpuBinary
+from tunecli.dag.graph import Dag
 from tunecli.errors import ArgumentError, DeviceError
 from tunecli.runtime.arrays import AnyArray, DeviceArray, overlap
 from tunecli.runtime.cuda.context import Context
+from tunecli.runtime.kernel import Shortcut
 
 
 class Allocation:
@@ -62,6 +64,10 @@ class GpuExecutable:
         return DeviceArray(
             memory.address, array.shape, str(array.dtype), memory.size, device, memory
         )
+
+    def shortcut(self, dag: Dag, held: Mapping[int, AnyArray]) -> Shortcut:
+        """There is none: the driver takes far longer than the checks."""
+        return lambda inputs, out: False
 
     def run(self, arrays: Sequence[AnyArray], held: Container[int] = ()) -> None:
         """Device arrays are used where they lie, unless a kernel could not rely on them."""

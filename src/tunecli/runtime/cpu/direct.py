@@ -1,0 +1,164 @@
+"""The quick way into a kernel: a built-in function of its own, which reads numpy's arrays itself.
+
+It takes a tuple of inputs and the output, or a tuple of outputs. If they are plain, contiguous
+arrays of the right kind that do not overlap, and its scratch memory is free, it runs the kernel
+without the GIL and returns True. Otherwise it does nothing, and leaves the call to Python.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from tunecli.codegen.build import object_code
+from tunecli.codegen.builder import Builder
+from tunecli.ir.expr import Buffer
+from tunecli.runtime.arrays import Array, aligned_zeros
+from tunecli.runtime.cpu.native import Library
+from tunecli.target.cpu import Cpu
+
+# An object's header ends with its type. The fields of an array, part of numpy's ABI, follow it.
+_HEADER = object.__basicsize__
+_TYPE = _HEADER - 8
+_DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = (_HEADER + offset for offset in (0, 8, 16, 40, 48))
+_CONTIGUOUS, _WRITABLE = 0x1, 0x400
+_METH_FASTCALL = 0x80
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_new_function = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
+@dataclass(frozen=True)
+class Callee:
+    """The addresses of a program's entry and of its packers, each with the memory that it fills.
+
+    `owner` keeps the code loaded.
+    """
+
+    entry: int
+    packers: Mapping[int, tuple[int, Array]]
+    workspace: Array
+    cpu: Cpu
+    owner: object
+
+
+def direct_call(
+    callee: Callee, inputs: Sequence[Buffer], outputs: Sequence[Buffer], held: Mapping[int, Array]
+) -> Callable[[tuple[Any, ...], Any], bool]:
+    """The inputs at the positions in `held` are fixed, and packed already."""
+    busy = aligned_zeros([8])
+    text = _Writer(callee, busy).function(inputs, outputs, held)
+    library = Library(object_code(text, callee.cpu))
+    definition = _MethodDef(b"direct_call", library.address("direct"), _METH_FASTCALL, None)
+    # The function keeps its first argument alive, and with it all that its code points to. It is
+    # freed after that argument, and reads its definition last, so that is never freed.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
+    function: Callable[[tuple[Any, ...], Any], bool]
+    function = _new_function(ctypes.addressof(definition), (callee, held, busy, library), None)
+    return function
+
+
+class _Writer:
+    def __init__(self, callee: Callee, busy: Array) -> None:
+        self._callee, self._busy, self._builder = callee, _pointer(busy.ctypes.data), Builder({})
+
+    def function(
+        self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], held: Mapping[int, Array]
+    ) -> str:
+        builder = self._builder
+        given, out = (self._field("ptr", "%arguments", 8 * n) for n in range(2))
+        free = [n for n in range(len(inputs)) if n not in held]
+        results = self._items(out, len(outputs)) if len(outputs) > 1 else [out]
+        tensors = [*inputs, *outputs]
+        objects = dict(zip(free, self._items(given, len(free)))) | dict(
+            enumerate(results, len(inputs))
+        )
+        data = {n: self._data(x, tensors[n], n >= len(inputs)) for n, x in objects.items()}
+        for a, b in combinations(data, 2):
+            if b >= len(inputs):
+                self._require_apart(data[a], tensors[a].bytes, data[b], tensors[b].bytes)
+        self._require("eq i32", builder.fresh(f"atomicrmw xchg ptr {self._busy}, i32 1 acquire"), 0)
+        thread = self._python("ptr", "PyEval_SaveThread")
+        for n, (packer, room) in self._callee.packers.items():
+            self._call(packer, [data[n], _pointer(room.ctypes.data)])
+            data[n] = _pointer(room.ctypes.data)
+        data |= {n: _pointer(array.ctypes.data) for n, array in held.items()}
+        self._call(self._callee.entry, [data[n] for n in range(len(tensors))])
+        builder.do(f"store atomic i32 0, ptr {self._busy} release, align 4")
+        builder.do(f"call void {_api('PyEval_RestoreThread')}(ptr {thread})")
+        builder.do(f"ret ptr {self._python('ptr', 'PyBool_FromLong', 'i64 1')}")
+        builder.start("declined")
+        builder.do(f"ret ptr {self._python('ptr', 'PyBool_FromLong', 'i64 0')}")
+        return f"define ptr @direct(ptr %self, ptr %arguments, i64 %count) {{\n{builder.text()}\n}}"
+
+    def _items(self, sequence: str, count: int) -> list[str]:
+        self._require("eq i64", self._field("i64", sequence, _TYPE), id(tuple))
+        self._require("eq i64", self._python("i64", "PyTuple_Size", f"ptr {sequence}"), count)
+        return [
+            self._python("ptr", "PyTuple_GetItem", f"ptr {sequence}, i64 {n}") for n in range(count)
+        ]
+
+    def _data(self, array: str, tensor: Buffer, written: bool) -> str:
+        flags = _CONTIGUOUS | _WRITABLE * written
+        self._require("eq i64", self._field("i64", array, _TYPE), id(np.ndarray))
+        self._require("eq i64", self._field("i64", array, _DTYPE), id(np.dtype(tensor.dtype.value)))
+        self._require("eq i32", self._field("i32", array, _RANK), len(tensor.shape))
+        present = self._builder.fresh(f"and i32 {self._field('i32', array, _FLAGS)}, {flags}")
+        self._require("eq i32", present, flags)
+        shape = self._field("ptr", array, _SHAPE)
+        for n, extent in enumerate(tensor.shape):
+            self._require("eq i64", self._field("i64", shape, 8 * n), extent)
+        return self._field("ptr", array, _DATA)
+
+    def _require_apart(self, a: str, a_bytes: int, b: str, b_bytes: int) -> None:
+        """They overlap if `a - b` lies strictly between `-a_bytes` and `b_bytes`."""
+        fresh = self._builder.fresh
+        first, second = (fresh(f"ptrtoint ptr {pointer} to i64") for pointer in (a, b))
+        shifted = fresh(f"add i64 {fresh(f'sub i64 {first}, {second}')}, {a_bytes - 1}")
+        self._require("uge i64", shifted, a_bytes + b_bytes - 1)
+
+    def _call(self, function: int, pointers: Sequence[str]) -> None:
+        builder, callee = self._builder, self._callee
+        table = builder.slot(f"[{len(pointers)} x ptr]")
+        for n, pointer in enumerate(pointers):
+            slot = builder.fresh(f"getelementptr ptr, ptr {table}, i64 {n}")
+            builder.do(f"store ptr {pointer}, ptr {slot}")
+        workspace, threads = _pointer(callee.workspace.ctypes.data), callee.cpu.threads
+        builder.do(f"call void {_pointer(function)}(ptr {table}, ptr {workspace}, i32 {threads})")
+
+    def _require(self, comparison: str, value: str, other: int) -> None:
+        builder, label = self._builder, self._builder.name("fine")
+        holds = builder.fresh(f"icmp {comparison} {value}, {other}")
+        builder.do(f"br i1 {holds}, label %{label}, label %declined")
+        builder.start(label)
+
+    def _field(self, type_name: str, base: str, offset: int) -> str:
+        address = self._builder.fresh(f"getelementptr i8, ptr {base}, i64 {offset}")
+        return self._builder.fresh(f"load {type_name}, ptr {address}")
+
+    def _python(self, result: str, name: str, arguments: str = "") -> str:
+        return self._builder.fresh(f"call {result} {_api(name)}({arguments})")
+
+
+def _pointer(address: int) -> str:
+    return f"inttoptr (i64 {address} to ptr)"
+
+
+def _api(name: str) -> str:
+    return _pointer(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0)
