@@ -11,7 +11,7 @@ from tunecli.schedule.state import readers_of
 from tunecli.schedule.steps import replay
 
 EXTENTS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 20, 35)
-DTYPES = ("float32",) * 5 + ("float64", "float16", "int32", "int8", "uint16", "int64")
+DTYPES = ("float32",) * 5 + ("float64", "float16", "bfloat16", "int32", "int8", "uint16", "int64")
 
 
 def random_dag(rng):
@@ -67,7 +67,7 @@ def random_dag(rng):
             value = rng.choice(
                 [value + other, value * other, value * other, value - other, te.max(value, other)]
             )
-        if dtype.startswith("float") and rng.random() < 0.2:
+        if "float" in dtype and rng.random() < 0.2:
             value = rng.choice([te.tanh, te.abs, te.sigmoid])(value)
         return value
 
@@ -136,6 +136,7 @@ def _propose(rng, state, steps, gpu):
         (4, ["AN", s, count - 1, 2]),
         (1, ["PR", s, 0, f"auto_unroll_max_step${rng.choice((0, 16, 64))}"]),
         (2, ["PR", s, 0, "tunecli.pack"]),
+        (1, ["PR", s, 0, rng.choice(("tunecli.prefetch", "tunecli.widen"))]),
         (3, ["PR", s, count - 1, "tunecli.lanes"]),
         (1, ["SA", s, loop, rng.choice((2, 8)), rng.randint(0, 3)]),
         (1, ["CI", s]),

@@ -26,7 +26,7 @@ def test_a_second_run_resumes_and_summarises(tuned):
     done = cli("tune", *SMALL, "--trials", 5, cwd=tuned)
     for words in (
         "GFLOP/s",
-        "+-",
+        "rounds (median",
         "untuned loop nest",
         "tolerance",
         "wall time",

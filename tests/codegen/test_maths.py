@@ -63,3 +63,14 @@ def test_max_and_min_propagate_nan():
     np.testing.assert_array_equal(elementwise(te.max, a, b), np.maximum(a, b))
     np.testing.assert_array_equal(elementwise(te.min, a, b), np.minimum(a, b))
     np.testing.assert_array_equal(elementwise(lambda x: te.max(x, 0.0), a), np.maximum(a, 0))
+
+
+@pytest.mark.parametrize("vectorised", [False, True])
+def test_bfloat16_rounds_as_numpy_does(vectorised):
+    bits = np.random.default_rng(0).integers(0, 2**32, 4000, dtype="uint32")
+    ties = bits >> 16 << 16 | 0x8000
+    x = np.concatenate([bits.view("float32"), ties.view("float32"), np.float32(SPECIAL)])
+    with np.errstate(all="ignore"):
+        rounded = elementwise(lambda v: v.astype("bfloat16"), x, vectorised=vectorised)
+        widened = elementwise(lambda v: v.astype("float32"), rounded, vectorised=vectorised)
+        np.testing.assert_array_equal(widened, x.astype("bfloat16").astype("float32"))

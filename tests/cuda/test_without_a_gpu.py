@@ -56,7 +56,7 @@ def test_a_sample_has_the_corners_and_what_they_read():
     rows, tiles = emulated.sample.blocks
     assert {0, 8, 99, 107} <= {*tiles} and len(tiles) < 20
     assert rows == sorted({i for tile in tiles for i in range(70) if i // 8 == tile % 9})
-    accuracy = EmulationRunner(make_case(dag)).check(emulated)
+    accuracy = EmulationRunner([make_case(dag)]).check(emulated)
     assert accuracy.is_sampled and accuracy.blocks == (len(rows) + len(tiles), 70 + 108)
     assert sampled(dag, steps, 1e6).sample is None
 
@@ -67,7 +67,7 @@ def test_a_sample_shows_a_block_that_skips_its_work():
     head, store, tail = emulated.binary.ptx.rpartition("st.global")
     ptx = f"{head}setp.ne.u32 %q1, %ctaid.y, 11; @%q1 {store}{tail}"
     with pytest.raises(CheckError, match="elements of D differ"):
-        EmulationRunner(make_case(dag)).check(
+        EmulationRunner([make_case(dag)]).check(
             replace(emulated, binary=replace(emulated.binary, ptx=ptx))
         )
 

@@ -41,7 +41,7 @@ def test_tvms_schedules(folder):
 
 
 @pytest.mark.parametrize("layout", Layout)
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "uint64"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "float64", "int8", "uint64"])
 def test_ragged_tiles_with_each_layout_option(layout, dtype):
     dag = dag_of(matmul(13, 7, 37, dtype, layout_free=True))
     assert mismatch(dag, TILED, layout) is None
@@ -70,4 +70,15 @@ def test_reducing_in_lanes(reduction, terms):
     dag = dag_of([X, reduction(X, 1)])
     steps = [["SP", 1, 1, terms, [32], 1], ["PR", 1, 2, "tunecli.lanes"]]
     assert "vector for" in format_program(lower(replay(dag, steps), CPU))
+    assert mismatch(dag, steps) is None
+
+
+@pytest.mark.parametrize("stride", [2, 3])
+def test_a_strided_read_is_packed_to_be_contiguous(stride):
+    X, W, r = te.placeholder((70,), name="X"), te.placeholder((5,)), te.reduce_axis((0, 5), "r")
+    dag = dag_of([X, W, te.compute((20,), lambda x: te.sum(X[stride * x + r] * W[r], r))])
+    steps = [["CHR", 0, "local", [2]], ["RE", 3, [1, 0]], ["AN", 3, 0, 1], ["AN", 3, 1, 2]]
+    steps += [["AN", 1, 0, 2], ["PR", 1, 0, "tunecli.pack"]]
+    text = format_program(lower(replay(dag, steps), CPU))
+    assert "X.local[x" in text and f"* {stride}" not in text.partition("registers")[2]
     assert mismatch(dag, steps) is None

@@ -11,25 +11,42 @@ from tunecli.codegen.build import Binary, object_code
 from tunecli.codegen.cpu import Workspace
 from tunecli.dag.serial import dag_to_json
 from tunecli.dag.tensor import dag_of
-from tunecli.measure.cpu.builder import CpuBuilder
-from tunecli.measure.local import LocalMeasurer, Timeouts
+from tunecli.measure.local import LocalMeasurer
+from tunecli.measure.pool import Pool
+from tunecli.measure.services import Timeouts
 from tunecli.records.record import Candidate, ErrorKind
 from tunecli.reference.case import make_case
 from tunecli.stopwatch import Stopwatch
 
 DAG = dag_of(matmul())
 GOOD = Candidate([["AN", 2, 0, 3]])
+SERVICES = device_for("llvm").services(dag_to_json(DAG), [make_case(DAG)])
 
 
 @pytest.fixture(scope="module")
-def measurer():
-    with LocalMeasurer(Timeouts(build=30, run=2), Stopwatch(), builders=1) as measurer:
-        measurer.prepare(device_for("llvm").services(dag_to_json(DAG), make_case(DAG)))
-        yield measurer
+def pool():
+    with Pool(Timeouts(build=30, run=2), Stopwatch(), builders=1) as pool:
+        yield pool
+
+
+@pytest.fixture
+def measurer(pool):
+    return LocalMeasurer(pool, lambda candidate: SERVICES)
 
 
 def results(measurer, *candidates):
     return [result for _, result in measurer.measure(candidates, inf)]
+
+
+def substitute(pool, monkeypatch, binary):
+    """Has the next build come out as `binary`."""
+    collect, waiting = pool._collect, [binary]
+
+    def collect_another(*arguments):
+        built = collect(*arguments)
+        return replace(built, binary=waiting.pop()) if waiting else built
+
+    monkeypatch.setattr(pool, "_collect", collect_another)
 
 
 @pytest.mark.parametrize(
@@ -44,25 +61,22 @@ def results(measurer, *candidates):
         ("br label %again\nagain:\nbr label %again", ErrorKind.RUN_TIMEOUT, "--run-timeout, 2 s"),
     ],
 )
-def test_a_faulty_kernel_costs_one_trial(measurer, monkeypatch, body, kind, message):
+def test_a_faulty_kernel_costs_one_trial(pool, measurer, monkeypatch, body, kind, message):
     code = object_code(f"define void @compute() {{\n{body}\n}}", CPU)
-    good = CpuBuilder(dag_to_json(DAG), CPU).build(GOOD)
-    binaries = iter([Binary(code, "compute", {}, Workspace(0, 0)), good])
-    built = measurer._binary_from
-    monkeypatch.setattr(measurer, "_binary_from", lambda worker: built(worker) and next(binaries))
+    substitute(pool, monkeypatch, Binary(code, "compute", {}, Workspace(0, 0)))
     failed, passed = results(measurer, GOOD, GOOD)
-    assert (failed.error, failed.costs) == (kind, [1e10]) and message in failed.message
-    assert passed.seconds > 0
+    assert (failed.error, failed.phase, failed.costs) == (kind, "check", [1e10])
+    assert message in failed.message and passed.seconds > 0
 
 
 def test_steps_that_do_not_apply(measurer):
     (result,) = results(measurer, Candidate([["AN", 2, 9, 3]]))
-    assert result.error == 1 and "no loop 9" in result.message
+    assert (result.error, result.phase) == (1, "build") and "no loop 9" in result.message
 
 
-def test_a_build_that_takes_too_long(measurer, monkeypatch):
+def test_a_build_that_takes_too_long(pool, measurer, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(measurer, "_timeouts", replace(measurer._timeouts, build=1e-6))
+        patch.setattr(pool, "timeouts", replace(pool.timeouts, build=1e-6))
         unrolled = Candidate([["PR", 2, 0, "auto_unroll_max_step$1000"]])
         assert results(measurer, unrolled)[0].error == 6
     assert results(measurer, GOOD)[0].seconds > 0

@@ -45,11 +45,12 @@ def test_footprints_equal_inferred_bounds(workload):
 
 
 def test_every_rule_is_in_the_space():
-    X = te.placeholder((512, 512), name="X")
+    X = te.placeholder((2048, 2048), name="X")
     dags = [dag_of(matmul(256, 256, 256)), dag_of([X, ops.softmax(X)]), dag_of([X, ops.sum(X * X)])]
     steps = [step for dag in dags for s in samples(dag, 40) for step in steps_of(s.state)]
     assert {"CI", "CA", "CHR", "CHW", "RF", "SP", "RE", "FU", "AN"} <= {step[0] for step in steps}
-    assert {step[3] for step in steps if step[0] == "PR"} == {"tunecli.pack", "tunecli.lanes"}
+    hints = {step[3] for step in steps if step[0] == "PR"}
+    assert hints >= {"tunecli.pack", "tunecli.lanes", "tunecli.prefetch"}
 
 
 @pytest.mark.parametrize(("vector_bytes", "registers"), [(16, 16), (32, 16), (64, 32), (16, 32)])

@@ -1,22 +1,24 @@
 """The search on synthetic timings, which the analytic estimate knows nothing of."""
 
 import random
-from math import log2, prod
+from math import inf, log2, prod
 from statistics import geometric_mean
 
 from support import CPU, matmul
 from tunecli import te
 from tunecli.dag.tensor import dag_of
 from tunecli.records.record import NO_TIME, Candidate, ErrorKind, Record, Result, Task
+from tunecli.records.related import nearby_shapes
 from tunecli.records.writer import LogWriter
 from tunecli.schedule.steps import steps_of
-from tunecli.search.choices import Chooser
+from tunecli.search.choices import Chooser, moves
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.evolution import Evolution
 from tunecli.search.tuner import Budget, Stop, Tuner
 from tunecli.stopwatch import Stopwatch
 
 DAG = dag_of(matmul(512, 512, 512))
+TASK = Task('["test"]', "llvm")
 
 
 def hidden_seconds(choices):
@@ -34,6 +36,9 @@ class Synthetic:
         seconds = self.seconds(candidate.choices)
         return Result([seconds]) if seconds else Result([NO_TIME], ErrorKind.RUNTIME)
 
+    def anchor(self, candidate, seconds):
+        self.anchored = candidate
+
     def measure(self, candidates, deadline):
         return ((candidate, self.result(candidate)) for candidate in candidates)
 
@@ -43,10 +48,10 @@ class Synthetic:
 
 def tuned(budget, dag=DAG, seconds=hidden_seconds, seed=0, log=None, related=()):
     log = log or LogWriter(None)
-    blank = Record(Task('["test"]', "llvm"), Candidate([]), Result([]))
+    blank = Record(TASK, Candidate([]), Result([]))
     evolution = Evolution(CpuSpace(dag, CPU), seed)
     propose = evolution.propose
-    evolution.propose = lambda count, seconds: propose(count)  # No clock, so it repeats exactly.
+    evolution.propose = lambda n, _, progress: propose(n, inf, progress)  # So that it repeats.
     tuner = Tuner(blank, evolution, Synthetic(seconds), log, Stopwatch())
     tuner.resume(list(log.records), related)
     return tuner.run(budget), tuner.summary.best, log
@@ -92,7 +97,7 @@ def test_it_gives_up_when_everything_fails():
 
 def test_a_foreign_schedule_is_measured_first_and_then_varied():
     steps = [["SP", 2, 0, 512, [2, 4], 1], ["SA", 2, 3, 8, 0]]
-    foreign = Record(Task('["test"]', "llvm"), Candidate(steps), Result([1.0]))
+    foreign = Record(TASK, Candidate(steps), Result([1.0]))
 
     def seconds(choices):
         return 1e-6 if "step 0 length 0" in choices else 1.0
@@ -106,3 +111,20 @@ def test_choices_from_a_log_give_the_same_steps_again():
     space, chooser = CpuSpace(DAG, CPU), Chooser({}, random.Random(5))
     first = steps_of(space.derive(chooser).state)
     assert steps_of(space.derive(Chooser(chooser.made)).state) == first
+
+
+def test_the_choices_that_won_at_a_nearby_size_are_tried_first():
+    choices = {"C pass of r": 64, "C block of j": 4, "C packs A": "yes", "C tile": "3x16"}
+    other = Record(Task('["test", 500]', "llvm"), Candidate([], choices=choices), Result([1.0]))
+    evolution = Evolution(CpuSpace(DAG, CPU), 0)
+    evolution.adapt(record.candidate.choices for record in nearby_shapes([other], TASK))
+    first = evolution.propose(4)[0].choices
+    assert (first["C pass of r"], first["C packs A"]) == (64, "yes")
+
+
+def test_the_search_ends_where_no_single_step_gains():
+    best = tuned(Budget(trials=160))[1]
+    chooser = Chooser(best.candidate.choices)
+    CpuSpace(DAG, CPU).derive(chooser)
+    steps = [chooser.made | dict([move]) for move in moves(chooser.made, chooser.domains)]
+    assert min(map(hidden_seconds, steps)) >= best.seconds

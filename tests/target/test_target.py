@@ -18,7 +18,7 @@ def test_a_target_prints_as_tvm_writes_it():
         ("llvm -mcpuu=x", "did you mean 'mcpu'"),
         ("llvm -mcpu=a -mcpu=b", "twice"),
         ("llvm -mcpu=pentium9", "unknown -mcpu"),
-        ("llvm -mtriple=riscv64-linux-gnu", "this machine cannot run"),
+        ("llvm -mtriple=riscv64-linux-gnu", "compiles for x86_64 and aarch64"),
         ("llvm -num-cores=0", "from 1 to"),
     ],
 )

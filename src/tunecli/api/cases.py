@@ -45,7 +45,10 @@ def checked_case(definition: Definition, seed: int = 0, deadline: float = inf) -
 def _disagreement(case: Case, reference: Function) -> str | None:
     """The function gets 64-bit inputs first, so that its own rounding and overflow do not count;
     then the inputs as they are, in case it relies on their types."""
-    wide = [a.astype({"f": "float64", "b": "bool"}.get(a.dtype.kind, "int64")) for a in case.inputs]
+    wide = [
+        a.astype({"f": "float64", "V": "float64", "b": "bool"}.get(a.dtype.kind, "int64"))
+        for a in case.inputs
+    ]
     try:
         fault = _compared(case, reference, wide)
     except WorkloadError:

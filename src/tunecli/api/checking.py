@@ -8,7 +8,6 @@ from functools import partial
 from math import inf
 from pathlib import Path
 from random import Random
-from statistics import median
 from time import monotonic
 from typing import Any
 
@@ -20,9 +19,12 @@ from tunecli.dag.serial import dag_to_json, digest
 from tunecli.errors import RecordError, ScheduleError, TunecliError, warn
 from tunecli.frontend.loader import split_name
 from tunecli.frontend.workload import Definition, Function
-from tunecli.measure.local import LocalMeasurer, Timeouts, TrialFailure
+from tunecli.measure.failure import TrialFailure
+from tunecli.measure.local import LocalMeasurer
+from tunecli.measure.pool import Pool
+from tunecli.measure.services import Timeouts
 from tunecli.records.reader import LogReader
-from tunecli.records.record import Candidate, ErrorKind, Record, Result, Retiming, Task
+from tunecli.records.record import Candidate, ErrorKind, Phase, Record, Result, Retiming, Task
 from tunecli.records.writer import LogWriter
 from tunecli.reference.compare import Accuracy
 from tunecli.schedule.steps import steps_of
@@ -64,7 +66,7 @@ class Replayed:
     def seconds(self) -> float | None:
         if self.result.error:
             return None
-        return self.result.estimate if self.estimated else median(self.result.costs)
+        return self.result.estimate if self.estimated else min(self.result.costs)
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,7 @@ def _run_batches(jobs: Sequence[_Job]) -> Iterator[tuple[_Job, list[Replayed]]]:
             outcomes = (outcome for _, outcome in measurer.check(candidates))
             yield job, [_estimated(job, *pair) for pair in zip(batch, outcomes)]
         else:
-            raced = measurer.race(candidates, monotonic() + _RACE_SECONDS * (1 + len(batch)), inf)
+            raced = measurer.race(candidates, monotonic() + _RACE_SECONDS * (4 + len(batch)), inf)
             yield job, [Replayed(each, result) for each, result in zip(batch, raced) if result]
 
 
@@ -170,7 +172,8 @@ def _estimated(
     try:
         seconds = space.describe(space.replay(record.candidate)).seconds
     except ScheduleError as error:
-        return Replayed(record, TrialFailure(ErrorKind.INSTANTIATION, str(error)).result(), True)
+        failure = TrialFailure(ErrorKind.INSTANTIATION, Phase.BUILD, str(error))
+        return Replayed(record, failure.result(), True)
     return Replayed(record, Result.estimated(seconds), True, outcome)
 
 
@@ -218,9 +221,10 @@ def _sampled_jobs(source: object, arguments: Arguments, device: Device) -> list[
 
 def _batches(jobs: Sequence[_Job]) -> Iterator[tuple[_Job, Sequence[Record], LocalMeasurer]]:
     builders = max(len(job.records) for job in jobs)
-    with LocalMeasurer(_TIMEOUTS, Stopwatch(), builders) as measurer:
+    with Pool(_TIMEOUTS, Stopwatch(), builders) as pool:
         for job in jobs:
             case = checked_case(job.definition, seed=1)
-            measurer.prepare(job.device.services(dag_to_json(job.definition.dag), case))
+            services = job.device.services(dag_to_json(job.definition.dag), [case])
+            measurer = LocalMeasurer(pool, partial(lambda fixed, _: fixed, services))
             for start in range(0, len(job.records), _BATCH):
                 yield job, job.records[start : start + _BATCH], measurer

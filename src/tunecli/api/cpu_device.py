@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,7 +16,7 @@ from tunecli.lower.program import format_program
 from tunecli.lower.storage import packed_input, why_unpacked
 from tunecli.measure.cpu.builder import CpuBuilder
 from tunecli.measure.cpu.runner import CpuRunner
-from tunecli.measure.local import Services
+from tunecli.measure.services import Service, Services
 from tunecli.records.record import Candidate, Layout, Machine
 from tunecli.reference.case import Case
 from tunecli.runtime.cpu.executable import CpuExecutable
@@ -58,10 +59,11 @@ class CpuDevice:
     def plain_schedules(self) -> list[Candidate]:
         return [Candidate([])]
 
-    def services(self, definition: Json, case: Case, searching: bool = False) -> Services:
-        return Services(
-            partial(CpuBuilder, definition, self.cpu), partial(CpuRunner, case, self.cpu)
-        )
+    def services(
+        self, definition: Json, cases: Sequence[Case], searching: bool = False
+    ) -> Services:
+        runner, *checkers = (Service(partial(CpuRunner, c, self.cpu), c.bytes) for c in cases)
+        return Services(Service(partial(CpuBuilder, definition, self.cpu)), runner, (*checkers,))
 
     def space(self, dag: Dag) -> Space:
         return CpuSpace(dag, self.cpu)

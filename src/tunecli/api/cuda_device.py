@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +14,7 @@ from tunecli.lower.cuda.pipeline import lower
 from tunecli.measure.cuda.builder import EmulationBuilder, GpuBuilder
 from tunecli.measure.cuda.emulation import EmulationRunner
 from tunecli.measure.cuda.runner import GpuRunner
-from tunecli.measure.local import Services
+from tunecli.measure.services import Service, Services
 from tunecli.records.record import Candidate, Machine
 from tunecli.reference.case import Case
 from tunecli.runtime.cuda.context import Context, Emulation
@@ -69,15 +70,22 @@ class CudaDevice:
     def space(self, dag: Dag) -> GpuSpace:
         return GpuSpace(dag, self.gpu)
 
-    def services(self, definition: Json, case: Case, searching: bool = False) -> Services:
+    def services(
+        self, definition: Json, cases: Sequence[Case], searching: bool = False
+    ) -> Services:
         if self.present:
             flushed = 2 * self.gpu.cache_bytes * self.flush_l2
+            runner, *checkers = (
+                Service(partial(GpuRunner, case, flushed * (case is cases[0])), case.bytes)
+                for case in cases
+            )
             return Services(
-                partial(GpuBuilder, definition, self.gpu), partial(GpuRunner, case, flushed)
+                Service(partial(GpuBuilder, definition, self.gpu)), runner, (*checkers,)
             )
         effort = _SEARCH_EFFORT if searching else _CHECK_EFFORT
         builder = partial(EmulationBuilder, definition, self.gpu, effort, refuses_spills=searching)
-        return Services(builder, partial(EmulationRunner, case), _EMULATOR_SLOWDOWN)
+        emulator = Service(partial(EmulationRunner, cases), sum(case.bytes for case in cases))
+        return Services(Service(builder), emulator, slowdown=_EMULATOR_SLOWDOWN * len(cases))
 
     def executable(self, dag: Dag, candidate: Candidate) -> GpuExecutable:
         binary = build(lower(replay(dag, candidate.steps), self.gpu), self.gpu)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Protocol
@@ -9,7 +10,7 @@ from typing import Protocol
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json
 from tunecli.errors import DeviceError, TargetError, warn
-from tunecli.measure.local import Services
+from tunecli.measure.services import Services
 from tunecli.records.record import Candidate, Machine, Task
 from tunecli.reference.case import Case
 from tunecli.runtime.kernel import Executable
@@ -39,7 +40,10 @@ class Device(Protocol):
 
     def space(self, dag: Dag) -> Space: ...
 
-    def services(self, definition: Json, case: Case, searching: bool = False) -> Services: ...
+    def services(
+        self, definition: Json, cases: Sequence[Case], searching: bool = False
+    ) -> Services:
+        """Kernels are checked on all the cases, and timed on the first."""
 
     def executable(self, dag: Dag, candidate: Candidate) -> Executable: ...
 

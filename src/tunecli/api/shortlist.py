@@ -8,7 +8,8 @@ from time import monotonic
 
 from tunecli.api.reports import TaskReport
 from tunecli.errors import SpillError
-from tunecli.measure.local import LocalMeasurer, TrialFailure
+from tunecli.measure.failure import TrialFailure
+from tunecli.measure.local import LocalMeasurer
 from tunecli.records.record import Candidate, Record, Result
 from tunecli.records.writer import LogWriter
 from tunecli.search.evolution import Evolution

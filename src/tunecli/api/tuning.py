@@ -17,9 +17,12 @@ from tunecli.api.shortlist import Shortlist
 from tunecli.dag.serial import dag_to_json, digest
 from tunecli.errors import CheckError, TunecliError, WorkloadError
 from tunecli.frontend.workload import Definition, Function
-from tunecli.measure.local import LocalMeasurer, Timeouts, TrialFailure
+from tunecli.measure.failure import TrialFailure
+from tunecli.measure.local import LocalMeasurer
+from tunecli.measure.pool import Pool
+from tunecli.measure.services import Timeouts
 from tunecli.records.record import Candidate, Record, Result, Task
-from tunecli.records.summary import summarise
+from tunecli.records.related import nearby_shapes, same_shape
 from tunecli.records.writer import LogWriter
 from tunecli.runtime.kernel import Kernel
 from tunecli.search.evolution import Evolution
@@ -131,8 +134,8 @@ def tune_tasks(
             task = Task(definition.key, str(device.target), digest(data), device.machine, data)
             reports.setdefault(task, TaskReport(task, definition, device))
     tasks, interrupted = list(reports.values()), False
-    with LocalMeasurer(options.timeouts, stopwatch) as measurer:
-        run = _Run(options, LogWriter(options.log), measurer, observer, stopwatch)
+    with Pool(options.timeouts, stopwatch) as pool:
+        run = _Run(options, LogWriter(options.log), pool, observer, stopwatch)
         try:
             for number, report in enumerate(tasks):
                 run.tune(report, run.budget(len(tasks) - number, sum(r.trials for r in tasks)))
@@ -145,7 +148,7 @@ def tune_tasks(
 class _Run:
     options: TuneOptions
     log: LogWriter
-    measurer: LocalMeasurer
+    pool: Pool
     observer: Observer
     stopwatch: Stopwatch
 
@@ -169,9 +172,12 @@ class _Run:
             report.best = tuner.summary.best
             self.observer.measured(report, record)
 
-        tuner = Tuner(blank, evolution, self.measurer, self.log, self.stopwatch, on_trial)
+        measurer = LocalMeasurer(self.pool, lambda _: services)
+        tuner = Tuner(blank, evolution, measurer, self.log, self.stopwatch, on_trial)
         earlier = [record for record in self.log.records if record.task == task]
-        tuner.resume(earlier, self._related(task))
+        tuner.resume(
+            earlier, same_shape(self.log.records, task), nearby_shapes(self.log.records, task)
+        )
         report.resumed, report.best, report.stop = (
             len(earlier),
             tuner.summary.best,
@@ -184,18 +190,23 @@ class _Run:
         except TimeoutError:
             report.stop = Stop.TIME
             return
-        self.measurer.prepare(device.services(task.definition or {}, case, searching=True))
+        services = device.services(task.definition or {}, [case], searching=True)
         if self.options.trials == 0 or device.machine is None:
-            report.stop = self._shortlist(report, blank, earlier, budget)
+            report.stop = self._shortlist(measurer, report, blank, earlier, budget)
             return
         stop = tuner.run(budget)
         report.best = tuner.summary.best
         with self.stopwatch.phase("finals"):
-            self._characterise(report, min(budget.last_chance, monotonic() + _GRACE))
+            self._characterise(measurer, report, min(budget.last_chance, monotonic() + _GRACE))
         report.stop = stop
 
     def _shortlist(
-        self, report: TaskReport, blank: Record, earlier: list[Record], budget: Budget
+        self,
+        measurer: LocalMeasurer,
+        report: TaskReport,
+        blank: Record,
+        earlier: list[Record],
+        budget: Budget,
     ) -> Stop:
         evolution = Evolution(report.device.space(report.definition.dag), self.options.seed)
         for record in earlier:
@@ -206,25 +217,13 @@ class _Run:
                 report.count(record)
                 self.observer.measured(report, record)
 
-        tools = self.measurer, self.log, self.stopwatch
+        tools = measurer, self.log, self.stopwatch
         return Shortlist(report, blank, evolution, *tools, on_trial).run(budget)
 
-    def _related(self, task: Task) -> list[Record]:
-        """The best records of the same workload from other machines, targets or definitions."""
-        kind = task.target.split()[:1]
-        others = (
-            record
-            for record in self.log.records
-            if record.task != task and record.task.target.split()[:1] == kind
-        )
-        summaries = [s for s in summarise(others) if s.task.call == task.call]
-        ranked = [(n, record) for s in summaries for n, record in enumerate(s.ranked())]
-        return [record for _, record in sorted(ranked, key=lambda entry: entry[0])]
-
-    def _characterise(self, report: TaskReport, deadline: float) -> None:
+    def _characterise(self, measurer: LocalMeasurer, report: TaskReport, deadline: float) -> None:
         """The winner's error and the untuned time, as far as there is time for them."""
         seconds = report.best.seconds if report.best else None
         if report.best and seconds and monotonic() + seconds < deadline:
-            for _, outcome in self.measurer.check([report.best.candidate]):
+            for _, outcome in measurer.check([report.best.candidate]):
                 report.accuracy = None if isinstance(outcome, TrialFailure) else outcome
-            report.untuned = self.measurer.untuned(deadline)
+            report.untuned = measurer.untuned(report.best.candidate, deadline)

@@ -146,7 +146,7 @@ def _result_fields(record: Record, dag: Dag | None) -> list[tuple[str, str]]:
         )
     elif result.estimate:
         times = f"not measured; estimated at {duration(result.estimate)}"
-    again = retiming and f"{duration(retiming.seconds)}, the median of {len(retiming.costs)} rounds"
+    again = retiming and f"{duration(retiming.seconds)}, the best of {len(retiming.costs)} rounds"
     speed = gigaflops(operation_count(dag) if dag else 0, record.seconds)
     return [
         ("error number", f"{result.error:d}{name}: {_ERRORS[result.error]}"),

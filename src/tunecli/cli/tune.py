@@ -52,7 +52,7 @@ def tune(
     from tunecli.api.tuning import TuneOptions, tune_tasks
     from tunecli.cli import tune_summary
     from tunecli.cli.progress import progress
-    from tunecli.measure.local import Timeouts
+    from tunecli.measure.services import Timeouts
 
     timeouts = Timeouts(build_timeout, run_timeout)
     chosen = TuneOptions(targets or ("llvm",), timeouts=timeouts, **settings)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from statistics import quantiles
+from statistics import median
 from typing import Any
 
 from tunecli.api.reports import RunReport, TaskReport
@@ -123,8 +123,7 @@ def _best(record: Record, operations: int) -> str:
         return f"about {estimate}: an estimate, as nothing was measured (record {record.number})"
     spread = " in one timing"
     if record.retiming and len(costs := record.retiming.costs) > 1:
-        low, _, high = quantiles(costs, method="inclusive")
-        spread = f" +- {(high - low) / 2 / record.seconds:.1%} over {len(costs)} rounds"
+        spread = f" at best in {len(costs)} rounds (median {duration(median(costs))})"
     speed = f", {gigaflops(operations, record.seconds)} GFLOP/s" * bool(operations)
     return f"{duration(record.seconds)}{spread}{speed} (record {record.number})"
 

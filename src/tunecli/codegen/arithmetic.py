@@ -60,8 +60,13 @@ def convert(builder: Builder, a: Value, dtype: DType) -> Value:
     source = a.dtype
     if source is dtype:
         return a
-    if DType.FLOAT16 in (source, dtype) and DType.FLOAT32 not in (source, dtype):
+    if (source.is_half or dtype.is_half) and DType.FLOAT32 not in (source, dtype):
         return convert(builder, convert(builder, a, DType.FLOAT32), dtype)
+    if source is DType.BFLOAT16:
+        bits = builder.binary("shl", builder.convert("zext", a, DType.UINT32), _word(16))
+        return builder.convert("bitcast", bits, dtype)
+    if dtype is DType.BFLOAT16:
+        return _to_bfloat16(builder, a)
     if dtype is DType.BOOL:
         return binary(builder, "ne", a, constant(0, source))
     if source.is_float and dtype.is_float:
@@ -76,6 +81,19 @@ def convert(builder: Builder, a: Value, dtype: DType) -> Value:
     return (
         builder.convert("trunc", a, dtype) if dtype.bits < source.bits else a._replace(dtype=dtype)
     )
+
+
+def _word(value: int) -> Value:
+    return constant(value, DType.UINT32)
+
+
+def _to_bfloat16(builder: Builder, a: Value) -> Value:
+    """The upper half of a float32, rounded to nearest, ties to even. That could lose a NaN."""
+    bits = builder.convert("bitcast", a, DType.UINT32)
+    odd = builder.binary("and", builder.binary("lshr", bits, _word(16)), _word(1))
+    nudged = builder.binary("add", builder.binary("add", bits, _word(0x7FFF)), odd)
+    kept = builder.select(builder.binary("fcmp uno", a, a), _word(0x7FC00000), nudged)
+    return builder.convert("trunc", builder.binary("lshr", kept, _word(16)), DType.BFLOAT16)
 
 
 def _float_binary(builder: Builder, op: str, a: Value, b: Value) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from tunecli.codegen.cpu import CpuModule, Workspace
@@ -33,6 +33,7 @@ def build(program: Program, cpu: Cpu) -> Binary:
     return Binary(object_code(module.text, cpu), program.main.name, packers, module.workspace)
 
 
+@lru_cache(maxsize=32)  # Schedules that differ may still come to the same text.
 def object_code(text: str, cpu: Cpu) -> bytes:
     with optimised(text, _target_machine(cpu)) as module:
         return bytes(_target_machine(cpu).emit_object(module))

@@ -18,6 +18,7 @@ from tunecli.ir.dtype import DType
 
 _TYPES = {DType.BOOL: "i1", DType.FLOAT16: "half", DType.FLOAT32: "float", DType.FLOAT64: "double"}
 _TYPES |= {dtype: f"i{dtype.bits}" for dtype in DType if dtype.is_integer}
+_TYPES[DType.BFLOAT16] = "i16"  # LLVM's own type would call a library function to round.
 
 
 class Value(NamedTuple):
@@ -41,7 +42,7 @@ def type_of(dtype: DType, lanes: int = 1) -> str:
 
 def mangled(dtype: DType, lanes: int) -> str:
     """A type as it appears in the name of an intrinsic."""
-    element = f"f{dtype.bits}" if dtype.is_float else _TYPES[dtype]
+    element = f"f{dtype.bits}" if _TYPES[dtype][0] != "i" else _TYPES[dtype]
     return element if lanes == 1 else f"v{lanes}{element}"
 
 
@@ -149,8 +150,11 @@ class Builder:
         """A loop over an i64 range, which may be empty. Gives the counter."""
         body, latch, done = self.name("loop"), self.name("next"), self.name("done")
         counter, following = self.name(), self.name()
-        entered = self.fresh(f"icmp slt i64 {start}, {stop}")
-        self.do(f"br i1 {entered}, label %{body}, label %{done}")
+        if start.isdecimal() and stop.isdecimal() and int(start) < int(stop):
+            self.do(f"br label %{body}")
+        else:
+            entered = self.fresh(f"icmp slt i64 {start}, {stop}")
+            self.do(f"br i1 {entered}, label %{body}, label %{done}")
         before = self.block
         self.start(body)
         self.do(f"{counter} = phi i64 [{start}, %{before}], [{following}, %{latch}]")
@@ -225,3 +229,9 @@ class Builder:
     def shuffle(self, a: Value, b: Value, picks: Sequence[int]) -> Value:
         ref = self.pure(f"shufflevector {a}, {b}, {constants(picks, DType.INT32)}")
         return Value(ref, a.dtype, len(picks))
+
+    def picked(self, vector: Value, lanes: Sequence[int]) -> Value:
+        """Some lanes of a vector; a scalar if it is just one."""
+        if len(lanes) > 1:
+            return self.shuffle(vector, vector, lanes)
+        return Value(self.pure(f"extractelement {vector}, i32 {lanes[0]}"), vector.dtype)

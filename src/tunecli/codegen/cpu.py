@@ -8,16 +8,17 @@ state, so calls with separate workspaces can run at the same time.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from tunecli.codegen.builder import Builder
 from tunecli.codegen.emitter import Emitter
+from tunecli.codegen.memory import CACHE_LINE
 from tunecli.ir.expr import Buffer
 from tunecli.ir.index import Var
 from tunecli.ir.stmt import Allocate, For, LoopKind, Stmt, bodies
 from tunecli.lower.program import Function, Program
 from tunecli.target.cpu import Cpu
 
-_CACHE_LINE = 64
 # Threads' scratch lies pages apart, so that prefetching for one never takes lines from another.
 _PAGE = 4096
 
@@ -35,6 +36,7 @@ class Workspace:
 
 class CpuModule:
     def __init__(self, program: Program, cpu: Cpu) -> None:
+        self._dots = cpu.dots
         self._shared: dict[Buffer, int] = {}
         self._private: dict[Buffer, int] = {}
         self._declarations: dict[str, str] = {}
@@ -67,9 +69,7 @@ class CpuModule:
     def _function(self, function: Function) -> None:
         builder = Builder(self._declarations)
         pointers = self._pointers(builder, function, "%arguments", "%workspace")
-        emitter = Emitter(
-            builder, pointers, lambda outer, loop: self._launch(function, outer, loop)
-        )
+        emitter = Emitter(builder, pointers, partial(self._launch, function), dots=self._dots)
         emitter.statement(function.body)
         self._define(f"@{function.name}(ptr %arguments, ptr %workspace, i32 %threads)", builder)
 
@@ -118,7 +118,8 @@ class CpuModule:
         start = builder.hoisted(f"add i64 {skipped}, {self.workspace.shared_bytes}", 0)
         private = builder.hoisted(f"getelementptr i8, ptr {workspace}, i64 {start}", 0)
         pointers = self._pointers(builder, function, arguments, workspace)
-        emitter = Emitter(builder, pointers | _offsets(builder, private, self._private), None)
+        pointers |= _offsets(builder, private, self._private)
+        emitter = Emitter(builder, pointers, None, dots=self._dots)
         for n, counter in enumerate(counters, start=2):
             emitter.indexing.counters[counter] = (_field(builder, "i64", "%closure", n), 0)
         stop = emitter.stop(loop)
@@ -147,5 +148,5 @@ def _place(scratch: dict[Buffer, int]) -> int:
     size = 0
     for buffer in scratch:
         scratch[buffer] = size
-        size += buffer.bytes + -buffer.bytes % _CACHE_LINE
+        size += buffer.bytes + -buffer.bytes % CACHE_LINE
     return size and size + -size % _PAGE + _PAGE

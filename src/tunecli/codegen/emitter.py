@@ -7,12 +7,14 @@ from typing import TypeGuard, assert_never
 
 from tunecli.codegen import arithmetic
 from tunecli.codegen.builder import Builder, Value, constant
+from tunecli.codegen.dots import dot_product
 from tunecli.codegen.indexing import Indexing
 from tunecli.codegen.memory import Memory
 from tunecli.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Select, Unary, loads
 from tunecli.ir.index import ZERO, Index, Var
 from tunecli.ir.simplify import negative_part
 from tunecli.ir.stmt import Allocate, Block, For, If, LoopKind, Stmt, Store
+from tunecli.target.dots import NO_DOTS, Dots
 
 # The values of the nodes met so far under one mask, by node identity.
 Known = dict[int, Value]
@@ -28,15 +30,18 @@ class Emitter:
         pointers: dict[Buffer, str],
         parallel: Callable[[Emitter, For], None] | None,
         alignment: int = 1,
+        dots: Dots = NO_DOTS,
     ) -> None:
-        self.builder = builder
+        self.builder, self._dots = builder, dots
         self.indexing = Indexing(builder)
         self.memory = Memory(builder, self.indexing, pointers, alignment)
         self._parallel = parallel
 
     def statement(self, statement: Stmt, mask: Value | None = None) -> None:
         match statement:
-            case Store(targets, values):
+            case Store(targets, values, prefetches):
+                for element in prefetches:
+                    self.memory.prefetch(element)
                 known: Known = {}
                 results = [self.expression(value, mask, known) for value in values]
                 for target, result in zip(targets, results):
@@ -109,6 +114,10 @@ class Emitter:
                 builder, value(a), y
             ):
                 return power
+            case Binary() if not mask and (
+                dot := dot_product(node, self._dots, self.memory, value)
+            ):
+                return dot
             case Binary(op, a, b):
                 return arithmetic.binary(builder, op, value(a), value(b))
             case Unary(op, a):

@@ -9,8 +9,10 @@ from tunecli.codegen import arithmetic
 from tunecli.codegen.builder import Builder, Value, constant, mangled, type_of
 from tunecli.codegen.indexing import Indexing
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Buffer
+from tunecli.ir.expr import Buffer, Load
 from tunecli.ir.index import ZERO, Index
+
+CACHE_LINE = 64
 
 
 class Memory:
@@ -54,17 +56,32 @@ class Memory:
             arguments = [str(value), f"ptr {pointer}", str(mask)]
             builder.write(buffer, builder.call("void", f"llvm.masked.store.{suffix}.p0", arguments))
         elif len(offsets) == lanes and not mask:
-            for lane, offset in enumerate(offsets):
-                align = self._align(buffer, index, offset)
-                one = Value(builder.pure(f"extractelement {value}, i32 {lane}"), value.dtype)
-                builder.write(
-                    buffer, f"store {one}, ptr {self._at(buffer, pointer, offset)}, {align}"
-                )
+            for run in _runs(offsets):
+                offset, part = offsets[run[0]], builder.picked(value, run)
+                at, align = self._at(buffer, pointer, offset), self._align(buffer, index, offset)
+                builder.write(buffer, f"store {part}, ptr {at}, {align}")
         else:
             every = mask or constant(1, DType.BOOL, lanes)
             arguments = [str(value), self._each(buffer, index, None, lanes), str(every)]
             function = f"llvm.masked.scatter.{suffix}.v{lanes}p0"
             builder.write(buffer, builder.call("void", function, arguments))
+
+    def run(self, buffer: Buffer, index: Index, count: int) -> Value:
+        """`count` consecutive elements, from that of the first lane."""
+        pointer, _ = self._start(buffer, index, None) or ("", [])
+        instruction = f"load {type_of(buffer.dtype, count)}, ptr {pointer}, align 1"
+        return Value(self.builder.read(buffer, instruction), buffer.dtype, count)
+
+    def prefetch(self, element: Load) -> None:
+        """Asks for each line that a contiguous vector starts, if its row starts one."""
+        buffer, (index,) = element.buffer, element.indices
+        assert isinstance(index, Index)
+        pointer, offsets = self._start(buffer, index, None) or ("", [])
+        for offset in offsets if offsets[1:2] == [1] else ():
+            if (index.offset + offset) * buffer.dtype.bytes % CACHE_LINE == 0:
+                # A read, of data, to be kept in every level.
+                arguments = [f"ptr {self._at(buffer, pointer, offset)}", "i32 0", "i32 3", "i32 1"]
+                self.builder.do(self.builder.call("void", "llvm.prefetch.p0", arguments))
 
     def _load(
         self, buffer: Buffer, dtype: DType, index: Index, extra: Value | None, mask: Value | None
@@ -172,11 +189,18 @@ class Memory:
         slot = slots.get((start, width)) or self._register(buffer, index)[0]
         ref = builder.fresh(f"load {type_of(buffer.dtype, width)}, ptr {slot}")
         whole, first = Value(ref, buffer.dtype, width), index.offset - start
-        if width == lanes:
-            return whole
-        if lanes == 1:
-            return Value(builder.pure(f"extractelement {whole}, i32 {first}"), buffer.dtype)
-        return builder.shuffle(whole, whole, range(first, first + lanes))
+        return whole if width == lanes else builder.picked(whole, range(first, first + lanes))
+
+
+def _runs(offsets: list[int]) -> list[list[int]]:
+    """The lanes, in groups that go to consecutive addresses."""
+    runs: list[list[int]] = []
+    for lane in sorted(range(len(offsets)), key=offsets.__getitem__):
+        if runs and offsets[runs[-1][-1]] + 1 == offsets[lane]:
+            runs[-1].append(lane)
+        else:
+            runs.append([lane])
+    return runs
 
 
 def stored_type(buffer: Buffer) -> DType:

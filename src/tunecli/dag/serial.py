@@ -50,7 +50,7 @@ def dag_to_json(dag: Dag) -> Json:
 def dag_from_json(data: Json) -> Dag:
     try:
         tensors = [
-            Buffer(str(name), tuple(map(_extent, shape)), DType(dtype))
+            Buffer(str(name), tuple(map(_extent, shape)), DType.named(dtype))
             for name, shape, dtype in data["tensors"]
         ]
         dag = Dag(
@@ -152,13 +152,15 @@ def _read_node(
         case ["axis", int(number)]:
             return axes[number]
         case ["const", name, str(text)]:
-            return constant(float(text) if DType(name).is_float else int(text), DType(name))
+            return constant(
+                float(text) if DType.named(name).is_float else int(text), DType.named(name)
+            )
         case ["read", int(number), *operands]:
             tensor, at = tensors[number], tuple(nodes[n] for n in operands)
             if len(at) == len(tensor.shape) and all(index.dtype.is_integer for index in at):
                 return Load(tensor, at)
         case ["cast", name, a]:
-            return Cast(nodes[a], DType(name))
+            return Cast(nodes[a], DType.named(name))
         case ["select", c, a, b] if (nodes[c].dtype, nodes[a].dtype) == ("bool", nodes[b].dtype):
             return select(nodes[c], nodes[a], nodes[b])
         case [op, a] if accepts(op, nodes[a].dtype, 1):

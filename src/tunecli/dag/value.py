@@ -90,7 +90,7 @@ def as_dtype(dtype: object) -> DType:
     try:
         # As in TVM, and unlike in numpy, the bare names mean 32 bits.
         name = {"float": "float32", "int": "int32", "uint": "uint32"}.get(str(dtype), dtype)
-        return DType(np.dtype(name).name)  # type: ignore[call-overload]
+        return DType.named(name if name == "bfloat16" else np.dtype(name).name)  # type: ignore[arg-type,call-overload,unused-ignore]
     except (TypeError, ValueError):
         raise WorkloadError(f"unknown dtype {dtype!r}; use one of {', '.join(DType)}") from None
 
@@ -132,6 +132,8 @@ def unify(a: object, b: object) -> tuple[Expr, Expr]:
     if first != second and first.is_integer and second.is_integer and first.bits == second.bits:
         raise WorkloadError(f"{first} and {second} have no common type; convert one with .astype")
     common = max(first, second, key=lambda t: (t.is_float, t.is_integer, t.bits))
+    if first != second and first.is_half and second.is_half:
+        common = DType.FLOAT32
     return cast(left, common), cast(right, common)
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from enum import StrEnum
 from functools import cached_property
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +22,17 @@ class DType(StrEnum):
     UINT16 = "uint16"
     UINT32 = "uint32"
     UINT64 = "uint64"
+    BFLOAT16 = "bfloat16"
     FLOAT16 = "float16"
     FLOAT32 = "float32"
     FLOAT64 = "float64"
+
+    @staticmethod
+    def named(name: str) -> DType:
+        """numpy learns of bfloat16 from a package that is slow to import, so only when needed."""
+        if name == "bfloat16":
+            import_module("ml_dtypes")
+        return DType(name)
 
     @cached_property
     def bytes(self) -> int:
@@ -34,7 +44,7 @@ class DType(StrEnum):
 
     @cached_property
     def is_float(self) -> bool:
-        return self.startswith("float")
+        return "float" in self
 
     @cached_property
     def is_integer(self) -> bool:
@@ -42,18 +52,27 @@ class DType(StrEnum):
 
     @cached_property
     def is_signed(self) -> bool:
-        return self.startswith(("int", "float"))
+        return self.is_float or self.startswith("int")
 
     @property
     def arithmetic(self) -> DType:
-        """The type that values of this type are computed in: float16 is for storage only."""
-        return DType.FLOAT32 if self is DType.FLOAT16 else self
+        """The type that values of this type are computed in: 16-bit floats are only stored."""
+        return DType.FLOAT32 if self.is_half else self
+
+    @cached_property
+    def is_half(self) -> bool:
+        return self.endswith("float16")
+
+    @cached_property
+    def precision(self) -> Any:
+        """A float type's `finfo`."""
+        return import_module("ml_dtypes" if self is DType.BFLOAT16 else "numpy").finfo(self.value)
 
     @cached_property
     def limits(self) -> tuple[int, int] | tuple[float, float]:
         """The least and the greatest finite value."""
         if self.is_float:
-            return float(np.finfo(self.value).min), float(np.finfo(self.value).max)
+            return float(self.precision.min), float(self.precision.max)
         if self.is_integer:
             return int(np.iinfo(self.value).min), int(np.iinfo(self.value).max)
         return 0, 1

@@ -106,7 +106,8 @@ def _format_atom(atom: Atom) -> str:
 
 def _lines(statement: Stmt, indent: str) -> Iterator[str]:
     match statement:
-        case Store(targets, values):
+        case Store(targets, values, prefetches):
+            yield from (f"{indent}prefetch {format_expr(element)}" for element in prefetches)
             left, right = (", ".join(map(format_expr, side)) for side in (targets, values))
             yield f"{indent}{left} = {right}"
         case For(var, body, kind, stop):

@@ -29,10 +29,14 @@ class LoopKind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Store:
-    """Evaluates all `values` and only then writes `targets`, as a coupled reduction needs."""
+    """Evaluates all `values` and only then writes `targets`, as a coupled reduction needs.
+
+    The elements in `prefetches` are asked into the cache. They may lie outside their buffers.
+    """
 
     targets: tuple[Load, ...]
     values: tuple[Expr, ...]
+    prefetches: tuple[Load, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,9 +163,10 @@ def map_loads(statement: Stmt, change: Callable[[Load], Load]) -> Stmt:
 def bind(statement: Stmt, values: Mapping[Var, Index]) -> Stmt:
     """Replaces variables throughout a statement, and simplifies."""
     match statement:
-        case Store(targets, stored):
-            new = simplify(targets + stored, values)
-            return Store(cast(tuple[Load, ...], new[: len(targets)]), new[len(targets) :])
+        case Store(targets, stored, prefetches):
+            new = simplify(stored + targets + prefetches, values)
+            elements = cast(tuple[Load, ...], new[len(stored) :])
+            return Store(elements[: len(targets)], new[: len(stored)], elements[len(targets) :])
         case If(condition):
             statement = replace(statement, condition=simplify([condition], values)[0])
         case For(stop=Index() as stop):

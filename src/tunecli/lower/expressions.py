@@ -42,5 +42,8 @@ def with_term(
     return tuple(fold(select(where, new, old)) for new, old in zip(updated, current))
 
 
-def store(targets: Sequence[Load], values: Sequence[Expr]) -> Store:
-    return Store(tuple(targets), tuple(cast(v, target.dtype) for v, target in zip(values, targets)))
+def store(
+    targets: Sequence[Load], values: Sequence[Expr], prefetches: Sequence[Load] = ()
+) -> Store:
+    converted = tuple(cast(value, target.dtype) for value, target in zip(values, targets))
+    return Store(tuple(targets), converted, tuple(prefetches))

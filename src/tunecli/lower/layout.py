@@ -16,6 +16,8 @@ from tunecli.ir.index import Atom, Division, Index, Var
 from tunecli.ir.simplify import as_index, simplify
 from tunecli.schedule.loops import ceil_div
 
+_MOST_PHASES = 8
+
 
 @dataclass(frozen=True)
 class Digit:
@@ -91,13 +93,15 @@ def reading_order(
     """Digits that lay a tensor out in the order in which loops read it at `indices`.
 
     A dimension that tiled loops run through gets a digit for each of them. Any other, such as one
-    under a sliding window, stays whole, at the place of its innermost loop.
+    under a sliding window, stays whole, at the place of its innermost loop. If the innermost loop
+    of all strides through it, the elements that this loop reads in one go are put together.
     """
 
     def place(atom: Atom) -> tuple[int, int]:
         depth = max(depths[var] for var in atom.variables)
         return depth, -_step(atom)
 
+    innermost = max((depth for var, depth in depths.items() if var.extent > 1), default=None)
     placed: list[tuple[tuple[int, int], Digit]] = []
     for dimension, (index, size) in enumerate(zip(indices, shape)):
         terms = sorted(index.terms.items(), key=lambda term: term[1]) if index else []
@@ -112,8 +116,14 @@ def reading_order(
             )
         )
         if not tiled:
-            last = max((place(atom) for atom, _ in terms), default=(-1, 0))
-            placed.append((last, Digit(dimension, 1, size)))
+            last, step = max(
+                ((place(atom), weight) for atom, weight in terms), default=((-1, 0), 1)
+            )
+            if last == (innermost, -1) and 1 < step <= _MOST_PHASES:
+                placed.append((last, Digit(dimension, 1, step, top=False)))
+                placed.append((last, Digit(dimension, step, ceil_div(size, step))))
+            else:
+                placed.append((last, Digit(dimension, 1, size)))
             continue
         for atom, weight in terms:
             top = weight == weights[-1]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tunecli.dag.analysis import Access, accesses
+from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Buffer
 from tunecli.ir.index import ZERO, Index, Var
 from tunecli.ir.simplify import is_negative
@@ -33,9 +34,14 @@ def assign_storage(state: State, bounds: Bounds) -> dict[Buffer, Storage]:
             if tensor not in storage:
                 packed = _packed_digits(tensor, starts, shape, bounds) if stage.packed else None
                 index_map = IndexMap.of(packed or plain_digits(shape), stage.alignments)
-                memory = Buffer(tensor.name, (index_map.size,), tensor.dtype.arithmetic)
+                memory = Buffer(tensor.name, (index_map.size,), _held_as(tensor, stage))
                 storage[tensor] = Storage(memory, starts, index_map)
     return storage
+
+
+def _held_as(tensor: Buffer, stage: Stage) -> DType:
+    narrow = tensor.dtype in (DType.INT8, DType.UINT8) and not stage.compute.reducer
+    return DType.INT16 if stage.widened and narrow else tensor.dtype.arithmetic
 
 
 def packed_input(tensor: Buffer, bounds: Bounds) -> Storage | None:

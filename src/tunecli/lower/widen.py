@@ -1,4 +1,4 @@
-"""Does float16 arithmetic in float32. Only an explicit conversion to float16 rounds to it."""
+"""Does the arithmetic of 16-bit floats in float32. Only an explicit conversion rounds to them."""
 
 from __future__ import annotations
 
@@ -8,16 +8,21 @@ from tunecli.ir.expr import Cast, Const, Expr, Load, cast, rewrite
 
 
 def widened(roots: Sequence[Expr], read: Callable[[Load], Expr]) -> tuple[Expr, ...]:
-    """`roots` with no float16 operands, and with `read` applied to each load."""
+    """`roots` with no 16-bit floats, and with `read` applied to each load. What that gives may
+    have a wider type than the load, and is then converted from directly."""
+    held: dict[Expr, Expr] = {}
 
     def rule(node: Expr) -> Expr:
         match node:
             case Load():
-                return cast(read(node), node.dtype.arithmetic)
-            case Const(value, dtype):
-                return Const(value, dtype.arithmetic)
-            case Cast(_, dtype):
-                return cast(node, dtype.arithmetic)
+                stored = read(node)
+                value = cast(stored, node.dtype.arithmetic)
+                held[value] = stored if node.dtype.is_integer else value
+                return value
+            case Const(number, dtype):
+                return Const(number, dtype.arithmetic)
+            case Cast(a, dtype):
+                return cast(Cast(held.get(a, a), dtype), dtype.arithmetic)
         return node
 
     return rewrite(roots, rule)

@@ -1,4 +1,9 @@
-"""Measures on this machine. Building and timing take turns, so that neither disturbs the other."""
+"""Measures the candidates of one task on this machine.
+
+A shared machine changes its speed by a factor of two from one second to the next. So a candidate is
+timed in turns with a *yardstick*, a fast kernel of the same task, which slows down as it does. The
+yardstick's time over its usual one is the *pace*, which the search divides the candidate's by.
+"""
 
 from __future__ import annotations
 
@@ -6,48 +11,27 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
-from multiprocessing.connection import wait
+from statistics import median
 from time import monotonic, time
-from typing import Any, Self
+from typing import Any
 
-from tunecli.errors import CheckError, DeviceCompileError, DeviceError, ScheduleError, SpillError
-from tunecli.measure.worker import Worker, WorkerError, WorkerTimeout
-from tunecli.records.record import NO_TIME, Candidate, ErrorKind, Result
+from tunecli.measure.failure import OutOfTime, TrialFailure
+from tunecli.measure.pool import Built, Job, Pool
+from tunecli.measure.services import Services
+from tunecli.records.record import Candidate, Identity, Phase, Result
 from tunecli.reference.compare import Accuracy
-from tunecli.stopwatch import Stopwatch
-from tunecli.target.host import this_host
 
-_KINDS: dict[type, ErrorKind] = {
-    ScheduleError: ErrorKind.INSTANTIATION,
-    DeviceCompileError: ErrorKind.COMPILE_DEVICE,
-    SpillError: ErrorKind.COMPILE_DEVICE,
-    CheckError: ErrorKind.WRONG_ANSWER,
-}
-_MOST_BUILDERS = 8
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 21
 # How long past its deadline a race may take to get in its fewest rounds.
 _RACE_OVERRUN = 1.0
-
-
-@dataclass(frozen=True)
-class Timeouts:
-    build: float = 15.0
-    run: float = 10.0
-
-
-@dataclass(frozen=True)
-class Services:
-    """What makes a device's builder and its runner, each in its worker, so both must pickle.
-
-    `slowdown` stretches the run timeout, for a runner that only emulates.
-    """
-
-    builder: Callable[[], object]
-    runner: Callable[[], object]
-    slowdown: float = 1
-
-
-Binary = Any  # Only the builder and the runner know what it is.
+# In seconds: the samples of a trial, and the range of those of a race.
+_SAMPLE, _SHORTEST_HEAT, _LONGEST_HEAT = 1e-3, 3e-3, 50e-3
+# A first run is slow for reasons that pass, which matter only for short kernels.
+_COLD_START = 1e-3
+# As multiples of the best time: what is timed just once, and what is timed with care.
+_HOPELESS, _CONTENDER = 4, 1.12
+_OUTDATED = 1.4
+_KEPT_BINARIES = 32
 
 
 @dataclass(frozen=True)
@@ -58,77 +42,91 @@ class Untuned:
     measured: bool
 
 
-class TrialFailure(Exception):
-    def __init__(self, kind: ErrorKind, message: str, cause: Exception | None = None) -> None:
-        super().__init__(message)
-        self.kind, self.cause = kind, cause
-
-    def result(self, elapsed: float = 0.0) -> Result:
-        return Result([NO_TIME], self.kind, elapsed, time(), str(self))
-
-
-class _OutOfTime(Exception):
-    """The caller's deadline cut a job short, which says nothing about the candidate."""
-
-
 @dataclass(frozen=True)
-class _Built:
-    outcome: Binary | TrialFailure
+class _Timed:
+    built: Built
     seconds: float
-
-    @property
-    def binary(self) -> Binary:
-        if isinstance(self.outcome, TrialFailure):
-            raise self.outcome
-        return self.outcome
 
 
 class LocalMeasurer:
-    """Use it in a `with` block, and `prepare` it for each task in turn."""
+    """`services` may raise a TrialFailure, for a candidate that is not to be built at all."""
 
-    def __init__(self, timeouts: Timeouts, stopwatch: Stopwatch, builders: int = 0) -> None:
-        self._timeouts, self._stopwatch, self._slowdown = timeouts, stopwatch, 1.0
-        count = min(builders or _MOST_BUILDERS, this_host().cores, _MOST_BUILDERS)
-        self._builders, self._runner = [Worker() for _ in range(count)], Worker()
+    def __init__(self, pool: Pool, services: Callable[[Candidate], Services]) -> None:
+        self._pool, self._services = pool, services
+        self._yardstick: _Timed | None = None
+        self._best = inf
+        self._leaders: dict[Identity, _Timed] = {}
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        for worker in (*self._builders, self._runner):
-            worker.close()
-
-    def prepare(self, services: Services) -> None:
-        for builder in self._builders:
-            builder.configure(services.builder)
-        self._runner.configure(services.runner)
-        self._slowdown = services.slowdown
+    def anchor(self, candidate: Candidate, seconds: float) -> None:
+        for built in self._build([candidate]).values():
+            if isinstance(built, Built):
+                self._yardstick, self._best = _Timed(built, seconds), seconds
 
     def measure(
         self, candidates: Sequence[Candidate], deadline: float
     ) -> Iterator[tuple[Candidate, Result]]:
         # Building must leave time to run what it has built.
-        built = self._build(candidates, monotonic() + 0.6 * (deadline - monotonic()), deadline)
-        with suppress(_OutOfTime):
-            for number, build in sorted(built.items()):
-                start = monotonic() - build.seconds
+        builds = self._build(candidates, monotonic() + 0.7 * (deadline - monotonic()), deadline)
+        with suppress(OutOfTime):
+            for number, built in builds.items():
+                if isinstance(built, TrialFailure):
+                    yield candidates[number], built.result()
+                    continue
+                start = monotonic() - built.seconds
                 try:
-                    with self._stopwatch.phase("check and time"):
-                        costs = self._run("trial", build.binary, deadline=deadline)
-                    result = Result(costs, elapsed=monotonic() - start, timestamp=time())
+                    with self._pool.stopwatch.phase("check and time"):
+                        seconds, pace = self._trial(built, deadline)
+                    result = Result([seconds], elapsed=monotonic() - start, timestamp=time())
+                    result.pace = pace
+                    self._remember(candidates[number], _Timed(built, seconds / pace))
                 except TrialFailure as failure:
                     result = failure.result(monotonic() - start)
                 yield candidates[number], result
+
+    def _trial(self, built: Built, deadline: float) -> tuple[float, float]:
+        """The least time, and the pace then. The further behind the best, the fewer samples."""
+        yardstick, first = self._yardstick, self._admit(built, deadline)
+        if first > _HOPELESS * self._best + _COLD_START:
+            return first, 1.0
+        pair = [built, *([yardstick.built] if yardstick else ())]
+        times, ratios = [], []
+        for turn in range(3 if first < 5 * _COLD_START else 2):
+            warm = turn == 0 and first > 5 * _COLD_START
+            times.append(first if warm else self._sample(built, _SAMPLE, pair, deadline))
+            if yardstick and (beside := self._yardstick_now(pair, deadline)):
+                ratios.append(times[-1] / beside * yardstick.seconds)
+            if min(ratios or times) > _CONTENDER * self._best:
+                break
+        return min(times), min(times) / median(ratios) if ratios else 1.0
+
+    def _yardstick_now(self, pair: list[Built], deadline: float) -> float | None:
+        try:
+            return self._sample(pair[-1], _SAMPLE, pair, deadline)
+        except TrialFailure:  # Which is no fault of the candidate beside it.
+            self._yardstick = None
+            return None
+
+    def _remember(self, candidate: Candidate, timed: _Timed) -> None:
+        self._best = min(self._best, timed.seconds)
+        # It is seldom changed, since each change carries one measurement's error into all later.
+        if self._yardstick is None or _OUTDATED * timed.seconds < self._yardstick.seconds:
+            self._yardstick = timed
+        self._leaders[candidate.identity] = timed
+        if len(self._leaders) > _KEPT_BINARIES:
+            del self._leaders[max(self._leaders, key=lambda key: self._leaders[key].seconds)]
 
     def check(
         self, candidates: Sequence[Candidate], deadline: float = inf
     ) -> Iterator[tuple[Candidate, Accuracy | TrialFailure]]:
         """Those that the deadline cuts off have no outcome."""
-        with suppress(_OutOfTime):
-            for number, build in sorted(self._build(candidates, deadline, deadline).items()):
+        with suppress(OutOfTime):
+            for number, built in self._build(candidates, deadline, deadline).items():
+                outcome: Any = built
                 try:
-                    with self._stopwatch.phase("check"):
-                        outcome = self._run("check", build.binary, deadline=deadline)
+                    with self._pool.stopwatch.phase("check"):
+                        if isinstance(built, Built):
+                            outcome = self._call(Phase.CHECK, built, deadline, "check")
+                            self._check_further(built, deadline)
                 except TrialFailure as failure:
                     outcome = failure
                 yield candidates[number], outcome
@@ -137,98 +135,88 @@ class LocalMeasurer:
         self, candidates: Sequence[Candidate], deadline: float, overrun: float = _RACE_OVERRUN
     ) -> list[Result | None]:
         end = deadline + overrun
-        entrants = dict(sorted(self._build(candidates, end, end).items()))
-        results: dict[int, Result] = {}
-        with suppress(_OutOfTime):
+        builds = self._build(candidates, end, end)
+        entrants = {n: built for n, built in builds.items() if isinstance(built, Built)}
+        results = {n: x.result() for n, x in builds.items() if isinstance(x, TrialFailure)}
+        with suppress(OutOfTime):
             while entrants:
                 self._heat(entrants, results, deadline, end)
         finished = all(r.error or r.costs for r in results.values())
         return [results.get(n) if finished else None for n in range(len(candidates))]
 
     def _heat(
-        self, entrants: dict[int, _Built], results: dict[int, Result], deadline: float, end: float
+        self, entrants: dict[int, Built], results: dict[int, Result], deadline: float, end: float
     ) -> None:
         """Empties `entrants`, or on a failure, which may have cost the worker, removes just one."""
-        number = 0
+        number, field = 0, list(entrants.values())
         try:
             results.update({n: Result([], elapsed=b.seconds) for n, b in entrants.items()})
-            for slot, number in enumerate(entrants):
-                self._run("hold", slot, entrants[number].binary, deadline=end)
+            for number in entrants:
+                self._admit(entrants[number], end, field)
+            share = (deadline - monotonic()) / (_MOST_ROUNDS * len(field))
+            duration = min(max(share, _SHORTEST_HEAT), _LONGEST_HEAT)
             for done in range(_MOST_ROUNDS):
                 if done >= _FEWEST_ROUNDS and monotonic() > deadline:
                     break
-                for slot, number in enumerate(entrants):
-                    results[number].costs.append(self._run("sample", slot, deadline=end))
+                for number, built in entrants.items():
+                    results[number].costs.append(self._sample(built, duration, field, end))
                     results[number].timestamp = time()
             entrants.clear()
         except TrialFailure as failure:
             results[number] = failure.result(entrants.pop(number).seconds)
 
-    def untuned(self, deadline: float) -> Untuned | None:
-        builder = self._builders[0]
-        with suppress(WorkerError, TrialFailure, _OutOfTime):
-            builder.submit("build_untuned")
-            if built := builder.result(min(deadline, monotonic() + self._timeouts.build)):
-                binary, share = built
-                seconds = self._run("time_unchecked", binary, deadline=deadline)
+    def untuned(self, candidate: Candidate, deadline: float) -> Untuned | None:
+        """Of the definition that `candidate` schedules."""
+        with suppress(TrialFailure, OutOfTime):
+            services = self._services(candidate)
+            if answer := self._pool.ask_builder(services.builder, "build_untuned", deadline):
+                binary, share = answer
+                built = Built(services, binary, 0)
+                seconds = self._call(Phase.TIMING, built, deadline, "time_unchecked")
                 return Untuned(seconds / share, share == 1)
         return None
 
-    def _run(self, method: str, *arguments: object, deadline: float = inf) -> Any:
-        if monotonic() >= deadline:
-            raise _OutOfTime
-        self._runner.submit(method, *arguments)
-        timeout = monotonic() + self._timeouts.run * self._slowdown
-        try:
-            return self._runner.result(min(deadline, timeout))
-        except WorkerTimeout:
-            if deadline < timeout:
-                raise _OutOfTime from None
-            message = f"it ran for longer than --run-timeout, {self._timeouts.run:g} s"
-            message += f", times {self._slowdown:g} for the emulator" * (self._slowdown != 1)
-            raise TrialFailure(ErrorKind.RUN_TIMEOUT, message) from None
-        except WorkerError as error:
-            if isinstance(error.cause, DeviceError):  # It may have spoilt the whole process.
-                self._runner.restart()
-            raise TrialFailure(
-                _KINDS.get(type(error.cause), ErrorKind.RUNTIME), str(error)
-            ) from None
+    def _admit(self, built: Built, deadline: float, beside: Sequence[Built] = ()) -> float:
+        """Checks a kernel, and returns the time of its first run."""
+        self._check_further(built, deadline)
+        beside = beside or ([self._yardstick.built] if self._yardstick else [])
+        names = [each.name for each in beside]
+        return float(self._call(Phase.CHECK, built, deadline, "hold", built.name, names))
+
+    def _check_further(self, built: Built, deadline: float) -> None:
+        services = built.services
+        for checker in services.checkers:
+            call = ("hold", built.binary, built.name, ())
+            self._pool.run(Phase.CHECK, checker, call, deadline, services.slowdown)
+
+    def _sample(
+        self, built: Built, duration: float, beside: Sequence[Built], deadline: float
+    ) -> float:
+        arguments = built.name, [each.name for each in beside], duration
+        return float(self._call(Phase.TIMING, built, deadline, "sample", *arguments))
+
+    def _call(self, phase: Phase, built: Built, deadline: float, method: str, *more: Any) -> Any:
+        services, call = built.services, (method, built.binary, *more)
+        return self._pool.run(phase, services.runner, call, deadline, services.slowdown)
 
     def _build(
         self, candidates: Sequence[Candidate], last_start: float = inf, deadline: float = inf
-    ) -> dict[int, _Built]:
-        waiting, idle = list(enumerate(candidates))[::-1], list(self._builders)
-        jobs: dict[Worker, tuple[int, float]] = {}
-        built: dict[int, _Built] = {}
-        limit = self._timeouts.build
-        with self._stopwatch.phase("build"):
-            while monotonic() < deadline:
-                while waiting and idle and (monotonic() < last_start or not (built or jobs)):
-                    (number, candidate), worker = waiting.pop(), idle.pop()
-                    worker.submit("build", candidate)
-                    jobs[worker] = number, monotonic()
-                if not jobs:
-                    break
-                soonest = min(deadline, *(start + limit for _, start in jobs.values()))
-                ready = wait([w.connection for w in jobs], min(max(soonest - monotonic(), 0), 60))
-                for worker, (number, start) in list(jobs.items()):
-                    if worker.connection in ready or monotonic() >= start + limit:
-                        built[number] = _Built(self._binary_from(worker), monotonic() - start)
-                        del jobs[worker]
-                        idle.append(worker)
-            for worker in jobs:  # Cut off by the deadline; most builds are done in a moment.
-                with suppress(WorkerError):
-                    worker.result(deadline + 0.2)
-        return built
-
-    def _binary_from(self, worker: Worker) -> Binary | TrialFailure:
-        try:
-            binary: Binary = worker.result(monotonic())
-        except WorkerTimeout:
-            message = f"it compiled for longer than --build-timeout, {self._timeouts.build:g} s"
-            return TrialFailure(ErrorKind.BUILD_TIMEOUT, message)
-        except WorkerError as error:
-            if kind := _KINDS.get(type(error.cause)):
-                return TrialFailure(kind, str(error), error.cause)
-            return TrialFailure(ErrorKind.COMPILE_HOST, f"a fault in the compiler: {error}")
-        return binary
+    ) -> dict[int, Built | TrialFailure]:
+        """In order, by position. What was built before is not built again."""
+        done: dict[int, Built | TrialFailure] = {}
+        jobs: dict[int, Job] = {}
+        for number, candidate in enumerate(candidates):
+            try:
+                services = self._services(candidate)
+            except TrialFailure as failure:
+                done[number] = failure
+                continue
+            except OutOfTime:
+                break
+            if known := self._leaders.get(candidate.identity):
+                done[number] = Built(services, known.built.binary, known.built.seconds)
+            else:
+                jobs[number] = services, candidate
+        built = self._pool.build(list(jobs.values()), last_start, deadline)
+        done |= {number: built[n] for n, number in enumerate(jobs) if n in built}
+        return dict(sorted(done.items()))

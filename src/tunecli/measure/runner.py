@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from math import ceil, inf
 from time import perf_counter
@@ -19,9 +19,7 @@ B = TypeVar("B")
 Run = Callable[[int], float]
 
 _SHORTEST_SAMPLE = 100e-6
-_TIMING_SECONDS = 3e-3
-# A first run is slow for reasons that pass, which matter only for short kernels.
-_COLD_START = 1e-3
+_UNCHECKED_SECONDS = 3e-3
 
 
 @dataclass
@@ -44,8 +42,7 @@ class Runner(ABC, Generic[B]):
 
     def __init__(self, case: Case) -> None:
         self.case = case
-        self._held: list[_Loaded] = []
-        self._best = inf
+        self._held: dict[str, _Loaded] = {}
 
     @abstractmethod
     def load(self, binary: B) -> Run:
@@ -58,30 +55,25 @@ class Runner(ABC, Generic[B]):
     @abstractmethod
     def restore_inputs(self) -> None: ...
 
-    def trial(self, binary: B) -> list[float]:
-        """The further a kernel is behind the best, the less time is spent on timing it."""
-        loaded = self._checked(binary)
-        if loaded.seconds < 1.1 * self._best + _COLD_START:
-            loaded.sample(_TIMING_SECONDS / 3, at_least=1)
-        if loaded.seconds < min(1.3 * self._best, _TIMING_SECONDS):
-            loaded.sample(_TIMING_SECONDS, at_least=1)
-        self._best = min(self._best, loaded.seconds)
-        return [loaded.seconds]
-
     def check(self, binary: B) -> Accuracy:
         self._checked(binary)
         return self.case.accuracy(self.outputs())
 
-    def hold(self, slot: int, binary: B) -> None:
-        """Keeps a kernel for `sample`. Slot 0 starts a new race."""
-        self._held[slot:] = [self._checked(binary)]
+    def hold(self, binary: B, name: str, beside: Container[str]) -> float:
+        """Checks a kernel, and keeps it with those in `beside`. Gives the time of that run."""
+        self._held = {key: loaded for key, loaded in self._held.items() if key in beside}
+        self._held[name] = self._checked(binary)
+        return self._held[name].seconds
 
-    def sample(self, slot: int) -> float:
-        loaded = self._held[slot]
-        return loaded.sample(_TIMING_SECONDS, at_least=1 + (loaded.seconds < 5e-3))
+    def sample(self, binary: B, name: str, beside: Container[str], duration: float) -> float:
+        if name not in self._held:  # This process may be a replacement.
+            self.hold(binary, name, beside)
+        loaded = self._held[name]
+        # A short kernel's first run only brings its data back into the caches.
+        return loaded.sample(duration, at_least=1 + (loaded.seconds < 1e-3))
 
     def time_unchecked(self, binary: B) -> float:
-        return _Loaded(self.load(binary)).sample(_TIMING_SECONDS, at_least=1)
+        return _Loaded(self.load(binary)).sample(_UNCHECKED_SECONDS, at_least=1)
 
     def _checked(self, binary: B) -> _Loaded:
         loaded = _Loaded(self.load(binary))

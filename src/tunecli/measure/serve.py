@@ -15,30 +15,32 @@ from tunecli.errors import TunecliError
 
 
 def serve(descriptor: int) -> None:
-    """A message names a method of the service, or a factory for a new service, and arguments."""
+    """A message has a service's name, and then a method with its arguments, or else a function
+    that makes the service, with the names of the others to keep."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     sys.setrecursionlimit(10_000)
     _import_ahead()
     gc.freeze()
     gc.set_threshold(50_000)  # Lowering makes many small objects and few cycles.
-    connection, service = Connection(descriptor), None
+    connection = Connection(descriptor)
+    services: dict[str, object] = {}
     while True:
         failure, value = "", None
-        action, arguments = connection.recv()
+        name, action, arguments = connection.recv()
         try:
             if isinstance(action, str):
-                value = getattr(service, action)(*arguments)
+                value = getattr(services[name], action)(*arguments)
             else:
-                service = None  # Frees the old one's buffers first.
-                service = action(*arguments)
+                services = {kept: services[kept] for kept in arguments}
+                services[name] = action()
         except TunecliError as error:
             failure, value = str(error), error
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             place = f"{Path(frame.filename).name}:{frame.lineno}"
             failure = f"{type(error).__name__} at {place}: {error}"
-        del arguments
+        del action, arguments
         connection.send((failure, value, _resident_bytes()))
 
 

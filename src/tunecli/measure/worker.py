@@ -1,4 +1,4 @@
-"""A process that runs one object's methods, and is replaced when it crashes, hangs or grows."""
+"""A process that runs the methods of services, and is replaced when it crashes, hangs or grows."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from math import inf
 from multiprocessing.connection import Connection
 from time import monotonic
 from typing import Any
 
 from tunecli.errors import TunecliError
+from tunecli.measure.services import Service
 
 _BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
@@ -27,15 +27,17 @@ _ENVIRONMENT = {
     "PYTHONSAFEPATH": "1",
 }
 _MOST_GROWTH = 300 << 20
+_MOST_SERVICES, _MOST_IDLE_BYTES = 6, 200 << 20
+_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)
 _OUTPUT_TAIL = 1000
 
 
 class WorkerError(Exception):
     """A job gave no result. `cause` is the exception that it raised, if it raised one of ours."""
 
-    def __init__(self, message: str, cause: Exception | None = None) -> None:
+    def __init__(self, message: str, cause: Exception | None = None, killed: bool = False) -> None:
         super().__init__(message)
-        self.cause = cause
+        self.cause, self.killed = cause, killed
 
 
 class WorkerTimeout(WorkerError):
@@ -45,21 +47,24 @@ class WorkerTimeout(WorkerError):
 class Worker:
     """The process starts at once and gets ready in the background. It ends with its parent."""
 
+    _busy: bool
+    _grown: bool
+    _services: list[Service]
+    # The most memory that it has used, and the part of that which making services took.
+    _peak: int
+    _needed: int
+
     def __init__(self) -> None:
-        self._service: tuple[Callable[..., object], tuple[object, ...]] | None = None
-        self._resident = 0  # The memory in use once the service is made.
         self._start()
 
-    def configure(self, factory: Callable[[], object]) -> None:
-        """From now on, and after any restart, jobs go to the object that `factory` makes."""
-        self._service, self._configured = (factory, ()), False
-
-    def submit(self, method: str, *arguments: object) -> None:
+    def submit(self, service: Service, method: str, *arguments: object) -> None:
+        """The service is made first, unless it is one of the few that were used last."""
         if self._busy or self._grown or self._process.poll() is not None:
             self.restart()
-        if not self._configured:
-            self._configure()
-        self._send((method, arguments))
+        if service not in self._services:
+            self._make(service)
+        self._services = [*(each for each in self._services if each != service), service]
+        self._send((service.name, method, arguments))
 
     def result(self, deadline: float = inf) -> Any:
         wait = None if deadline == inf else max(deadline - monotonic(), 0)
@@ -67,14 +72,13 @@ class Worker:
             self.restart()
             raise WorkerTimeout("it timed out")
         try:
-            failure, value, resident = self.connection.recv()
+            failure, value, self._peak = self.connection.recv()
         except (EOFError, OSError):
-            message = self._obituary()
+            message, killed = self._obituary(), self._process.returncode in _FROM_OUTSIDE
             self.restart()
-            raise WorkerError(message) from None
+            raise WorkerError(message, killed=killed) from None
         self._busy = False
-        self._resident = self._resident or resident
-        self._grown = resident > 2 * self._resident + _MOST_GROWTH
+        self._grown = self._peak > 2 * self._needed + _MOST_GROWTH
         if failure:
             raise WorkerError(failure, value)
         return value
@@ -103,16 +107,23 @@ class Worker:
                 start_new_session=True,  # Ctrl-C is for the parent to deal with.
             )
         self.connection = Connection(ours.detach())
-        self._configured = self._busy = self._grown = False
+        self._busy = self._grown = False
+        self._services, self._peak, self._needed = [], 0, 0
 
-    def _configure(self) -> None:
-        self._send(self._service)
-        self._resident = 0
+    def _make(self, service: Service) -> None:
+        kept = self._services[1 - _MOST_SERVICES :]
+        while sum(each.bytes for each in kept) > max(_MOST_IDLE_BYTES, 2 * service.bytes):
+            del kept[0]
+        self._services, before = kept, self._peak
+        self._send((service.name, service.make, [each.name for each in kept]))
         try:
             self.result()
         except WorkerError as error:
+            if error.killed:  # From outside, so the next may fare better.
+                raise
             raise error.cause or TunecliError(f"a worker could not start: {error}") from None
-        self._configured = True
+        self._needed += self._peak - before
+        self._grown = False
 
     def _send(self, message: object) -> None:
         self._busy = True

@@ -9,6 +9,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from math import inf
 from typing import Any
 
 from tunecli.records.record import Machine, Record, Retiming, Task
@@ -51,7 +52,9 @@ def trial_note(record: Record) -> str:
         at=round(result.timestamp, 3),
         choices=record.candidate.choices,
         message=result.message or None,
+        phase=result.phase or None,
         estimate=result.estimate,
+        pace=round(result.pace, 3) if result.pace != 1 else None,
     )
 
 
@@ -99,6 +102,9 @@ class Notes:
         record.task = self._task(str(note.get("task")), record.task)
         record.retiming = self._retimings.get(record.link)
         record.result.message = str(note.get("message", ""))
+        record.result.phase = str(note.get("phase", ""))
+        if isinstance(pace := note.get("pace"), float) and 0 < pace < inf:
+            record.result.pace = pace
         if isinstance(choices := note.get("choices"), dict):
             record.candidate.choices = choices
         if isinstance(at := note.get("at"), float):

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
-from enum import IntEnum
-from statistics import median
+from enum import IntEnum, StrEnum
 from time import time
 from typing import Any
 
@@ -37,6 +36,15 @@ class ErrorKind(IntEnum):
     @property
     def label(self) -> str:
         return self.name.lower()
+
+
+class Phase(StrEnum):
+    """Where in a trial a failure came."""
+
+    DEFINITION = "definition"
+    BUILD = "build"
+    CHECK = "check"
+    TIMING = "timing"
 
 
 @dataclass(frozen=True)
@@ -107,7 +115,10 @@ class Candidate:
 
 @dataclass(slots=True)
 class Result:
-    """`costs` are seconds per run. `elapsed` is the time that building and measuring took."""
+    """`costs` are seconds per run. `elapsed` is the time that building and measuring took.
+
+    `pace` is how much slower than usual a known kernel ran at that moment.
+    """
 
     costs: list[float]
     error: ErrorKind = ErrorKind.NONE
@@ -115,6 +126,8 @@ class Result:
     timestamp: float = 0.0
     message: str = ""
     estimate: float | None = None
+    phase: str = ""
+    pace: float = 1.0
 
     @staticmethod
     def estimated(seconds: float) -> Result:
@@ -128,6 +141,12 @@ class Result:
         mean = sum(self.costs) / len(self.costs)
         return mean if 0 < mean < NO_TIME else None
 
+    @property
+    def steady_seconds(self) -> float | None:
+        """What compares with other trials of the task. It is no measurement."""
+        seconds = self.seconds
+        return seconds and seconds / self.pace
+
 
 @dataclass(frozen=True, slots=True)
 class Retiming:
@@ -138,7 +157,8 @@ class Retiming:
 
     @property
     def seconds(self) -> float:
-        return median(self.costs)
+        """Noise only ever adds time."""
+        return min(self.costs)
 
 
 @dataclass(slots=True)

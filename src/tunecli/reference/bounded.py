@@ -91,7 +91,7 @@ def bounded(value: Array, error: Array) -> Bounded:
 
 def rounded(value: Array, error: Array | None, dtype: DType, epsilons: float = 1) -> Bounded:
     """Adds the rounding to `dtype`, underflow and overflow included."""
-    info = np.finfo(dtype.value)
+    info = dtype.precision
     size = np.asarray(np.abs(value))
     # float16 may be held in float32 until it is returned, so its overflow is left to the end.
     greatest = dtype.arithmetic.limits[1]

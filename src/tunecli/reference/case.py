@@ -31,6 +31,12 @@ class Case:
     def informative_share(self) -> float:
         return min(expected.informative_share for expected in self.expected)
 
+    @property
+    def bytes(self) -> int:
+        """About what it takes to hold the case, and the arrays that a kernel runs on."""
+        inputs = sum(array.nbytes for array in self.inputs)
+        return 2 * inputs + 5 * sum(expected.value.nbytes for expected in self.expected)
+
     def mismatch(self, outputs: Sequence[Array]) -> str | None:
         faults = (expected.mismatch(actual) for expected, actual in zip(self.expected, outputs))
         return next(filter(None, faults), None)

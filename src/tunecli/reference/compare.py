@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Buffer
 from tunecli.reference.bounded import Array, Bounded, distance
 
@@ -56,7 +57,7 @@ class Expected:
 
     def poison(self) -> Array:
         """Wrong values, so that an element which a kernel never writes cannot pass."""
-        if self.value.dtype.kind == "f":
+        if DType(self.value.dtype.name).is_float:
             return np.where(np.isnan(self.value), 0, np.nan).astype(self.value.dtype)
         return np.asarray(~self.value)
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute, Reducer
-from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Select, Unary, walk
 from tunecli.ir.index import Var
 from tunecli.reference import bounded as ops
@@ -112,7 +111,7 @@ class _Stage:
                     error[at] = part.error
         results = [Bounded(v, e if e.any() else None) for v, e in zip(values, errors)]
         for n, tensor in enumerate(op.outputs):
-            if tensor.dtype is DType.FLOAT16 and results[n].error is not None:
+            if tensor.dtype.is_half and results[n].error is not None:
                 results[n] = ops.rounded(results[n].value, results[n].error, tensor.dtype)
         return results
 

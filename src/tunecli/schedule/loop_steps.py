@@ -8,7 +8,16 @@ from math import prod
 from tunecli.errors import ScheduleError
 from tunecli.schedule.loops import Annotation, Role
 from tunecli.schedule.state import State
-from tunecli.schedule.step import DOUBLE_HINT, HINT_PREFIX, LANES_HINT, PACK_HINT, Names, Step
+from tunecli.schedule.step import (
+    DOUBLE_HINT,
+    HINT_PREFIX,
+    LANES_HINT,
+    PACK_HINT,
+    PREFETCH_HINT,
+    WIDEN_HINT,
+    Names,
+    Step,
+)
 
 UNROLL_PRAGMA = "auto_unroll_max_step$"
 
@@ -90,6 +99,10 @@ class Pragma(Step):
             stage.packed = True
         elif self.text == DOUBLE_HINT:
             stage.doubled = True
+        elif self.text == PREFETCH_HINT:
+            stage.prefetching = True
+        elif self.text == WIDEN_HINT:
+            stage.widened = True
         elif self.text == LANES_HINT:
             loop.in_lanes = loop.role is Role.REDUCE
         elif not self.is_hint:  # A hint never changes results, so an unknown one can be ignored.
@@ -110,6 +123,10 @@ class Pragma(Step):
             return f"store {names.stage(self.stage)} in the order in which it is read"
         if self.text == DOUBLE_HINT:
             return f"fetch the next tile of {names.stage(self.stage)} while this one is in use"
+        if self.text == PREFETCH_HINT:
+            return f"while computing {names.stage(self.stage)}, fetch what is needed next"
+        if self.text == WIDEN_HINT:
+            return f"keep the 8-bit integers of {names.stage(self.stage)} in 16 bits"
         loop = names.loops(self.stage, self.loop)
         if self.text == LANES_HINT:
             return f"reduce {loop} in the lanes of a vector, and merge them at the end"

@@ -41,7 +41,7 @@ class Stage:
         self.attach_point: AttachPoint | None = None
         self.placed_by = 0  # The number of the step that set the attach point.
         self.inlined = False
-        self.packed = self.doubled = False
+        self.packed = self.doubled = self.prefetching = self.widened = False
         self.alignments: dict[int, tuple[int, int]] = {}
 
     @property

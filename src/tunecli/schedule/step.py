@@ -11,6 +11,8 @@ from tunecli.schedule.state import State
 HINT_PREFIX = "tunecli."
 PACK_HINT = HINT_PREFIX + "pack"
 DOUBLE_HINT = HINT_PREFIX + "double_buffer"
+PREFETCH_HINT = HINT_PREFIX + "prefetch"
+WIDEN_HINT = HINT_PREFIX + "widen"
 LANES_HINT = HINT_PREFIX + "lanes"
 
 

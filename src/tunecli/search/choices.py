@@ -13,9 +13,12 @@ from typing import TypeVar, cast
 from tunecli.records.record import Choices
 
 Option = int | str
+Move = tuple[str, Option]
 Domain = Mapping[Option, float]
 T = TypeVar("T", bound=Option)
 R = TypeVar("R")
+
+_MOST_STEPS = 8
 
 
 class Chooser:
@@ -65,6 +68,21 @@ def mutated(made: Choices, domains: Mapping[str, Domain], rng: Random) -> Choice
         if isinstance(option, int) and isinstance(old, int) and min(option, old) > 0:
             others[option] /= 0.5 + abs(log(option / old))
     return {**made, name: rng.choices(list(others), list(others.values()))[0]}
+
+
+def moves(made: Choices, domains: Mapping[str, Domain]) -> list[Move]:
+    """The single steps: a number to one of the nearest or to an end of its range, and any other
+    choice to one of its weightiest options."""
+    found: list[Move] = []
+    for name, domain in domains.items():
+        old = made[name]
+        options = sorted(domain, key=domain.__getitem__, reverse=True)[:_MOST_STEPS]
+        numbers = sorted(x for x in domain if isinstance(x, int))
+        if old in numbers:
+            at = numbers.index(old)
+            options = [*sorted({numbers[0], *numbers[max(at - 2, 0) : at + 3], numbers[-1]})]
+        found += [(name, option) for option in options if option != old]
+    return found
 
 
 def every_outcome(derive: Callable[[Chooser], R]) -> Iterator[tuple[R, Chooser]]:

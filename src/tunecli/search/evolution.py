@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain, islice
 from math import inf, log
 from random import Random
@@ -13,46 +12,26 @@ from time import monotonic
 
 from tunecli.errors import ScheduleError
 from tunecli.records.record import Candidate, Choices, Identity, Result
-from tunecli.schedule.steps import steps_of
-from tunecli.search.choices import Chooser, Domain, every_outcome, mutated
+from tunecli.search.choices import Chooser, every_outcome, mutated
+from tunecli.search.descent import Descent
+from tunecli.search.individual import Draw, Individual, Sketch, candidate_of, score_of
 from tunecli.search.model import CostModel
-from tunecli.search.space import Description, Schedule, Space
+from tunecli.search.space import Schedule, Space
 from tunecli.search.variations import Variations
 
 _FIRST_SAMPLES = 160
 _CHILDREN = 3  # In each generation, for each candidate that is asked for.
 _FEWEST = 6  # New schedules from each part of the search, however short the time.
 _GENERATIONS = 3
-_PARENTS = 12
+_PARENTS, _FRONT = 12, 3
 _POOL = 256
 _STALE_ROUNDS = 4
 _RANDOM_SHARE = 1 / 8
-_NEIGHBOUR_SHARE = 1 / 4
+_FIRST_NEIGHBOUR_SHARE, _LAST_NEIGHBOUR_SHARE = 1 / 4, 3 / 4
 # A random candidate that the model expects to be this many times the best is not worth its time.
 _HOPELESS = log(4)
-# What an untried value of a choice is worth, in the logarithm of predicted time.
-_CURIOSITY = 0.5
 # Long code is slow to compile, so it has to promise 1 % more for each 40 instructions.
 _HANDICAP = 0.01 / 40
-
-
-Sketch = Callable[[Chooser], Schedule]
-
-
-@dataclass(eq=False)
-class _Individual:
-    candidate: Candidate
-    identity: Identity
-    domains: dict[str, Domain]
-    description: Description
-    sketch: Sketch
-    score: float = inf
-
-    @property
-    def family(self) -> tuple[object, ...]:
-        """The choices that are not sizes."""
-        choices = self.candidate.choices or {}
-        return tuple(value for value in choices.values() if isinstance(value, str))
 
 
 class Evolution:
@@ -62,12 +41,12 @@ class Evolution:
         self._space, self._rng = space, Random(seed)
         self.model = CostModel(seed)
         self._taken: set[Identity] = set()
-        self._pool: dict[Identity, _Individual] = {}
-        self._proposed: dict[Identity, _Individual] = {}
-        self._leaders: list[_Individual] = []
-        self._tried: Counter[tuple[str, object]] = Counter()
+        self._pool: dict[Identity, Individual] = {}
+        self._proposed: dict[Identity, Individual] = {}
+        self._leaders: list[Individual] = []
+        self._descent = Descent(self._rng)
         self._picked: Counter[object] = Counter()
-        self._suggested: list[_Individual] = []
+        self._suggested: list[Individual] = []
         self._remaining = every_outcome(space.derive)
 
     def observe(self, candidate: Candidate, result: Result) -> None:
@@ -77,11 +56,10 @@ class Evolution:
         individual = self._proposed.pop(identity, None) or self._recalled(candidate)
         if individual is None:
             return
-        self._tried.update((individual.candidate.choices or {}).items())
-        if seconds := result.seconds:
+        if seconds := result.steady_seconds:
             self.model.add(individual.description, seconds)
             individual.score = log(seconds)
-            self._leaders = sorted([*self._leaders, individual], key=_score)[:_PARENTS]
+            self._leaders = sorted([*self._leaders, individual], key=score_of)[:_PARENTS]
         elif result.error and self._leaders:
             self.model.add(individual.description, 10 * individual.description.seconds)
 
@@ -97,16 +75,24 @@ class Evolution:
                 self._taken.add(individual.identity)
                 self._suggested.append(individual)
 
+    def adapt(self, choices: Iterable[Choices]) -> None:
+        """Like `suggest`, for choices that were made for other sizes of the definition."""
+        for individual in self._add(((self._space.derive, Chooser(c)) for c in choices if c), inf):
+            self._taken.add(individual.identity)
+            self._suggested.append(self._pool.pop(individual.identity))
+
     def estimate(self, candidate: Candidate) -> float:
         return self._space.describe(self._space.replay(candidate)).seconds
 
-    def propose(self, count: int, seconds: float = inf) -> list[Candidate]:
+    def propose(self, count: int, seconds: float = inf, progress: float = 0) -> list[Candidate]:
         """The most promising first. Fewer than `count` only if the space has no more.
 
-        Each part of the search does with less once it has had its share of `seconds`.
+        Each part of the search does with less once it has had its share of `seconds`. As
+        `progress` goes from 0 to 1, more and more are single steps away from the best.
         """
         chosen, self._suggested = self._suggested[:count], self._suggested[count:]
-        chosen += self._evolved(count - len(chosen), seconds) if len(chosen) < count else []
+        if len(chosen) < count:
+            chosen += self._evolved(count - len(chosen), seconds, min(progress, 1))
         chosen += islice(self._leftovers(), count - len(chosen))
         self._proposed |= {x.identity: x for x in chosen}
         return [individual.candidate for individual in chosen]
@@ -120,7 +106,7 @@ class Evolution:
             left = max(deadline - monotonic(), 0)
             self._add(((sketch, Chooser({}, self._rng)) for _ in range(_FIRST_SAMPLES)), left / 6)
             for _ in range(_GENERATIONS):
-                parents = self._varied(sorted(self._pool.values(), key=_score), 2 * _PARENTS)
+                parents = self._varied(sorted(self._pool.values(), key=score_of), 2 * _PARENTS)
                 self._children(parents, _FIRST_SAMPLES, left / 12)
             leader = min((x.score for x in self._pool.values()), default=inf)
             best, stale = (leader, 0) if leader < best - 0.005 else (best, stale + 1)
@@ -129,7 +115,7 @@ class Evolution:
 
     def best(self, count: int) -> list[Candidate]:
         """Like `propose`, but it only picks from what has been evolved already."""
-        chosen = self._varied(sorted(self._pool.values(), key=_score), count, self._picked)
+        chosen = self._varied(sorted(self._pool.values(), key=score_of), count, self._picked)
         self._picked.update(x.family for x in chosen)
         for individual in chosen:
             self._taken.add(individual.identity)
@@ -137,7 +123,7 @@ class Evolution:
         chosen += islice(self._leftovers(), count - len(chosen))
         return [individual.candidate for individual in chosen]
 
-    def _evolved(self, count: int, seconds: float) -> list[_Individual]:
+    def _evolved(self, count: int, seconds: float, progress: float) -> list[Individual]:
         self.model.train()
         self._score(self._pool.values())
         first = not self._pool and not self._leaders
@@ -149,42 +135,34 @@ class Evolution:
         samples = self._add(
             chain([(sketch, Chooser())] * first, draws), share * (3 if first else 0.5)
         )
-        neighbours = self._children(self._front(), _CHILDREN * count, 1.5 * share)
+        self._score(self._descent.neighbours(self._front(), self._add, self._taken, 1.5 * share))
         for _ in range(_GENERATIONS):
-            parents = self._varied(sorted(self._pool.values(), key=_score), _PARENTS)
+            parents = self._varied(sorted(self._pool.values(), key=score_of), _PARENTS)
             self._children(parents + self._leaders, _CHILDREN * max(count, 8), share)
-        ranked = sorted(self._pool.values(), key=_score)
+        ranked = sorted(self._pool.values(), key=score_of)
         # The model can only learn of what gets measured, so some picks do not ask it.
         limit = min((x.score for x in ranked[:1]), default=inf) + _HOPELESS
-        extras = self._unexplored(neighbours, int(count * _NEIGHBOUR_SHARE))
-        extras += [x for x in samples if x.score < limit][: int(count * _RANDOM_SHARE)]
-        chosen = self._varied([x for x in ranked if x not in extras], count - len(extras)) + extras
-        self._pool = {x.identity: x for x in ranked[:_POOL] if x not in chosen}
+        descending = _FIRST_NEIGHBOUR_SHARE + progress * (
+            _LAST_NEIGHBOUR_SHARE - _FIRST_NEIGHBOUR_SHARE
+        )
+        extras = self._descent.choose(int(count * descending))
+        drawn = [
+            x for x in samples if x.score < limit and all(x.identity != y.identity for y in extras)
+        ]
+        extras += drawn[: round(count * _RANDOM_SHARE * (1 - progress))]
+        self._taken.update(x.identity for x in extras)
+        left = [x for x in ranked if x.identity not in self._taken]
+        chosen = self._varied(left, count - len(extras)) + extras
         self._taken.update(x.identity for x in chosen)
+        self._pool = {x.identity: x for x in left[:_POOL] if x.identity not in self._taken}
         return chosen
 
-    def _front(self) -> list[_Individual]:
+    def _front(self) -> list[Individual]:
         """The best few that were measured, if they are close to the very best."""
-        return [x for x in self._leaders[:3] if x.score < self._leaders[0].score + log(1.2)]
+        return [x for x in self._leaders[:_FRONT] if x.score < self._leaders[0].score + log(1.2)]
 
-    def _unexplored(self, individuals: list[_Individual], count: int) -> list[_Individual]:
-        """Those that look good, or make choices that few trials have made."""
-
-        def optimism(individual: _Individual) -> float:
-            made = (individual.candidate.choices or {}).items()
-            rarest = min((self._tried[choice] for choice in made), default=0)
-            return individual.score - _CURIOSITY / (1 + rarest)
-
-        chosen: list[_Individual] = []
-        while len(chosen) < min(count, len(individuals)):
-            chosen.append(min((x for x in individuals if x not in chosen), key=optimism))
-            self._tried.update((chosen[-1].candidate.choices or {}).items())
-        return chosen
-
-    def _children(
-        self, parents: list[_Individual], count: int, seconds: float
-    ) -> list[_Individual]:
-        def child() -> tuple[Sketch, Chooser]:
+    def _children(self, parents: list[Individual], count: int, seconds: float) -> list[Individual]:
+        def child() -> Draw:
             parent = parents[int(len(parents) * self._rng.random() ** 1.5)]
             choices: Choices = parent.candidate.choices or {}
             choices = mutated(choices, parent.domains, self._rng)
@@ -194,32 +172,32 @@ class Evolution:
 
         return self._add((child() for _ in range(count if parents else 0)), seconds)
 
-    def _add(self, draws: Iterable[tuple[Sketch, Chooser]], seconds: float) -> list[_Individual]:
+    def _add(self, draws: Iterable[Draw], seconds: float) -> list[Individual]:
         """Derives and scores schedules, and returns those that are new to the pool."""
-        added: list[_Individual] = []
+        added: list[Individual] = []
         deadline = monotonic() + seconds
         for sketch, chooser in draws:
-            if len(added) >= _FEWEST and monotonic() > deadline:
-                break
             schedule = sketch(chooser)
-            candidate = _candidate(schedule, chooser)
+            candidate = candidate_of(schedule, chooser)
             identity = candidate.identity
             if identity not in self._taken and identity not in self._pool:
                 with suppress(ScheduleError):  # A variation of a record can break a limit.
                     added.append(self._individual(candidate, schedule, sketch, chooser))
                     self._pool[identity] = added[-1]
+            if len(added) >= _FEWEST and monotonic() > deadline:
+                break
         self._score(added)
         return added
 
-    def _score(self, individuals: Iterable[_Individual]) -> None:
+    def _score(self, individuals: Iterable[Individual]) -> None:
         listed = list(individuals)
         for individual, score in zip(listed, self.model.predict([x.description for x in listed])):
             individual.score = score + _HANDICAP * individual.description.instructions
 
     @staticmethod
     def _varied(
-        ranked: list[_Individual], count: int, earlier: Counter[object] | None = None
-    ) -> list[_Individual]:
+        ranked: list[Individual], count: int, earlier: Counter[object] | None = None
+    ) -> list[Individual]:
         """The best, with a handicap for each of the same family that is ahead."""
         ahead: Counter[object] = Counter(earlier)
         handicapped = []
@@ -228,38 +206,30 @@ class Evolution:
             ahead[individual.family] += 1
         return [x for _, x in sorted(handicapped, key=lambda entry: entry[0])[:count]]
 
-    def _leftovers(self) -> Iterator[_Individual]:
+    def _leftovers(self) -> Iterator[Individual]:
         """What chance has not found. When this ends, the whole space has been proposed."""
         for schedule, chooser in self._remaining:
-            candidate = _candidate(schedule, chooser)
+            candidate = candidate_of(schedule, chooser)
             if (identity := candidate.identity) not in self._taken:
                 self._taken.add(identity)
                 yield self._individual(candidate, schedule, self._space.derive, chooser)
 
-    def _recalled(self, candidate: Candidate) -> _Individual | None:
+    def _recalled(self, candidate: Candidate) -> Individual | None:
         """A candidate from a log; None if its steps do not apply."""
         sketch: Sketch = self._space.derive
         chooser = Chooser(candidate.choices)
         schedule = sketch(chooser)
-        if _candidate(schedule, chooser).identity != candidate.identity:
+        if candidate_of(schedule, chooser).identity != candidate.identity:
             try:
                 self.estimate(candidate)
             except ScheduleError:
                 return None
             sketch, chooser = Variations(self._space, candidate).derive, Chooser()
             schedule = sketch(chooser)
-        return self._individual(_candidate(schedule, chooser), schedule, sketch, chooser)
+        return self._individual(candidate_of(schedule, chooser), schedule, sketch, chooser)
 
     def _individual(
         self, candidate: Candidate, schedule: Schedule, sketch: Sketch, chooser: Chooser
-    ) -> _Individual:
+    ) -> Individual:
         description = self._space.describe(schedule)
-        return _Individual(candidate, candidate.identity, chooser.domains, description, sketch)
-
-
-def _candidate(schedule: Schedule, chooser: Chooser) -> Candidate:
-    return Candidate(steps_of(schedule.state), schedule.layout, chooser.made)
-
-
-def _score(individual: _Individual) -> float:
-    return individual.score
+        return Individual(candidate, candidate.identity, chooser.domains, description, sketch)

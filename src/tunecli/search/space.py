@@ -55,6 +55,9 @@ class Space(Protocol):
 class Measurer(Protocol):
     """Times are on the clock of `time.monotonic`."""
 
+    def anchor(self, candidate: Candidate, seconds: float) -> None:
+        """Tells of an earlier run's best, so that paces are on the same scale as that run's."""
+
     def measure(
         self, candidates: Sequence[Candidate], deadline: float
     ) -> Iterator[tuple[Candidate, Result]]:

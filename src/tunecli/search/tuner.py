@@ -63,12 +63,15 @@ class Tuner:
         self.summary = TaskSummary(blank.task)
         self.trials = 0
         self._best, self._gained_at = inf, 0
-        self._thinking = _FIRST_THINKING
+        self._thinking, self._started = _FIRST_THINKING, monotonic()
+        self._leaders: list[Record] = []
 
-    def resume(self, earlier: Iterable[Record], related: Sequence[Record]) -> None:
+    def resume(
+        self, earlier: Iterable[Record], related: Sequence[Record], nearby: Sequence[Record] = ()
+    ) -> None:
         """Learns from the task's earlier trials. The best of `related`, which were timed elsewhere
-        or only estimated, are the first to be measured."""
-        ranked = sorted(earlier, key=lambda record: record.seconds or inf)
+        or only estimated, are measured first, and then the choices that won at `nearby` sizes."""
+        ranked = sorted(earlier, key=_steady)
         with self._stopwatch.phase("search"):
             for place, record in enumerate(ranked):
                 self.summary.add(record)
@@ -76,16 +79,19 @@ class Tuner:
                     self._evolution.observe(record.candidate, record.result)
                 elif record.result.estimate is None:
                     self._evolution.exclude(record.candidate)
-            self._best = min((record.seconds or inf for record in ranked), default=inf)
+            self._best = min(map(_steady, ranked), default=inf)
             estimated = [record for record in ranked if record.result.estimate]
             estimated += [record for record in related if record.result.estimate]
             estimated.sort(key=lambda record: record.result.estimate or inf)
             self._evolution.suggest([r.candidate for r in estimated], _SHORTLISTED)
             self._evolution.suggest([r.candidate for r in related if r.seconds], _SUGGESTED)
+            self._evolution.adapt(r.candidate.choices or {} for r in nearby[:_SUGGESTED])
 
     def run(self, budget: Budget) -> Stop:
         finals = min(0.08 * (budget.deadline - monotonic()), 2.0)
-        stop = None
+        stop, self._started = None, monotonic()
+        if (best := self.summary.best) and best.seconds:
+            self._measurer.anchor(best.candidate, _steady(best))
         while not stop:
             deadline = budget.deadline - finals if self._best < inf else budget.last_chance
             stop = self._round(budget, deadline)
@@ -106,7 +112,7 @@ class Tuner:
             return Stop.NO_GAIN
         with self._stopwatch.phase("search"):
             seconds = min(self._thinking, 0.1 * (deadline - monotonic()))
-            candidates = self._evolution.propose(int(count), seconds)
+            candidates = self._evolution.propose(int(count), seconds, self._progress(budget))
         start = monotonic()
         for candidate, result in self._measurer.measure(candidates, deadline):
             self._record(candidate, result)
@@ -114,6 +120,14 @@ class Tuner:
         if self._best == inf and self.trials >= _HOPELESS_FAILURES:
             return Stop.FAILING
         return Stop.EXHAUSTED if len(candidates) < count and monotonic() < deadline else None
+
+    def _progress(self, budget: Budget) -> float:
+        """How much of the budget is spent, by whichever limit is the nearest."""
+        return max(
+            (monotonic() - self._started) / max(budget.deadline - self._started, 1e-9),
+            self.trials / (budget.trials or inf),
+            (self.trials - self._gained_at) / (budget.patience or inf),
+        )
 
     def _patience_left(self, budget: Budget) -> float:
         return inf if budget.patience is None else self._gained_at + budget.patience - self.trials
@@ -123,18 +137,22 @@ class Tuner:
         self._log.append(record)
         self.summary.add(record)
         self.trials += 1
-        if (result.seconds or inf) < self._best * (1 - _LEAST_GAIN):
-            self._best, self._gained_at = result.seconds or inf, self.trials
+        if _steady(record) < self._best * (1 - _LEAST_GAIN):
+            self._best, self._gained_at = _steady(record), self.trials
+        self._leaders = sorted([*self._leaders, record], key=_steady)[:_FINALISTS]
         self._evolution.observe(candidate, result)
         self._on_trial(record)
 
     def _race_leaders(self, deadline: float) -> None:
         """One lucky timing must not crown a kernel. The reigning best always takes part."""
-        best, fastest = self.summary.best, self.summary.fastest()
+        best = self.summary.best
         if not self.trials or best is None or best.seconds is None:
             return
-        others = [r for r in fastest if r is not best and (r.seconds or inf) < 1.5 * best.seconds]
-        affordable = (deadline - monotonic()) / (0.04 + 6 * best.seconds)
+        # Who is fastest by the clock may only have met a quiet moment, and the reverse.
+        rivals = [*self._leaders[:-2], *self.summary.fastest()[:3], *self._leaders[-2:]]
+        close = (r for r in rivals if r is not best and _steady(r) < 1.3 * self._best)
+        others = {id(record): record for record in close}.values()
+        affordable = (deadline - monotonic()) / (0.03 + 6 * best.seconds)
         leaders = [best, *others][: int(max(2, min(_FINALISTS, affordable)))]
         results = self._measurer.race([record.candidate for record in leaders], deadline)
         now, retimed = time(), []
@@ -146,3 +164,7 @@ class Tuner:
         self._log.retime(self._blank.task, retimed)
         for record, _ in retimed:
             self.summary.note_retiming(record)
+
+
+def _steady(record: Record) -> float:
+    return record.result.steady_seconds or inf

@@ -5,31 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tunecli.errors import TargetError
-from tunecli.target.host import Host, this_host
+from tunecli.target.dots import Dot, Dots
+from tunecli.target.host import USUAL_CACHE_BYTES, Host, this_host
+from tunecli.target.models import MODELS, NEEDS, OTHER_FEATURES
 from tunecli.target.target import Target, suggestion
 
 MOST_THREADS = 1024
 
-# The x86 models that LLVM knows, by the widest vector extension that they have.
-_X86_MODELS = {
-    "sse2": "x86-64 x86-64-v2 core2 penryn nehalem corei7 westmere atom silvermont "
-    "goldmont tremont",
-    "avx": "sandybridge corei7-avx ivybridge core-avx-i btver2",
-    "avx2": "x86-64-v3 haswell core-avx2 broadwell skylake alderlake raptorlake meteorlake "
-    "arrowlake lunarlake sierraforest znver1 znver2 znver3",
-    "avx512f": "x86-64-v4 skylake-avx512 skx cascadelake cooperlake cannonlake icelake-client "
-    "icelake-server tigerlake rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
-}
-_EXTENSIONS = list(_X86_MODELS)
-_EXTENSION_OF = {name: ext for ext, names in _X86_MODELS.items() for name in names.split()}
-# Bytes in a vector register, and how many such registers there are.
-_REGISTERS = {"sse2": (16, 16), "avx": (32, 16), "avx2": (32, 16), "avx512f": (64, 32)}
-_NEON_REGISTERS = (16, 32)
-
 
 @dataclass(frozen=True)
 class Cpu:
-    """`triple`, `name` and `features` are LLVM's; `cache_bytes` has levels 1 to 3."""
+    """`triple`, `name` and `features` are LLVM's; `cache_bytes` has levels 1 to 3.
+
+    `lacking` is what the machine at hand would need in order to run code for it, if anything.
+    """
 
     triple: str
     name: str
@@ -38,51 +27,113 @@ class Cpu:
     vector_registers: int
     cache_bytes: tuple[int, int, int]
     threads: int
+    dots: Dots
+    lacking: str = ""
 
 
 def local_cpu(target: Target, threads: int | None = None) -> Cpu:
-    """The target as this machine runs it. What the machine lacks is refused or switched off."""
-    host = this_host()
-    architecture = (target.option("mtriple") or host.triple).split("-")[0]
-    if architecture.replace("arm64", "aarch64") != host.triple.split("-")[0].replace(
-        "arm64", "aarch64"
-    ):
-        raise _cannot_run(target, f"an {architecture} CPU")
+    """Like `cpu_for`, but it refuses a target that this machine cannot run."""
+    cpu = cpu_for(target, threads)
+    if cpu.lacking:
+        raise cannot_run(target, cpu)
+    return cpu
+
+
+def cannot_run(target: Target, cpu: Cpu) -> TargetError:
+    return TargetError(
+        f"this machine cannot run '{target}', which needs {cpu.lacking}; "
+        "use --target llvm for its own CPU"
+    )
+
+
+def cpu_for(target: Target, threads: int | None = None, host: Host | None = None) -> Cpu:
+    """Where `host`, by default this machine, has the target's vector extensions, any lesser
+    feature of the model that it lacks is switched off, so that no instruction is illegal there."""
+    host = host or this_host()
     if libraries := target.option("libs"):
         raise TargetError(f"tunecli cannot call the library {libraries}; leave out -libs")
-    name = target.option("mcpu") or host.cpu
-    name = host.cpu if name == "native" else name
-    features = {f: on for f, on in host.features.items() if name == host.cpu or not on}
+    triple = target.option("mtriple") or host.triple
+    family = architecture(triple)
+    native = family == architecture(host.triple)
+    if family not in MODELS and not native:
+        raise TargetError(f"tunecli compiles for x86_64 and aarch64, not for {triple!r}")
+    name = target.option("mcpu") or "native"
+    name = name if name != "native" else host.cpu if native else "generic"
+    own = native and name == host.cpu
+    attributes = _attributes(target, family, host if native else None)
+    implied = {f for f, on in host.features.items() if on} if own else _model(family, name)
+    enabled = _with_attributes(implied | MODELS.get(family, {}).get("generic", set()), attributes)
+    missing = sorted(f for f in enabled if native and not host.features.get(f, True))
+    lacking = ", ".join(missing) if native else f"an {family} CPU"
+    detected = {} if lacking else {f: on for f, on in host.features.items() if own or not on}
+    switches = {f: on for f, on in detected.items() if f not in attributes} | attributes
+    vector_bytes = 64 if "avx512f" in enabled else 32 if "avx" in enabled else 16
+    return Cpu(
+        triple if lacking else host.triple,
+        name,
+        ",".join("-+"[on] + feature for feature, on in switches.items()),  # Later entries win.
+        vector_bytes,
+        16 if family == "x86_64" and vector_bytes < 64 else 32,
+        USUAL_CACHE_BYTES if lacking else host.cache_bytes,
+        threads or _cores(target, host),
+        _dots(enabled),
+        lacking,
+    )
+
+
+def architecture(triple: str) -> str:
+    first = triple.partition("-")[0]
+    return {"arm64": "aarch64", "amd64": "x86_64"}.get(first, first)
+
+
+def _model(family: str, name: str) -> set[str]:
+    models = MODELS.get(family, {"generic": frozenset()})
+    if name in models:
+        return set(models[name])
+    for other, known in MODELS.items():
+        if name in known:
+            raise TargetError(f"-mcpu={name} is an {other} CPU; add -mtriple={other}-linux-gnu")
+    raise TargetError(f"unknown -mcpu {name!r}{suggestion(name, models)}")
+
+
+def _attributes(target: Target, family: str, host: Host | None) -> dict[str, bool]:
+    known = {*OTHER_FEATURES.get(family, "").split(), *(host.features if host else ())}
+    known = known.union(*MODELS.get(family, {}).values())
+    attributes: dict[str, bool] = {}
     for attribute in filter(None, (target.option("mattr") or "").split(",")):
         feature = attribute.lstrip("+-")
-        if feature not in host.features:
-            raise TargetError(f"unknown feature {attribute!r}{suggestion(feature, host.features)}")
-        if not attribute.startswith("-") and not host.features[feature]:
-            raise _cannot_run(target, feature)
-        features.pop(feature, None)  # LLVM lets later entries win.
-        features[feature] = not attribute.startswith("-")
-    vector_bytes, registers = _vector_registers(target, host, name, features)
-    listed = ",".join("-+"[on] + feature for feature, on in features.items())
-    count = threads or _cores(target, host)
-    return Cpu(host.triple, name, listed, vector_bytes, registers, host.cache_bytes, count)
+        if feature not in known:
+            raise TargetError(f"unknown feature {attribute!r}{suggestion(feature, known)}")
+        attributes.pop(feature, None)
+        attributes[feature] = not attribute.startswith("-")
+    return attributes
 
 
-def _vector_registers(
-    target: Target, host: Host, name: str, features: dict[str, bool]
-) -> tuple[int, int]:
-    x86 = host.triple.startswith("x86")
-    if name != host.cpu and not (x86 and name in _EXTENSION_OF) and name != "generic":
-        raise TargetError(f"unknown -mcpu {name!r}{suggestion(name, _EXTENSION_OF)}")
-    if not x86:
-        return _NEON_REGISTERS
-    implied = "sse2" if name == host.cpu else _EXTENSION_OF.get(name, "sse2")
-    if not host.features.get(implied, True):
-        raise _cannot_run(target, implied)
-    enabled = [implied] + [ext for ext in _EXTENSIONS if features.get(ext)]
-    widest = max(map(_EXTENSIONS.index, enabled))
-    while widest and not all(features.get(ext, True) for ext in _EXTENSIONS[: widest + 1]):
-        widest -= 1
-    return _REGISTERS[_EXTENSIONS[widest]]
+def _with_attributes(features: set[str], attributes: dict[str, bool]) -> set[str]:
+    for feature, on in attributes.items():
+        if on:
+            features = features | _foundations(feature)
+        else:
+            features = {each for each in features if feature not in _foundations(each)}
+    return features
+
+
+def _foundations(feature: str) -> set[str]:
+    """The feature and all that it builds on."""
+    return {feature} | (_foundations(NEEDS[feature]) if feature in NEEDS else set())
+
+
+def _dots(features: set[str]) -> Dots:
+    present = {
+        Dot.PAIRS: "sse2" in features,
+        Dot.VNNI: "avxvnni" in features or {"avx512vnni", "avx512vl", "avx512bw"} <= features,
+        Dot.LIKE_SIGNED: "dotprod" in features,
+        Dot.MIXED_SIGNED: "i8mm" in features,
+    }
+    lanes = {4: True, 8: "avx2" in features, 16: "avx512bw" in features}
+    return Dots(
+        frozenset(dot for dot in present if present[dot]), frozenset(n for n in lanes if lanes[n])
+    )
 
 
 def _cores(target: Target, host: Host) -> int:
@@ -90,9 +141,3 @@ def _cores(target: Target, host: Host) -> int:
     if given is not None and not (given.isdecimal() and 1 <= int(given[:9]) <= MOST_THREADS):
         raise TargetError(f"-num-cores must be a number from 1 to {MOST_THREADS}, not {given!r}")
     return int(given) if given else host.cores
-
-
-def _cannot_run(target: Target, need: str) -> TargetError:
-    return TargetError(
-        f"this machine cannot run '{target}', which needs {need}; use --target llvm for its own CPU"
-    )

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+USUAL_CACHE_BYTES = (32 << 10, 512 << 10, 8 << 20)
+
 
 @dataclass(frozen=True)
 class Host:
@@ -59,7 +61,7 @@ def _cores() -> int:
 
 
 def _caches() -> tuple[int, int, int]:
-    sizes = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
+    sizes = dict(enumerate(USUAL_CACHE_BYTES, start=1))
     for entry in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         with suppress(OSError, ValueError):
             if (entry / "type").read_text().strip() != "Instruction":

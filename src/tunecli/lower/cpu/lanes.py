@@ -9,6 +9,7 @@ from tunecli.ir.expr import FALSE, Buffer, Expr, Load, select
 from tunecli.ir.index import ZERO, Index, Var
 from tunecli.ir.simplify import fold, is_negative, simplify
 from tunecli.ir.stmt import Stmt, Store
+from tunecli.lower.cpu.terms import Terms
 from tunecli.lower.loops import vector_loop
 
 Merge = Callable[[Sequence[Expr], Sequence[Expr]], tuple[Expr, ...]]
@@ -31,19 +32,18 @@ class LaneLoop:
     def of(counter: Var, lanes: int) -> LaneLoop:
         return LaneLoop(counter, Var(counter.name, padded_extent(counter.extent)), lanes)
 
-    def terms(
-        self, values: Sequence[Expr], where: Expr, guards: Sequence[Index]
-    ) -> tuple[list[Expr], Expr]:
+    def terms(self, terms: Terms, guards: Sequence[Index]) -> Terms:
         """The terms and their condition in terms of the padded counter. The loop's guards join the
         condition, since a guard would shorten the vector, and accumulators have one length."""
         renamed = {self.original: Index.of(self.counter)}
-        *terms, where = simplify([*values, where], renamed)
+        *values, where = simplify([*terms.values, terms.where], renamed)
         own = [guard for guard in guards if self.original in guard.variables]
         for guard in (*own, Index.of(self.original) - self.original.extent):
             inside = is_negative(guard.substitute(renamed))
             always = getattr(where, "value", False)
             where = inside if always else fold(select(inside, where, FALSE))
-        return terms, where
+        ahead = [x for x in simplify(terms.prefetches, renamed) if isinstance(x, Load)]
+        return Terms(values, where, ahead)
 
     def partials(self, results: Sequence[Load]) -> list[Load]:
         """For each of the registers `results`, a run of registers with one for each lane."""

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tunecli.dag.analysis import vector_lanes
+from tunecli.dag.analysis import profile, vector_lanes
+from tunecli.dag.operation import Compute
 from tunecli.ir.expr import Buffer
 from tunecli.ir.stmt import Allocate, LoopKind, Stmt, block
+from tunecli.lower.cpu.prefetch import prefetches
 from tunecli.lower.cpu.reduction import reduction_loops
+from tunecli.lower.cpu.terms import Terms, grouped
 from tunecli.lower.expressions import flattened, store
 from tunecli.lower.layout import Storage
-from tunecli.lower.plan import plan_loops
+from tunecli.lower.plan import Plan, plan_loops
 from tunecli.lower.stage import StageLoops
 from tunecli.schedule.bounds import Bounds
 from tunecli.schedule.state import Stage, State
@@ -40,17 +43,27 @@ class Nests:
         bounds = self.bounds[stage]
         op = bounds.op
         plan = plan_loops(self.state, stage, bounds, threaded)
+        *values, where = flattened(bounds, self.storage)
+        ahead = prefetches(self.state, stage, self.bounds, self.storage)
+        plan, terms = grouped(plan, bounds, Terms(values, where, ahead))
         guests = {}
         inside = threaded
         for loop in plan.loops:
             inside = inside and loop.kind is not LoopKind.PARALLEL
             guests[loop.counter] = partial(self._before, loop.guests, threaded=inside)
-        lanes = vector_lanes(op, self.cpu.vector_bytes)
-        loops = StageLoops(bounds, plan.loops, lanes, guests)
-        *values, where = flattened(bounds, self.storage)
+        loops = StageLoops(bounds, plan.loops, self._lanes(op, plan), guests)
         results = [self.storage[tensor] for tensor in op.outputs]
         if op.reducer:
-            body = reduction_loops(loops, results, values, where, self.cpu.vector_registers)
+            body = reduction_loops(loops, results, terms, self.cpu.vector_registers)
         else:
-            body = loops.nest(plan.loops, store(list(map(loops.element, results)), values))
+            body = loops.nest(plan.loops, store(list(map(loops.element, results)), values, ahead))
         return self._before(plan.guests, loops.guarded_whole(body), threaded)
+
+    def _lanes(self, op: Compute, plan: Plan) -> int:
+        """A long chain of operations gets vectors of several registers. LLVM splits each operation
+        on those, which interleaves the chains, where a core could not look far enough ahead."""
+        lanes = vector_lanes(op, self.cpu.vector_bytes)
+        if op.reducer or not profile(op).transcendentals or not plan.loops:
+            return lanes
+        extent = plan.loops[-1].counter.extent
+        return next((n * lanes for n in (4, 2) if extent % (n * lanes) == 0), lanes)

@@ -17,6 +17,7 @@ from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import is_negative
 from tunecli.ir.stmt import Allocate, For, LoopKind, Stmt, block, branch
 from tunecli.lower.cpu.lanes import LaneLoop
+from tunecli.lower.cpu.terms import Terms
 from tunecli.lower.expressions import identity_of, merged, store, with_term
 from tunecli.lower.layout import IndexMap, Storage, plain_digits
 from tunecli.lower.loops import strip, vector_loop
@@ -35,8 +36,7 @@ ValuesAt = Callable[[Sequence[Index]], Sequence[Expr]]
 def reduction_loops(
     stage: StageLoops,
     results: Sequence[Storage],
-    values: Sequence[Expr],
-    where: Expr,
+    terms: Terms,
     registers: int,
 ) -> Stmt:
     reducer = stage.bounds.op.reducer
@@ -45,10 +45,10 @@ def reduction_loops(
     mixed = any(loop.role is Role.MIXED for loop in loops)
     lane_loop = None if mixed else _lane_loop(stage, registers)
     if lane_loop:
-        values, where = lane_loop.terms(values, where, stage.bounds.guards)
+        terms = lane_loop.terms(terms, stage.bounds.guards)
         registers //= ceil_div(lane_loop.counter.extent, stage.lanes)
         loops = loops[:-1]
-    reduction = _Reduction(stage, reducer, values, where, lane_loop)
+    reduction = _Reduction(stage, reducer, terms, lane_loop)
     tile_at = max((n + 1 for n, x in enumerate(loops) if x.role is not Role.SPATIAL), default=0)
     fits = _fits_registers(loops[tile_at:], stage.lanes, registers)
     if lane_loop:
@@ -57,7 +57,7 @@ def reduction_loops(
         return stage.nest(loops, reduction.single_term(results))
     elif mixed or not fits:
         return reduction.widely(results, reduction.in_memory)
-    chain = _Chain.of(loops, tile_at, any(value.dtype.is_float for value in values))
+    chain = _Chain.of(loops, tile_at, any(value.dtype.is_float for value in terms.values))
     if chain.restarts:
         return reduction.widely(results, lambda wide: reduction.in_registers(wide, chain))
     return reduction.in_registers(results, chain)
@@ -113,8 +113,7 @@ class _Chain:
 class _Reduction:
     stage: StageLoops
     reducer: Reducer
-    values: Sequence[Expr]
-    where: Expr
+    terms: Terms
     lane_loop: LaneLoop | None
 
     @property
@@ -125,7 +124,7 @@ class _Reduction:
         return merged(self.reducer, left, right)
 
     def with_term(self, current: Sequence[Expr]) -> tuple[Expr, ...]:
-        return with_term(self.reducer, current, self.values, self.where)
+        return with_term(self.reducer, current, self.terms.values, self.terms.where)
 
     def single_term(self, results: Sequence[Storage]) -> Stmt:
         return store(self._elements(results), self.with_term(self.identity))
@@ -140,12 +139,12 @@ class _Reduction:
         lane_loop = self.lane_loop
         partials = lane_loop.partials(held) if lane_loop else held
 
-        def each_partial(values: Sequence[Expr]) -> Stmt:
-            body = store(partials, values)
+        def each_partial(values: Sequence[Expr], prefetches: Sequence[Load] = ()) -> Stmt:
+            body = store(partials, values, prefetches)
             return stage.nest(chain.tile, lane_loop.nest(body) if lane_loop else body, True)
 
         earlier = [loop.counter for loop in chain.outside if loop.role is Role.REDUCE]
-        update = each_partial(self.with_term(partials))
+        update = each_partial(self.with_term(partials), self.terms.prefetches)
         if chain.strip_length:
             first, *rest = chain.run
             body = stage.loop_body(first, stage.nest(rest, update))

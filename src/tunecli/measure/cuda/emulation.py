@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
@@ -15,11 +16,15 @@ from tunecli.runtime.cuda.context import Emulation
 
 
 class EmulationRunner:
-    def __init__(self, case: Case) -> None:
-        self._case = case
+    def __init__(self, cases: Sequence[Case]) -> None:
+        self._cases = cases
 
     def check(self, emulated: Emulated) -> Accuracy:
-        case, context, binary, sample = self._case, Emulation(), emulated.binary, emulated.sample
+        first, *_ = (self._check_on(case, emulated) for case in self._cases)
+        return first
+
+    def _check_on(self, case: Case, emulated: Emulated) -> Accuracy:
+        context, binary, sample = Emulation(), emulated.binary, emulated.sample
         outputs = [expected.poison() for expected in case.expected]
         buffers = list(map(context.allocate, binary.buffer_bytes))
         for address, array in zip(buffers, [*case.inputs, *outputs]):

@@ -8,10 +8,9 @@ without the GIL and returns True. Otherwise it does nothing, and leaves the call
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from tunecli.codegen.builder import Builder
 from tunecli.ir.expr import Buffer
 from tunecli.runtime.arrays import Array, aligned_zeros
 from tunecli.runtime.cpu.native import Library
+from tunecli.runtime.kernel import Shortcut
 from tunecli.target.cpu import Cpu
 
 # An object's header ends with its type. The fields of an array, part of numpy's ABI, follow it.
@@ -60,7 +60,7 @@ class Callee:
 
 def direct_call(
     callee: Callee, inputs: Sequence[Buffer], outputs: Sequence[Buffer], held: Mapping[int, Array]
-) -> Callable[[tuple[Any, ...], Any], bool]:
+) -> Shortcut:
     """The inputs at the positions in `held` are fixed, and packed already."""
     busy = aligned_zeros([8])
     text = _Writer(callee, busy).function(inputs, outputs, held)
@@ -69,8 +69,8 @@ def direct_call(
     # The function keeps its first argument alive, and with it all that its code points to. It is
     # freed after that argument, and reads its definition last, so that is never freed.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
-    function: Callable[[tuple[Any, ...], Any], bool]
-    function = _new_function(ctypes.addressof(definition), (callee, held, busy, library), None)
+    kept = callee, held, busy, library
+    function: Shortcut = _new_function(ctypes.addressof(definition), kept, None)
     return function
 
 

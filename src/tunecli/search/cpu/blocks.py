@@ -6,7 +6,7 @@ Every stage has the same bands of loops, outermost first, and any of them may be
     passes    reduce, each over a part of the operands that fits a cache
     tiles     spatial, the register tiles of one block
     terms     reduce, with the accumulators in registers; the innermost may be unrolled
-    tile      unrolled rows, and a vector
+    tile      unrolled rows, and a vector; inside that, the terms of one dot-product instruction
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ from tunecli.search.reads import is_reused, reads_of
 from tunecli.target.cpu import Cpu
 
 _SHORTEST_PASS = 32
+_LONGEST_REPEATED_BODY = 16
 _MOST_UNROLLED_INSTRUCTIONS = 400
 
 
@@ -60,11 +61,15 @@ class Blocking:
         inner = [Piece(n, size) for n, size in enumerate(sizes)]
         passes, terms = self._passes(several_tiles=prod(sizes) > 1)
         terms, unrolled = self._unrolled(terms)
-        rows = [Piece(n, self.tile.length(n)) for n in self.tile.lengths if n != self.vector_axis]
-        vector = [Piece(n, self.tile.length(n)) for n in [self.vector_axis] if n is not None]
+        pieces = [Piece(*entry) for entry in sorted(self.tile.lengths.items())]
+        vector = [piece for piece in pieces if piece.axis == self.vector_axis]
+        group = [piece for piece in pieces if piece.axis == self.tile.group_axis]
+        rows = [piece for piece in pieces if piece not in vector + group]
         bands = [self._ordered("blocks", outer), passes, self._ordered("tiles", inner), terms]
-        loops = arrange(state, stage, [*bands, unrolled, sorted(rows), vector])
-        for loop in (*loops[4].values(), *loops[5].values()):
+        loops = arrange(state, stage, [*bands, unrolled, rows, vector, group])
+        # A long body gains nothing from being repeated, and takes long to compile.
+        brief = self.op.reducer or core.instructions(self.op) <= _LONGEST_REPEATED_BODY
+        for loop in (*loops[4].values(), *(loops[5].values() if brief else ()), *loops[7].values()):
             annotate(state, stage, loop, Annotation.UNROLL)
         in_lanes = None
         for axis, loop in loops[6].items():
@@ -133,7 +138,8 @@ class Blocking:
         if not terms:
             return terms, []
         lanes = vector_lanes(self.op, self.cpu.vector_bytes)
-        size = ceil_div(prod(self.tile.lengths.values()), lanes) * core.instructions(self.op)
+        points = prod(n for axis, n in self.tile.lengths.items() if axis != self.tile.group_axis)
+        size = ceil_div(points, lanes) * core.instructions(self.op)
         axis, extent = terms[-1]
         whole = ceil_div(self.op.all_axes[axis].extent, self.tile.length(axis))
         options: dict[int, tuple[list[Piece], list[Piece]]] = {1: (terms, [])}

@@ -49,6 +49,7 @@ class StageCost(NamedTuple):
     inner_bytes: float
     outer_bytes: float
     instructions: float
+    prefetching: bool
 
 
 def describe(footprints: Footprints, cpu: Cpu, prepacked: frozenset[Buffer]) -> Description:
@@ -75,9 +76,9 @@ class _Model:
 
     def cost(self, stage: Stage) -> StageCost:
         nest = self.footprints.nest(stage)
-        op, levels = nest.op, nest.levels
+        op, (levels, group) = nest.op, _without_group(nest)
         lanes = vector_lanes(op, self.cpu.vector_bytes)
-        vector, tile_at = _register_tile(nest)
+        vector, tile_at = _register_tile(levels, nest.own)
         length = prod(x.extent for x in levels if vector and x.loop is vector.loop)
         rows = [x for x in levels[tile_at:] if not vector or x.loop is not vector.loop]
         vectors, height = ceil_div(length, lanes), prod(x.extent for x in rows)
@@ -110,7 +111,7 @@ class _Model:
             ragged *= core.raggedness(extent, level.extent, unit, core.LATENCY / step)
             versions *= 1.5 if extent % level.extent else 1
         points = _points(nest)
-        steps = points / (length * height) * ragged
+        steps = points / (length * height * group) * ragged
         terms = prod(x.extent for x in chain)
         merges = 8 * height + held if vector and vector.loop.in_lanes else 0
         entry = steps / terms * (12 + 1.5 * stores + merges if op.reducer else 0.5)
@@ -122,6 +123,7 @@ class _Model:
         memory = sum(misses / rate for misses, rate in zip((first, second, third), _BANDWIDTHS))
         extent, speedup, parallel_axis = self._parallelism(stage)
         total = max(core_cycles, memory) + 0.3 * min(core_cycles, memory) + 5 * runs
+        total *= 0.9 if stage.prefetching else 1
         outside = levels[chain_at - 1] if chain_at else None
         return StageCost(
             points,
@@ -149,12 +151,13 @@ class _Model:
             sum(size.occupied for size in sizes[max(chain_at - 2, 0)]),
             (unrolled + versions - 1) * (held * core.instructions(op) + loads)
             + 2 * versions * stores,
+            stage.prefetching,
         )
 
     def _packed_along(self, stage: Stage) -> int:
         """The axis along which a packed result is contiguous: that of its reader's last loop."""
         for reader, read in self.footprints.readers[stage]:
-            for level in reversed(self.footprints.nest(reader).levels):
+            for level in reversed(_without_group(self.footprints.nest(reader))[0]):
                 if level.axis in read.moves:
                     return read.moves[level.axis][0]
         return NO_AXIS
@@ -224,12 +227,21 @@ def _footprint(
     return _Footprint(min(occupied, scratch), runs * (lines + _LINE * (runs > 8)), scratch)
 
 
-def _register_tile(nest: Nest) -> tuple[Level | None, int]:
+def _without_group(nest: Nest) -> tuple[list[Level], int]:
+    """The levels around the instructions, and the terms that each takes into a lane."""
+    match nest.levels[nest.own :][-2:]:
+        case [outer, inner] if outer.loop.annotation is Annotation.VECTORIZE:
+            if inner.loop.role is Role.REDUCE and inner.loop.annotation is Annotation.UNROLL:
+                return nest.levels[:-1], inner.extent
+    return nest.levels, 1
+
+
+def _register_tile(levels: list[Level], own: int) -> tuple[Level | None, int]:
     """The innermost level if it is a vector, and the depth at which the register tile starts."""
-    levels, start = nest.levels, len(nest.levels)
-    last = levels[-1] if start > nest.own else None
+    start = len(levels)
+    last = levels[-1] if start > own else None
     is_vector = last and (last.loop.annotation is Annotation.VECTORIZE or last.loop.in_lanes)
-    while start > nest.own:
+    while start > own:
         loop = levels[start - 1].loop
         unrolled = loop.annotation is Annotation.UNROLL and loop.role is Role.SPATIAL
         if not (unrolled or (last and is_vector and loop is last.loop)):

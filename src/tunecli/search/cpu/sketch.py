@@ -18,7 +18,7 @@ from tunecli.schedule.loop_steps import Pragma
 from tunecli.schedule.loops import Loop
 from tunecli.schedule.stage_steps import CacheRead, CacheWrite
 from tunecli.schedule.state import Stage, State
-from tunecli.schedule.step import LANES_HINT, PACK_HINT
+from tunecli.schedule.step import LANES_HINT, PACK_HINT, PREFETCH_HINT, WIDEN_HINT
 from tunecli.search.arrange import attach
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu import core
@@ -49,7 +49,7 @@ class Sketch:
         self._at_root: set[Stage] = set()
         # Hints wait until the standard steps are all in.
         self._packed: dict[Stage, int | None] = {}
-        self._in_lanes: dict[Stage, Loop] = {}
+        self._hints: list[tuple[Stage, Loop | None, str]] = []
 
     def derive(self) -> Schedule:
         state, footprints = self.state, self.footprints
@@ -62,10 +62,11 @@ class Sketch:
         while waiting := [stage for stage in footprints.programs if stage not in done]:
             self._schedule(waiting[-1])
             done.add(waiting[-1])
-        for stage, loop in self._in_lanes.items():
-            state.apply(Pragma(state.stages.index(stage), stage.loops.index(loop), LANES_HINT))
-        for stage in self._packed:
-            state.apply(Pragma(state.stages.index(stage), 0, PACK_HINT))
+        self._prefetch()
+        for stage, loop, text in [*self._hints, *((s, None, PACK_HINT) for s in self._packed)]:
+            if stage.loops:
+                position = stage.loops.index(loop) if loop else 0
+                state.apply(Pragma(state.stages.index(stage), position, text))
         return Schedule(footprints, Layout.PREPACKED if self.prepacked else Layout.PLAIN)
 
     def _cycles(self, op: Compute) -> float:
@@ -113,9 +114,9 @@ class Sketch:
         arranged = blocking.apply(self.state, stage, self._in_parallel(stage))
         self._places |= {loop: (stage, name) for loop, name in arranged.places.items()}
         if arranged.in_lanes:
-            self._in_lanes[stage] = arranged.in_lanes
+            self._hints.append((stage, arranged.in_lanes, LANES_HINT))
         if op.reducer and tile.vector_axis is not None:
-            self._pack_operands(stage, tile.vector_axis)
+            self._pack_operands(stage, tile)
 
     def _reduction_tile(self, op: Compute, box: Sequence[int]) -> Tile:
         return reduction_tile(self.chooser, op, box, self.cpu, self.prepacked)
@@ -124,7 +125,7 @@ class Sketch:
         if stage.attach_point or self.cpu.threads == 1:
             return False
         launches = self._all_cycles / core.LAUNCH_CYCLES
-        chance = 0 if launches < 0.1 else 1 if launches > 20 else launches / (launches + 1)
+        chance = 0 if launches < 0.1 else 1 if launches > 12 else launches / (launches + 1)
         return self.chooser.flip(f"{stage.name} parallel", chance)
 
     def _place(self, stage: Stage, op: Compute) -> list[int]:
@@ -155,9 +156,10 @@ class Sketch:
         attach(self.state, stage, self._places[loop][0], loop)
         return box
 
-    def _pack_operands(self, stage: Stage, vector_axis: int) -> None:
-        """Copies reused operands into the order in which the tile reads them."""
-        state, op = self.state, stage.compute
+    def _pack_operands(self, stage: Stage, tile: Tile) -> None:
+        """Copies reused operands into the order, and the width, in which the tile reads them."""
+        op, vector_axis, group_axis = stage.compute, tile.vector_axis, tile.group_axis
+        assert vector_axis is not None
         reads = reads_of(op)
         for read in reads:
             tensor, stride = read.buffer, read.strides[vector_axis]
@@ -165,23 +167,50 @@ class Sketch:
             direct = all(d.low == d.high for d in read.dimensions) and len(read.moves) > 1
             if not (once and direct and is_reused(read, op)) or tensor in self.prepacked:
                 continue
-            source = next(other for other in state.stages if tensor in other.op.outputs)
             small = tensor.bytes <= self.cpu.cache_bytes[0]
             chance = 0.9 if stride > 1 else 0.6 if stride and not small else 0.1
-            if not self.chooser.flip(f"{op.name} packs {tensor.name}", chance):
-                continue
-            if not self._can_be_packed(source):
-                number = state.stages.index(source)
-                state.apply(CacheRead(number, "local", (state.stages.index(stage),)))
-                self.footprints.refresh()
-                source = state.stages[number + 1]
-            self._packed[source] = read.moves[vector_axis][0] if vector_axis in read.moves else None
+            if group_axis is not None:  # The terms of a group must lie side by side.
+                chance = 1 if stride or read.strides[group_axis] != 1 else 0
+            packs = self.chooser.flip(f"{op.name} packs {tensor.name}", chance)
+            in_pairs = group_axis is not None and tile.length(group_axis) == 2
+            widens = in_pairs and not stride and tensor.dtype.bytes == 1
+            source = self._own_source(stage, tensor) if packs or widens else stage
+            if packs:
+                self._packed[source] = (
+                    read.moves[vector_axis][0] if vector_axis in read.moves else None
+                )
+            if widens:
+                self._hints.append((source, None, WIDEN_HINT))
 
-    def _can_be_packed(self, stage: Stage) -> bool:
-        """Whether a stage can write its own result packed, with no copy."""
-        computed = stage in self.footprints.programs and not stage.compute.reducer
-        sole_reader = len(self.footprints.readers.get(stage, ())) == 1
-        return computed and sole_reader and not self.state.is_output(stage)
+    def _own_source(self, reader: Stage, tensor: Buffer) -> Stage:
+        """The stage that makes `tensor`, if `reader` may say how it is stored; else a copy."""
+        state, footprints = self.state, self.footprints
+        number, source = next(x for x in enumerate(state.stages) if tensor in x[1].op.outputs)
+        computed = source in footprints.programs and not source.compute.reducer
+        if computed and len(footprints.readers[source]) == 1 and not state.is_output(source):
+            return source
+        state.apply(CacheRead(number, "local", (state.stages.index(reader),)))
+        footprints.refresh()
+        return state.stages[number + 1]
+
+    def _prefetch(self) -> None:
+        """In each chain, the stage that computes the most may fetch ahead for the others."""
+        programs, inputs = self.footprints.programs, self.state.dag.inputs
+        for root, stages in self.state.trees().items():
+            streaming = [
+                stage
+                for stage in stages[:-1]
+                if any(
+                    read.buffer in inputs
+                    and not is_reused(read, programs[stage])
+                    and read.buffer.bytes > self.cpu.cache_bytes[1]
+                    for read in reads_of(programs[stage])
+                )
+            ]
+            busiest = max(streaming, key=lambda stage: self._cycles(programs[stage]), default=None)
+            chance = 0.7 if len(stages) > 2 else 0.3
+            if busiest and self.chooser.flip(f"{root.name} prefetched", chance):
+                self._hints.append((busiest, None, PREFETCH_HINT))
 
 
 def prepacked_inputs(footprints: Footprints) -> frozenset[Buffer]:

@@ -9,7 +9,8 @@ from math import prod
 
 from tunecli.dag.analysis import remembered, vector_lanes
 from tunecli.dag.operation import Compute
-from tunecli.ir.expr import Buffer
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import Binary, Buffer, Cast, Const
 from tunecli.schedule.loops import ceil_div
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu import core
@@ -22,10 +23,12 @@ _LEAST_SHARE = 0.02
 
 @dataclass(frozen=True)
 class Tile:
-    """`lengths` is by axis; an axis that is not in it has length 1."""
+    """`lengths` is by axis; an axis that is not in it has length 1. Along `group_axis`, each lane
+    takes several terms in one instruction."""
 
     vector_axis: int | None
     lengths: Mapping[int, int]
+    group_axis: int | None = None
 
     def length(self, axis: int) -> int:
         return self.lengths.get(axis, 1)
@@ -45,7 +48,33 @@ def reduction_tile(
             rows.append(_pick_axis(chooser, op, role, weights))
     shapes = _shapes(op, extents, vector, tuple(rows), cpu)
     shape = chooser.pick(f"{op.name} tile", shapes)
-    return Tile(vector, dict(zip((*rows, vector), map(int, shape.split("x")))))
+    lengths = dict(zip((*rows, vector), map(int, shape.split("x"))))
+    group = _group(op, vector, cpu)
+    if group and chooser.flip(f"{op.name} grouped", 0.97):
+        return Tile(vector, lengths | dict([group]), group[0])
+    return Tile(vector, lengths)
+
+
+@remembered
+def _group(op: Compute, vector: int, cpu: Cpu) -> tuple[int, int] | None:
+    """A reduce axis, and how many of its terms one of the CPU's dot products takes."""
+    match op.reducer and op.reducer.op, op.body, op.where:
+        case "add", (Binary("mul", Cast(a), Cast(b), DType.INT32),), Const(1):
+            counts = [n for n in (4, 2) if cpu.dots.find(n, a.dtype, b.dtype)]
+        case _:
+            return None
+    options = [
+        (sum(read.strides[axis] == 1 for read in reads_of(op)), count, axis)
+        for count in (counts if vector < len(op.axes) else ())
+        for axis, var in enumerate(op.reduce_axes, start=len(op.axes))
+        if var.extent % count == 0 and all(_has_alone(read, axis) for read in reads_of(op))
+    ]
+    return (max(options)[2], max(options)[1]) if options else None
+
+
+def _has_alone(read: Read, axis: int) -> bool:
+    """Whether a dimension is indexed by just this axis, so that packing can put it innermost."""
+    return any(dimension.terms == ((axis, 1),) for dimension in read.dimensions)
 
 
 def elementwise_tile(
@@ -105,7 +134,7 @@ def _vector_axes(
                 packable = axis in read.moves and is_reused(read, op)
                 weight *= 0.5 if packable or stride == 2 else 0.02
         if axis >= len(op.axes):  # Merging the lanes takes time, as does scattering them.
-            weight *= terms / (terms + 32 * lanes)
+            weight *= terms / (terms + 32 * lanes) / (8 if _group(op, 0, cpu) else 1)
         elif write_of(op).strides[axis] > 1:
             weight *= terms / (terms + 16 * lanes)
         weights[axis] = weight

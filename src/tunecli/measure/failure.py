@@ -1,0 +1,27 @@
+"""Why a trial gave no time."""
+
+from __future__ import annotations
+
+from time import time
+
+from tunecli.records.record import NO_TIME, ErrorKind, Phase, Result
+
+
+class TrialFailure(Exception):
+    """`cause` is the exception of ours that a worker raised, if it raised one."""
+
+    def __init__(
+        self, kind: ErrorKind, phase: Phase, message: str, cause: Exception | None = None
+    ) -> None:
+        super().__init__(kind, phase, message, cause)
+        self.kind, self.phase, self.message, self.cause = kind, phase, message, cause
+
+    def __str__(self) -> str:
+        return self.message
+
+    def result(self, elapsed: float = 0.0) -> Result:
+        return Result([NO_TIME], self.kind, elapsed, time(), self.message, phase=self.phase)
+
+
+class OutOfTime(Exception):
+    """The caller's deadline cut a job short, which says nothing about the candidate."""

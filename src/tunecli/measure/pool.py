@@ -1,0 +1,141 @@
+"""The worker processes of one machine. Building and running take turns, so that nothing disturbs
+a kernel while it is timed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from math import inf
+from multiprocessing.connection import wait
+from time import monotonic
+from typing import Any, Self
+from uuid import uuid4
+
+from tunecli.errors import CheckError, DeviceCompileError, DeviceError, ScheduleError, SpillError
+from tunecli.measure.failure import OutOfTime, TrialFailure
+from tunecli.measure.services import Binary, Service, Services, Timeouts
+from tunecli.measure.worker import Worker, WorkerError, WorkerTimeout
+from tunecli.records.record import Candidate, ErrorKind, Phase
+from tunecli.stopwatch import Stopwatch
+from tunecli.target.host import this_host
+
+_KINDS: dict[type, ErrorKind] = {
+    ScheduleError: ErrorKind.INSTANTIATION,
+    DeviceCompileError: ErrorKind.COMPILE_DEVICE,
+    SpillError: ErrorKind.COMPILE_DEVICE,
+    CheckError: ErrorKind.WRONG_ANSWER,
+}
+_MOST_BUILDERS = 8
+# How long a job may go on past a deadline, since ending it costs the time to start a new worker.
+_GRACE = 0.25
+
+
+@dataclass(frozen=True)
+class Built:
+    """`seconds` is how long it took to build. A runner knows a binary by its `name`."""
+
+    services: Services
+    binary: Binary
+    seconds: float
+    name: str = field(default_factory=lambda: uuid4().hex)
+
+
+Job = tuple[Services, Candidate]
+
+
+class Pool:
+    """Use it in a `with` block."""
+
+    def __init__(self, timeouts: Timeouts, stopwatch: Stopwatch, builders: int = 0) -> None:
+        self.timeouts, self.stopwatch = timeouts, stopwatch
+        count = min(builders or _MOST_BUILDERS, this_host().cores, _MOST_BUILDERS)
+        self._builders, self._runner = [Worker() for _ in range(count)], Worker()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for worker in (*self._builders, self._runner):
+            worker.close()
+
+    def run(
+        self,
+        phase: Phase,
+        service: Service,
+        call: tuple[Any, ...],
+        deadline: float,
+        slowdown: float = 1,
+    ) -> Any:
+        """Has the runner make a call: the name of a method of `service`, and its arguments."""
+        if monotonic() >= deadline:
+            raise OutOfTime
+        try:
+            self._runner.submit(service, *call)
+            timeout = monotonic() + self.timeouts.run * slowdown
+            return self._runner.result(min(deadline + _GRACE, timeout))
+        except WorkerTimeout:
+            if deadline + _GRACE < timeout:
+                raise OutOfTime from None
+            message = f"it ran for longer than --run-timeout, {self.timeouts.run:g} s"
+            message += f", times {slowdown:g} for the emulator" * (slowdown != 1)
+            raise TrialFailure(ErrorKind.RUN_TIMEOUT, phase, message) from None
+        except WorkerError as error:
+            if isinstance(error.cause, DeviceError):  # It may have spoilt the whole process.
+                self._runner.restart()
+            kind = _KINDS.get(type(error.cause), ErrorKind.RUNTIME)
+            raise TrialFailure(kind, phase, str(error)) from None
+
+    def ask_builder(self, service: Service, method: str, deadline: float) -> Any:
+        """None if the call fails."""
+        with suppress(WorkerError):
+            self._builders[0].submit(service, method)
+            return self._builders[0].result(min(deadline, monotonic() + self.timeouts.build))
+
+    def build(
+        self, jobs: Sequence[Job], last_start: float = inf, deadline: float = inf
+    ) -> dict[int, Built | TrialFailure]:
+        """By the position of each job that was done in time."""
+        waiting, idle = list(enumerate(jobs))[::-1], list(self._builders)
+        running: dict[Worker, tuple[int, float]] = {}
+        done: dict[int, Built | TrialFailure] = {}
+        limit = self.timeouts.build
+        with self.stopwatch.phase("build"):
+            while monotonic() < deadline:
+                while waiting and idle and (monotonic() < last_start or not (done or running)):
+                    (number, (services, candidate)), worker = waiting.pop(), idle.pop()
+                    try:
+                        worker.submit(services.builder, "build", candidate)
+                        running[worker] = number, monotonic()
+                    except WorkerError as error:
+                        done[number] = _build_failure(error)
+                        idle.append(worker)
+                if not running:
+                    break
+                soonest = min(deadline, *(start + limit for _, start in running.values()))
+                pause = min(max(soonest - monotonic(), 0), 60)
+                ready = wait([worker.connection for worker in running], pause)
+                for worker, (number, start) in list(running.items()):
+                    if worker.connection in ready or monotonic() >= start + limit:
+                        done[number] = self._collect(worker, jobs[number][0], start)
+                        del running[worker]
+                        idle.append(worker)
+            for worker in running:
+                with suppress(WorkerError):
+                    worker.result(deadline + _GRACE)
+        return done
+
+    def _collect(self, worker: Worker, services: Services, start: float) -> Built | TrialFailure:
+        try:
+            return Built(services, worker.result(monotonic()), monotonic() - start)
+        except WorkerTimeout:
+            message = f"it compiled for longer than --build-timeout, {self.timeouts.build:g} s"
+            return TrialFailure(ErrorKind.BUILD_TIMEOUT, Phase.BUILD, message)
+        except WorkerError as error:
+            return _build_failure(error)
+
+
+def _build_failure(error: WorkerError) -> TrialFailure:
+    if kind := _KINDS.get(type(error.cause)):
+        return TrialFailure(kind, Phase.BUILD, str(error), error.cause)
+    return TrialFailure(ErrorKind.COMPILE_HOST, Phase.BUILD, f"a fault in the compiler: {error}")

@@ -1,0 +1,41 @@
+"""Finds the records of other tasks that a search can start from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from math import log
+
+from tunecli.records.record import Record, Task
+from tunecli.records.summary import TaskSummary, summarise
+
+
+def same_shape(records: Iterable[Record], task: Task) -> list[Record]:
+    """The best of the same workload from other machines, targets or definitions."""
+    summaries = [s for s in _others(records, task) if s.task.call == task.call]
+    ranked = [(n, record) for s in summaries for n, record in enumerate(s.ranked())]
+    return [record for _, record in sorted(ranked, key=lambda entry: entry[0])]
+
+
+def nearby_shapes(records: Iterable[Record], task: Task) -> list[Record]:
+    """The best of the same function at each other size, the most similar first."""
+    name, arguments = task.call
+    summaries = [
+        summary
+        for summary in _others(records, task)
+        if summary.task.name == name and summary.task.call[1] != arguments
+    ]
+    summaries.sort(key=lambda summary: _distance(summary.task.call[1], arguments))
+    return [best for summary in summaries if (best := summary.best) and best.seconds]
+
+
+def _others(records: Iterable[Record], task: Task) -> Iterator[TaskSummary]:
+    kind = task.target.split()[:1]
+    yield from summarise(r for r in records if r.task != task and r.task.target.split()[:1] == kind)
+
+
+def _distance(a: object, b: object) -> float:
+    if isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
+        return sum(map(_distance, a, b))
+    if type(a) is int and type(b) is int:
+        return abs(log(1 + abs(a)) - log(1 + abs(b)))
+    return 4.0 * (a != b)

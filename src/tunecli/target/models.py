@@ -1,0 +1,59 @@
+"""The CPU models that `-mcpu` may name, with the features that the compiler asks about.
+
+Names are LLVM's, which knows all else about each model.
+"""
+
+from __future__ import annotations
+
+_SSE = "sse2"
+_AVX = f"{_SSE} avx"
+_AVX2 = f"{_AVX} avx2 fma"
+_AVX512 = f"{_AVX2} avx512f avx512bw avx512vl"
+
+_X86 = {
+    _SSE: "generic x86-64 x86-64-v2 core2 penryn nehalem corei7 westmere atom silvermont goldmont "
+    "tremont",
+    _AVX: "sandybridge corei7-avx ivybridge core-avx-i btver2",
+    _AVX2: "x86-64-v3 haswell core-avx2 broadwell skylake znver1 znver2 znver3",
+    f"{_AVX2} avxvnni": "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest",
+    _AVX512: "x86-64-v4 skylake-avx512 skx cannonlake",
+    f"{_AVX512} avx512vnni": "cascadelake cooperlake icelake-client icelake-server tigerlake "
+    "rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
+}
+_ARM = {
+    "neon": "generic cortex-a35 cortex-a53 cortex-a57 cortex-a72 cortex-a73 thunderx2t99",
+    "neon dotprod": "cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-x1 neoverse-n1 "
+    "apple-m1 apple-a14",
+    "neon dotprod i8mm": "cortex-a510 cortex-a710 cortex-a715 cortex-x2 cortex-x3 neoverse-n2 "
+    "neoverse-v1 neoverse-v2 ampere1 apple-m2 apple-m3 apple-m4",
+}
+
+# By architecture and then by name.
+MODELS = {
+    architecture: {
+        name: frozenset(features.split())
+        for features, names in groups.items()
+        for name in names.split()
+    }
+    for architecture, groups in (("x86_64", _X86), ("aarch64", _ARM))
+}
+
+# The feature that each one builds on: switching that off switches this off, and the reverse.
+NEEDS = {
+    "avx": "sse2",
+    "fma": "avx",
+    "avx2": "avx",
+    "avxvnni": "avx2",
+    "avx512f": "avx2",
+    "avx512bw": "avx512f",
+    "avx512vl": "avx512f",
+    "avx512vnni": "avx512f",
+    "dotprod": "neon",
+    "i8mm": "neon",
+}
+# Others that people give in `-mattr`, beside those that this machine's CPU can be asked about.
+OTHER_FEATURES = {
+    "x86_64": "sse3 ssse3 sse4.1 sse4.2 f16c bmi bmi2 avx512cd avx512dq avx512bf16 avx512fp16",
+    "aarch64": "fp-armv8 fullfp16 fp16fml bf16 crc crypto lse sve sve2 v8a v8.1a v8.2a v8.3a "
+    "v8.4a v8.5a v8.6a v9a",
+}
