@@ -1,9 +1,10 @@
 import random
 
+import numpy as np
 import pytest
 
 from random_programs import iterations, random_dag, random_steps
-from support import CORPUS, CPU, corpus_records, matmul, mismatch, needs_shared
+from support import CORPUS, CPU, corpus_records, elementwise, matmul, mismatch, needs_shared, run
 from tunecli import ops, te
 from tunecli.dag.tensor import dag_of
 from tunecli.lower.cpu.pipeline import lower
@@ -82,3 +83,24 @@ def test_a_strided_read_is_packed_to_be_contiguous(stride):
     text = format_program(lower(replay(dag, steps), CPU))
     assert "X.local[x" in text and f"* {stride}" not in text.partition("registers")[2]
     assert mismatch(dag, steps) is None
+
+
+@pytest.mark.parametrize("shift", [0, -96, 80])
+def test_normalising_by_a_reciprocal_holds_at_any_scale(shift):
+    X = te.placeholder((3, 200), name="X")
+    raised = ops.exp(X)
+    dag = dag_of([X, raised / ops.sum(raised, 1, keepdims=True)])
+    steps = [["AN", 3, 1, 2]]
+    assert ".inverse" in format_program(lower(replay(dag, steps), CPU))
+    x = (np.random.default_rng(0).uniform(0, 3, X.shape) + shift).astype("float32")
+    terms = elementwise(te.exp, x.ravel()).reshape(x.shape).astype(float)
+    (result,) = run(dag, steps, [x])
+    np.testing.assert_allclose(result, terms / terms.sum(1, keepdims=True), rtol=1e-6)
+
+
+def test_other_divisions_are_exact():
+    X = te.placeholder((1, 200), name="X")
+    dag = dag_of([X, X / ops.sum(X, 1, keepdims=True)])
+    x = np.zeros(X.shape, "float32")
+    x[0, 5] = 41
+    assert run(dag, [["AN", 2, 1, 2]], [x])[0][0, 5] == 1

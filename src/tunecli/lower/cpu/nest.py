@@ -11,6 +11,7 @@ from tunecli.dag.operation import Compute
 from tunecli.ir.expr import Buffer
 from tunecli.ir.stmt import Allocate, LoopKind, Stmt, block
 from tunecli.lower.cpu.prefetch import prefetches
+from tunecli.lower.cpu.quotients import elementwise_loops, inexact_sums
 from tunecli.lower.cpu.reduction import reduction_loops
 from tunecli.lower.cpu.terms import Terms, grouped
 from tunecli.lower.expressions import flattened, store
@@ -56,7 +57,9 @@ class Nests:
         if op.reducer:
             body = reduction_loops(loops, results, terms, self.cpu.vector_registers)
         else:
-            body = loops.nest(plan.loops, store(list(map(loops.element, results)), values, ahead))
+            element = store(list(map(loops.element, results)), values, ahead)
+            sums = inexact_sums([each.op for each in self.bounds.values()], self.storage)
+            body = elementwise_loops(loops, element, sums)
         return self._before(plan.guests, loops.guarded_whole(body), threaded)
 
     def _lanes(self, op: Compute, plan: Plan) -> int:
