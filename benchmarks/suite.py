@@ -23,11 +23,11 @@ from statistics import geometric_mean, mean
 from time import perf_counter
 
 import numpy as np
-from limits import Limits
 from rivals import LIBRARIES, SUITE, WORKLOADS, case_of, relative_error
 
 import tunecli
 from tunecli.dag.analysis import operation_count
+from tunecli.measure.cpu.limits import Limits
 from tunecli.runtime.arrays import aligned_copy
 from tunecli.target.host import this_host
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tunecli.errors import (
     ArgumentError,
     CheckError,
+    ClusterError,
     DeviceError,
     RecordError,
     ScheduleError,
@@ -20,15 +21,19 @@ from tunecli.errors import (
 if TYPE_CHECKING:
     from tunecli import ops
     from tunecli.api.checking import replay, verify
+    from tunecli.api.exporting import export
     from tunecli.api.loading import load
     from tunecli.api.tuning import tune
     from tunecli.frontend import te
+    from tunecli.frontend.knobs import get_config
     from tunecli.frontend.workload import workload
+    from tunecli.frontend.workload import workload as template
     from tunecli.runtime.kernel import Kernel
 
 __all__ = [
     "ArgumentError",
     "CheckError",
+    "ClusterError",
     "DeviceError",
     "Kernel",
     "RecordError",
@@ -37,10 +42,13 @@ __all__ = [
     "TunecliError",
     "TunecliWarning",
     "WorkloadError",
+    "export",
+    "get_config",
     "load",
     "ops",
     "replay",
     "te",
+    "template",
     "tune",
     "verify",
     "workload",
@@ -50,6 +58,8 @@ __all__ = [
 _MODULES = {"ops": "ops", "te": "frontend.te"}
 _MEMBERS = {
     "Kernel": "runtime.kernel",
+    "export": "api.exporting",
+    "get_config": "frontend.knobs",
     "load": "api.loading",
     "replay": "api.checking",
     "tune": "api.tuning",
@@ -61,6 +71,8 @@ _MEMBERS = {
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return import_module(f"{__name__}.{_MODULES[name]}")
+    if name == "template":  # Any workload may have knobs, so this only tells the reader.
+        name = "workload"
     if name in _MEMBERS:
         return getattr(import_module(f"{__name__}.{_MEMBERS[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -31,6 +31,10 @@ class SpillError(DeviceCompileError):
     """A program needs more registers than a thread can have."""
 
 
+class ClusterError(TunecliError):
+    """A cluster cannot be reached, or has no worker for a task."""
+
+
 class RecordError(TunecliError):
     """A record file cannot be read or written, or lacks what was asked for."""
 

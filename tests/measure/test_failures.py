@@ -1,10 +1,12 @@
 """Each kind of failure costs one trial, and is recorded with its number and its real message."""
 
 from dataclasses import replace
+from functools import partial
 from math import inf
 
 import pytest
 
+from dying import DyingBuilder
 from support import CPU, matmul
 from tunecli.api.device import device_for
 from tunecli.codegen.build import Binary, object_code
@@ -13,7 +15,7 @@ from tunecli.dag.serial import dag_to_json
 from tunecli.dag.tensor import dag_of
 from tunecli.measure.local import LocalMeasurer
 from tunecli.measure.pool import Pool
-from tunecli.measure.services import Timeouts
+from tunecli.measure.services import Service, Timeouts
 from tunecli.records.record import Candidate, ErrorKind
 from tunecli.reference.case import make_case
 from tunecli.stopwatch import Stopwatch
@@ -85,3 +87,34 @@ def test_a_build_that_takes_too_long(pool, measurer, monkeypatch):
 def test_a_race_goes_on_without_the_one_that_fails(measurer):
     first, second, third = measurer.race([GOOD, Candidate([["CI", 2]]), Candidate([])], 0, inf)
     assert second.error == 1 and len(first.costs) == len(third.costs) >= 3
+
+
+def test_a_candidate_that_would_exhaust_memory(pool, measurer, monkeypatch):
+    code = object_code("define void @compute() {\nret void\n}", CPU)
+    substitute(pool, monkeypatch, Binary(code, "compute", {}, Workspace(1 << 50, 0)))
+    failed, passed = results(measurer, GOOD, GOOD)
+    assert failed.error == 4 and "ran out of memory: it needs" in failed.message
+    assert passed.seconds > 0
+
+
+@pytest.mark.parametrize(
+    ("ending", "kind", "words"),
+    [
+        ("abort", ErrorKind.COMPILE_HOST, "its last output: LLVM ERROR"),
+        ("kill", ErrorKind.UNKNOWN, "signal 9"),
+    ],
+)
+def test_a_builder_that_dies_costs_one_trial(pool, ending, kind, words):
+    dying = replace(SERVICES, builder=Service(partial(DyingBuilder, ending)))
+    measurer = LocalMeasurer(pool, lambda candidate: SERVICES if candidate.steps else dying)
+    failed, passed = results(measurer, Candidate([]), GOOD)
+    assert (failed.error, failed.phase) == (kind, "build") and words in failed.message
+    assert passed.seconds > 0
+
+
+def test_a_worker_that_is_killed_between_trials_costs_none(pool, measurer):
+    results(measurer, GOOD)
+    for worker in (pool._runner, *pool._builders):
+        worker._process.kill()
+        worker._process.wait()
+    assert results(measurer, Candidate([]))[0].seconds > 0

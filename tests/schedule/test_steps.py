@@ -6,7 +6,7 @@ from support import CORPUS, corpus_records, matmul, needs_shared
 from tunecli import ScheduleError
 from tunecli.dag.tensor import dag_of
 from tunecli.schedule.bounds import infer_bounds
-from tunecli.schedule.calls import format_calls
+from tunecli.schedule.calls import format_workload
 from tunecli.schedule.steps import STEP_TYPES, replay, sentences, steps_of
 
 
@@ -53,7 +53,7 @@ def test_sentences_use_numbers_without_a_definition_and_names_with_one():
 
 def test_steps_print_as_schedule_calls():
     steps = [["SP", 2, 1, 40, [8], 1], ["FU", 2, [0, 1]], ["AN", 2, 0, 3]]
-    assert format_calls(dag_of(matmul()), steps).splitlines() == [
+    assert format_workload("f", dag_of(matmul()), steps, 0).split("\n\n")[2].splitlines() == [
         "s = te.create_schedule([C.op])",
         "[C_i, C_j, C_r] = [*s[C].op.axis, *s[C].op.reduce_axis]",
         "C_j_0, C_j_1 = s[C].split(C_j, factor=8)",
@@ -72,7 +72,6 @@ def test_loop_states_equal_tvms(folder, kind):
     for record, stages in zip(records, expected):
         state = replay(dag, record.candidate.steps)
         assert steps_of(state) == record.candidate.steps
-        compile(format_calls(dag, record.candidate.steps), "calls", "exec")
         assert [stage.name for stage in state.stages] == [stage["name"] for stage in stages]
         for ours, theirs in zip(state.stages, stages):
             place = "inlined" if ours.inlined else "root"

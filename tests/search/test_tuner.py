@@ -14,7 +14,8 @@ from tunecli.schedule.steps import steps_of
 from tunecli.search.choices import Chooser, moves
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.evolution import Evolution
-from tunecli.search.tuner import Budget, Stop, Tuner
+from tunecli.search.sharing import Budget, Share, share_out
+from tunecli.search.tuner import Stop, Tuner
 from tunecli.stopwatch import Stopwatch
 
 DAG = dag_of(matmul(512, 512, 512))
@@ -29,6 +30,8 @@ def hidden_seconds(choices):
 
 
 class Synthetic:
+    width, in_flight = 1, 0
+
     def __init__(self, seconds):
         self.seconds = seconds
 
@@ -54,7 +57,10 @@ def tuned(budget, dag=DAG, seconds=hidden_seconds, seed=0, log=None, related=())
     evolution.propose = lambda n, _, progress: propose(n, inf, progress)  # So that it repeats.
     tuner = Tuner(blank, evolution, Synthetic(seconds), log, Stopwatch())
     tuner.resume(list(log.records), related)
-    return tuner.run(budget), tuner.summary.best, log
+    share = Share(lambda deadline: tuner)
+    share_out([share], budget)
+    tuner.race(inf)
+    return share.stop, tuner.summary.best, log
 
 
 def test_the_model_beats_random_sampling_at_equal_trials():

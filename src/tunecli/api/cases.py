@@ -1,33 +1,40 @@
-"""Makes a definition's test case, and holds the definition against the user's own function."""
+"""Holds a definition against the user's own function, and against the limits of time and memory."""
 
 from __future__ import annotations
 
-from math import inf
+from collections.abc import Callable, Sequence
+from functools import partial
 from time import monotonic
 
 import numpy as np
 
-from tunecli.errors import CheckError, WorkloadError
+from tunecli.dag.graph import Dag
+from tunecli.errors import WorkloadError
 from tunecli.frontend.blame import blaming_user
-from tunecli.frontend.workload import Definition, Function
-from tunecli.records.record import Task
-from tunecli.reference.bounded import Array
-from tunecli.reference.case import Case, make_case
+from tunecli.frontend.workload import Function
+from tunecli.ir.dtype import DType
+from tunecli.reference.bounded import Array, distance
+from tunecli.reference.case import Case
+from tunecli.reference.compare import Expected
 from tunecli.target.host import memory_bytes
 
 # The reference works in float64 with error bounds, and the runner has its own copies.
 _BYTES_PER_ELEMENT = 40
+_WIDE = {"b": "bool", "i": "int64", "u": "int64"}
 
 
-def checked_case(definition: Definition, seed: int = 0, deadline: float = inf) -> Case:
-    """Raises a TimeoutError at the deadline."""
+def timekeeper(deadline: float) -> Callable[[], None]:
+    """A function that raises a TimeoutError once the deadline has passed."""
 
     def keep_time() -> None:
         if monotonic() > deadline:
             raise TimeoutError
 
-    title = Task(definition.key, "").title
-    tensors = [tensor for op in definition.dag.operations for tensor in op.outputs]
+    return keep_time
+
+
+def require_memory(dag: Dag, title: str) -> None:
+    tensors = [tensor for op in dag.operations for tensor in op.outputs]
     needed = _BYTES_PER_ELEMENT * sum(tensor.size for tensor in tensors)
     if needed > memory_bytes():
         largest = max(tensors, key=lambda tensor: tensor.size)
@@ -36,27 +43,24 @@ def checked_case(definition: Definition, seed: int = 0, deadline: float = inf) -
             f"{memory_bytes() / 1e9:.3g} GB; its largest tensor is "
             f"{largest.name}{list(largest.shape)}"
         )
-    case = make_case(definition.dag, seed, keep_time)
-    if definition.reference and (fault := _disagreement(case, definition.reference)):
-        raise CheckError(f"{title} does not compute what its reference function does: {fault}")
-    return case
 
 
-def _disagreement(case: Case, reference: Function) -> str | None:
+def disagreement(cases: Sequence[Case], reference: Function) -> str | None:
     """The function gets 64-bit inputs first, so that its own rounding and overflow do not count;
     then the inputs as they are, in case it relies on their types."""
-    wide = [
-        a.astype({"f": "float64", "V": "float64", "b": "bool"}.get(a.dtype.kind, "int64"))
-        for a in case.inputs
-    ]
-    try:
-        fault = _compared(case, reference, wide)
-    except WorkloadError:
-        fault = "it failed"
-    return fault and _compared(case, reference, [array.copy() for array in case.inputs])
+    for case in cases:
+        wide = [a.astype(_WIDE.get(a.dtype.kind, "float64")) for a in case.inputs]
+        compared = partial(_compared, case, reference, of_signs=case is not cases[0])
+        try:
+            fault = compared(wide)
+        except WorkloadError:
+            fault = "it failed"
+        if fault := fault and compared([array.copy() for array in case.inputs]):
+            return fault
+    return None
 
 
-def _compared(case: Case, reference: Function, inputs: list[Array]) -> str | None:
+def _compared(case: Case, reference: Function, inputs: list[Array], of_signs: bool) -> str | None:
     with blaming_user(reference, "in the reference function"), np.errstate(all="ignore"):
         returned = reference(*inputs)
         several = isinstance(returned, tuple | list) and len(case.expected) in (len(returned), 2)
@@ -67,5 +71,14 @@ def _compared(case: Case, reference: Function, inputs: list[Array]) -> str | Non
             if result.shape != expected.value.shape:
                 return f"{expected.name} has the shape {expected.value.shape}, not {result.shape}"
         outputs = [result.astype(x.value.dtype) for result, x in zip(results, case.expected)]
-    faults = (x.mismatch(result, "the definition") for x, result in zip(case.expected, outputs))
+        outputs = list(map(_forgiven, outputs, case.expected)) if of_signs else outputs
+    faults = (x.mismatch(result, is_authority=True) for x, result in zip(case.expected, outputs))
     return next(filter(None, faults), None)
+
+
+def _forgiven(result: Array, expected: Expected) -> Array:
+    """On inputs of +-1 a function may settle ties otherwise, or round where the definition is
+    exact, as one that goes through an FFT does. A lost term changes a sum by 1 at least."""
+    if not DType(result.dtype.name).is_float:
+        return expected.value
+    return np.where(distance(result, expected.value) < 0.25, expected.value, result)

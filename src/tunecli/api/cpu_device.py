@@ -1,4 +1,4 @@
-"""An `llvm` target, on the CPU of this machine."""
+"""An `llvm` target, on a CPU that runs it, or else checked on this one as a stand-in."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from tunecli.codegen.build import assembly, build
 from tunecli.codegen.cpu import CpuModule
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json
+from tunecli.export.cpu import c_files
+from tunecli.export.names import Entry
 from tunecli.lower.cpu.pipeline import lower
 from tunecli.lower.program import format_program
 from tunecli.lower.storage import packed_input, why_unpacked
@@ -25,8 +27,8 @@ from tunecli.schedule.bounds import infer_bounds
 from tunecli.schedule.steps import replay
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.space import Space
-from tunecli.target.cpu import Cpu, local_cpu
-from tunecli.target.host import this_host
+from tunecli.target.cpu import Cpu, architecture, cannot_run, cpu_for
+from tunecli.target.host import Host, this_host
 from tunecli.target.target import Target
 
 
@@ -34,22 +36,38 @@ from tunecli.target.target import Target
 class CpuDevice:
     target: Target
     cpu: Cpu
+    host: Host
 
     @staticmethod
-    def of(target: Target, threads: int | None) -> CpuDevice:
-        cpu = local_cpu(target, threads)
+    def of(target: Target, threads: int | None, host: Host) -> CpuDevice:
+        cpu = cpu_for(target, threads, host)
         link_openmp()
-        return CpuDevice(target.with_defaults(keys="cpu", mcpu=cpu.name), cpu)
+        target = target.with_defaults(keys="cpu", mcpu=cpu.name)
+        if architecture(cpu.triple) != architecture(this_host().triple):
+            target = target.with_defaults(mtriple=cpu.triple)
+        return CpuDevice(target, cpu, host)
 
     @property
     def description(self) -> str:
-        threads = self.cpu.threads
-        return f"{this_host().model} ({self.cpu.name}, {threads} thread{'s' * (threads > 1)})"
+        cpu = self.cpu
+        model = architecture(cpu.triple) if cpu.lacking else self.host.model
+        libraries = "".join(f", with {name}" for name in self.target.libraries)
+        return f"{model} ({cpu.name}, {cpu.threads} thread{'s' * (cpu.threads > 1)}{libraries})"
 
     @property
-    def machine(self) -> Machine:
+    def obstacle(self) -> str:
+        lacking = self.cpu.lacking
+        needed = lacking if lacking.endswith("CPU") else f"a CPU with {lacking}"
+        return lacking and f"this machine cannot run '{self.target}': measuring it needs {needed}"
+
+    @property
+    def stand_in(self) -> str:
+        return "as compiled for this machine's CPU"
+
+    @property
+    def machine(self) -> Machine | None:
         features = hashlib.sha256(self.cpu.features.encode()).hexdigest()[:8]
-        return Machine(this_host().model, features, self.cpu.threads)
+        return None if self.cpu.lacking else Machine(self.host.model, features, self.cpu.threads)
 
     @property
     def hardware(self) -> list[int]:
@@ -62,13 +80,17 @@ class CpuDevice:
     def services(
         self, definition: Json, cases: Sequence[Case], searching: bool = False
     ) -> Services:
-        runner, *checkers = (Service(partial(CpuRunner, c, self.cpu), c.bytes) for c in cases)
-        return Services(Service(partial(CpuBuilder, definition, self.cpu)), runner, (*checkers,))
+        here = cpu_for(Target("llvm"), self.cpu.threads) if self.cpu.lacking else self.cpu
+        runner, *checkers = (Service(partial(CpuRunner, c, here), c.bytes) for c in cases)
+        builder = Service(partial(CpuBuilder, definition, self.cpu, here))
+        return Services(builder, runner, (*checkers,))
 
     def space(self, dag: Dag) -> Space:
-        return CpuSpace(dag, self.cpu)
+        return CpuSpace(dag, self.cpu, self.target.libraries)
 
     def executable(self, dag: Dag, candidate: Candidate) -> CpuExecutable:
+        if self.cpu.lacking:
+            raise cannot_run(self.target, self.cpu)
         program = lower(replay(dag, candidate.steps), self.cpu, candidate.layout)
         return CpuExecutable(build(program, self.cpu), self.cpu, len(dag.inputs))
 
@@ -78,6 +100,10 @@ class CpuDevice:
             return format_program(program)
         text = CpuModule(program, self.cpu).text
         return text if form == "llvm" else assembly(text, self.cpu)
+
+    def export(self, dag: Dag, candidate: Candidate, entry: Entry) -> dict[str, bytes]:
+        program = lower(replay(dag, candidate.steps), self.cpu, candidate.layout)
+        return c_files(dag, program, self.cpu, entry)
 
     def packing(self, dag: Dag, candidate: Candidate) -> str:
         bounds = infer_bounds(replay(dag, candidate.steps))

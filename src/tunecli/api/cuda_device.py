@@ -10,6 +10,8 @@ from tunecli.codegen.cuda import build, module_text
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json
 from tunecli.errors import warn
+from tunecli.export.cuda import ptx_files
+from tunecli.export.names import Entry
 from tunecli.lower.cuda.pipeline import lower
 from tunecli.measure.cuda.builder import EmulationBuilder, GpuBuilder
 from tunecli.measure.cuda.emulation import EmulationRunner
@@ -59,6 +61,14 @@ class CudaDevice:
         return Machine(self.gpu.model, features, threads) if self.present else None
 
     @property
+    def obstacle(self) -> str:
+        return "" if self.present else "no CUDA device was found"
+
+    @property
+    def stand_in(self) -> str:
+        return "in the emulator"
+
+    @property
     def hardware(self) -> list[int]:
         gpu = self.gpu
         return [-1, 16, 64, gpu.shared_bytes, gpu.local_bytes, gpu.threads, _MOST_VTHREADS, WARP]
@@ -99,6 +109,10 @@ class CudaDevice:
         if form == "ir":
             return str(program)
         return module_text(program) if form == "llvm" else build(program, self.gpu).ptx
+
+    def export(self, dag: Dag, candidate: Candidate, entry: Entry) -> dict[str, bytes]:
+        program = lower(replay(dag, candidate.steps), self.gpu)
+        return ptx_files(dag, program, self.gpu, entry)
 
     def packing(self, dag: Dag, candidate: Candidate) -> str:
         names = ", ".join(tensor.name for tensor in dag.layout_free)

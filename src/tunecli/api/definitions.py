@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tunecli.dag.graph import Dag
 from tunecli.dag.serial import dag_from_json
 from tunecli.errors import WorkloadError, warn
 from tunecli.frontend.loader import load_workloads, split_name
 from tunecli.frontend.workload import Definition, Workload
-from tunecli.records.record import Task
+from tunecli.records.record import Record, Task
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,15 @@ def workloads_of(source: object) -> list[Workload]:
     if isinstance(source, Workload):
         return [source]
     return [Workload(source)] if callable(source) else load_workloads(str(source))
+
+
+def definitions_of(source: object, sizes: Sequence[Arguments]) -> list[Definition]:
+    """Each workload of `source` at each of `sizes`, or if there are none at its own."""
+    return [
+        definition
+        for workload in workloads_of(source)
+        for definition in [size.define(workload) for size in sizes] or workload.define_all()
+    ]
 
 
 class Definitions:
@@ -67,6 +77,15 @@ class Definitions:
             f"{self._source} has no workload named {task.name!r}; "
             f"choose a function with --workload {self._source}:NAME"
         )
+
+    def dag(self, record: Record) -> Dag:
+        """What the record's steps apply to."""
+        variant = record.candidate.variant
+        if variant is None:
+            return self.require(record.task).dag
+        if variant.definition is None:
+            raise WorkloadError(f"record {record.number} has no definition: {variant.fault}")
+        return dag_from_json(variant.definition)
 
     def _define(self, task: Task) -> Definition | None:
         workload = next((w for w in self._workloads if self._bound or w.name == task.name), None)

@@ -10,13 +10,18 @@ from typing import Protocol
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json
 from tunecli.errors import DeviceError, TargetError, warn
+from tunecli.export.names import Entry
+from tunecli.libraries.registry import known_libraries
 from tunecli.measure.services import Services
 from tunecli.records.record import Candidate, Machine, Task
 from tunecli.reference.case import Case
 from tunecli.runtime.kernel import Executable
 from tunecli.search.space import Space
-from tunecli.target.host import this_host
-from tunecli.target.target import Target, parse_target
+from tunecli.target.cpu import MOST_THREADS
+from tunecli.target.gpu import Gpu
+from tunecli.target.host import Host, this_host
+from tunecli.target.sets import TargetSet, parse_targets
+from tunecli.target.target import DEVICES, Target
 
 
 class Device(Protocol):
@@ -29,6 +34,14 @@ class Device(Protocol):
     @property
     def machine(self) -> Machine | None:
         """What times are taken on. None if nothing can be timed, and there are only estimates."""
+
+    @property
+    def obstacle(self) -> str:
+        """Why nothing can be timed, if that is so."""
+
+    @property
+    def stand_in(self) -> str:
+        """Where candidates are checked if nothing can be timed."""
 
     @property
     def hardware(self) -> list[int]:
@@ -50,11 +63,14 @@ class Device(Protocol):
     def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
         """A candidate's code as `ir`, `llvm` or `asm`."""
 
+    def export(self, dag: Dag, candidate: Candidate, entry: Entry) -> dict[str, bytes]:
+        """Files by name, for use without Python."""
+
     def packing(self, dag: Dag, candidate: Candidate) -> str:
         """What a candidate does with layout-free inputs, in words."""
 
 
-class GpuUse(Enum):
+class DeviceUse(Enum):
     IF_PRESENT = "if present"
     REQUIRED = "required"
     NEVER = "never"  # For work that runs nothing, and so must not depend on a driver.
@@ -63,43 +79,70 @@ class GpuUse(Enum):
 @dataclass(frozen=True)
 class DeviceOptions:
     threads: int | None = None
-    gpu: GpuUse = GpuUse.IF_PRESENT
+    use: DeviceUse = DeviceUse.IF_PRESENT
     flush_l2: bool = False
 
 
 _DEFAULTS = DeviceOptions()
 
 
-def device_for(target: str, options: DeviceOptions = _DEFAULTS) -> Device:
-    parsed = parse_target(target)
-    if parsed.kind == "llvm":
+def target_set(texts: str | Sequence[str], host: str | None = None) -> TargetSet:
+    devices = {name: library.device for name, library in known_libraries().items()}
+    return parse_targets([texts] if isinstance(texts, str) else texts, devices, host)
+
+
+def one_target(text: str) -> Target:
+    first, *others = target_set(text).targets
+    if others:
+        raise TargetError(f"this takes one device at a time, and '{text}' names several")
+    return first
+
+
+def device_for(target: str | Target, options: DeviceOptions = _DEFAULTS) -> Device:
+    parsed = one_target(target) if isinstance(target, str) else target
+    present = None
+    if parsed.kind == "cuda" and options.use is not DeviceUse.NEVER:
+        from tunecli.runtime.cuda.probe import present_gpu
+
+        present = present_gpu()
+    device = device_on(this_host(), present, parsed, options)
+    if options.use is DeviceUse.REQUIRED and device.machine is None:
+        raise DeviceError(
+            f"{device.obstacle}, and --require-device forbids estimating; "
+            "run this on a machine that has one, or leave the option out"
+        )
+    return device
+
+
+def device_on(host: Host, gpu: Gpu | None, target: Target, options: DeviceOptions) -> Device:
+    """As a machine with this CPU and this GPU serves the target."""
+    if target.kind == "llvm":
         from tunecli.api.cpu_device import CpuDevice
 
-        return CpuDevice.of(parsed, options.threads)
+        return CpuDevice.of(target, options.threads, host)
     from tunecli.api.cuda_device import CudaDevice
-    from tunecli.runtime.cuda.probe import present_gpu
 
-    present = None if options.gpu is GpuUse.NEVER else present_gpu()
-    if options.gpu is GpuUse.REQUIRED and present is None:
-        raise DeviceError(
-            "no CUDA device was found, and --require-device forbids estimating; "
-            "run this on a machine with a GPU, or leave the option out"
-        )
-    return CudaDevice.of(parsed, present, options.flush_l2)
+    return CudaDevice.of(target, gpu, options.flush_l2)
 
 
 def device_for_task(
-    task: Task, target: str | None, gpu: GpuUse = GpuUse.IF_PRESENT, flush_l2: bool = False
+    task: Task, target: str | None, use: DeviceUse = DeviceUse.IF_PRESENT, flush_l2: bool = False
 ) -> Device:
     """The given target; else the task's own, or this machine's in place of one it cannot run."""
-    threads = min(max(task.machine.threads, 1), this_host().cores) if task.machine else None
-    kind = task.target.partition(" ")[0]
-    own_count = kind == "llvm" and "num-cores" not in (target or "")
-    options = DeviceOptions(threads if own_count else None, gpu, flush_l2)
+    kind, machine = task.kind, task.machine
+    threads = None
+    if machine and kind == "llvm" and "num-cores" not in (target or ""):
+        most = MOST_THREADS if use is DeviceUse.NEVER else this_host().cores
+        threads = min(max(machine.threads, 1), most)
+    options = DeviceOptions(threads, use, flush_l2)
+    if target is not None:
+        return device_for(target, options)
     try:
-        return device_for(task.target if target is None else target, options)
+        device = device_for(task.target, options)
+        if device.machine or kind == "cuda" or use is DeviceUse.NEVER:
+            return device
     except TargetError as error:
-        if target is not None or kind not in ("llvm", "cuda") or isinstance(error, DeviceError):
+        if kind not in DEVICES or (kind == "cuda" and isinstance(error, DeviceError)):
             raise
     device = device_for(kind, options)
     warn(f"this machine cannot run '{task.target}', so the target is {device.description}")

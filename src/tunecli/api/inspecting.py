@@ -63,7 +63,8 @@ def _portable(record: Record) -> Record:
     if len(steps) == len(record.candidate.steps):
         return record
     message = record.result.message or "it was timed with hints that have since been removed"
-    candidate = Candidate(steps, record.candidate.layout, record.candidate.choices)
+    hinted = record.candidate
+    candidate = Candidate(steps, hinted.layout, hinted.choices, hinted.variant)
     return replace(record, candidate=candidate, result=replace(record.result, message=message))
 
 

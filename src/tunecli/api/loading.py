@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tunecli.api.definitions import Arguments, Definitions
-from tunecli.api.device import device_for, device_for_task
+from tunecli.api.device import device_for_task
+from tunecli.api.fitting import best_fits, for_target
 from tunecli.api.selection import Selection
-from tunecli.errors import RecordError, TargetError
+from tunecli.dag.graph import Dag
+from tunecli.errors import CheckError, RecordError
 from tunecli.frontend.workload import Function
 from tunecli.records.reader import LogReader
-from tunecli.records.record import Record
+from tunecli.records.record import ErrorKind, Record
 from tunecli.runtime.kernel import Kernel
+from tunecli.runtime.sizes import Size, SizedKernel
 from tunecli.target.target import suggestion
 
 
@@ -27,11 +31,12 @@ def load(
 ) -> Kernel:
     """The best kernel in a log, compiled for this machine.
 
-    Where the log has several workloads, `workload` names one, and `args` chooses among its sizes.
+    Where the log has several workloads, `workload` names one. If that was tuned at several sizes,
+    `args` may choose one; otherwise each call goes to the size that its arrays have.
     For a log from TVM, which holds no definition, `workload` is the function or `FILE.py[:NAME]`.
     """
     defines = callable(workload) or ".py" in str(workload)
-    records = Selection(record).of(LogReader(log))
+    records = for_target(Selection(record).of(LogReader(log)), target, str(log))
     name = getattr(workload, "name", getattr(workload, "__name__", None)) if defines else workload
     if defines and isinstance(workload, str):
         name = workload.partition(".py:")[2] or None
@@ -41,11 +46,23 @@ def load(
         others = suggestion(str(name), known) or f"; it has {', '.join(known)}"
         raise RecordError(f"{log} has no kernel of the workload {name!r}{others}")
     arguments = None if args is None else Arguments.of(args)
-    chosen = _most_fitting(log, _with_arguments(named, arguments) if named else records)
+    chosen = best_fits(_with_arguments(named, arguments) if named else records, target, False)
     definitions = Definitions(workload if defines else None, None if named else arguments)
-    dag = definitions.require(chosen.task).dag
-    device = device_for_task(chosen.task, target)
-    return Kernel(chosen.task.name, dag, device.executable(dag, chosen.candidate))
+    if len({each.task.name for each in chosen}) > 1:
+        titles = ", ".join(each.task.title for each in chosen)
+        raise RecordError(f"{log} has several workloads ({titles}); choose with workload=")
+    sizes = [
+        Size(each.task.title, dag, partial(kernel_of, each, dag, target))
+        for each, dag in zip(chosen, map(definitions.dag, chosen))
+    ]
+    return sizes[0].compile() if len(sizes) == 1 else SizedKernel(chosen[0].task.name, sizes)
+
+
+def kernel_of(record: Record, dag: Dag, target: str | None = None) -> Kernel:
+    if record.result.error is ErrorKind.WRONG_ANSWER:
+        raise CheckError(f"record {record.number} gave a wrong answer: {record.result.message}")
+    device = device_for_task(record.task, target)
+    return Kernel(record.task.name, dag, device.executable(dag, record.candidate))
 
 
 def _with_arguments(records: list[Record], arguments: Arguments | None) -> list[Record]:
@@ -64,25 +81,3 @@ def _with_arguments(records: list[Record], arguments: Arguments | None) -> list[
 
 def _flattened(values: Sequence[Any]) -> list[Any]:
     return [x for v in values for x in (_flattened(v) if isinstance(v, list | tuple) else [v])]
-
-
-def _most_fitting(log: str | Path, records: list[Record]) -> Record:
-    """Of one workload's tasks: the latest definition, as timed on the machine most like this."""
-    titles = list(dict.fromkeys(record.task.title for record in records))
-    if len(titles) > 1:
-        raise RecordError(
-            f"{log} has several workloads ({', '.join(titles)}); choose with workload= and args="
-        )
-    latest = max(records, key=lambda r: (bool(r.task.digest), r.timed_at, r.number)).task.digest
-
-    def fit(record: Record) -> tuple[object, ...]:
-        task = record.task
-        try:
-            here = device_for(task.target).machine
-        except TargetError:
-            return (task.digest == latest,)
-        same_model = bool(here and task.machine and here.model == task.machine.model)
-        closeness = (here is not None, same_model, here == task.machine)
-        return task.digest == latest, *closeness, bool(record.seconds), -(record.seconds or 0)
-
-    return max(records, key=fit)

@@ -6,16 +6,22 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from tunecli.api.device import Device
+from tunecli.dag.graph import Dag
 from tunecli.frontend.workload import Definition
 from tunecli.measure.local import Untuned
-from tunecli.records.record import Record, Task
+from tunecli.records.history import gist
+from tunecli.records.record import ErrorKind, Phase, Record, Task
 from tunecli.reference.compare import Accuracy
+from tunecli.search.sharing import Budget
 from tunecli.search.tuner import Stop
 
 
 @dataclass
 class TaskReport:
-    """`trials`, `errors` and `failures` count this run alone. `best` may be an earlier run's."""
+    """`trials`, `errors` and `failures` count this run alone. `best` may be an earlier run's.
+
+    `failures` has the first of each cause, and how many there were.
+    """
 
     task: Task
     definition: Definition
@@ -24,21 +30,62 @@ class TaskReport:
     trials: int = 0
     dropped: int = 0  # For spilling registers, where nothing is timed.
     errors: Counter[str] = field(default_factory=Counter)
-    failures: Counter[tuple[str, str]] = field(default_factory=Counter)
+    failures: dict[tuple[str, str], tuple[Record, int]] = field(default_factory=dict)
     best: Record | None = None
     stop: Stop | None = None
     untuned: Untuned | None = None
     accuracy: Accuracy | None = None
 
     @property
+    def dag(self) -> Dag:
+        """What the best kernel computes."""
+        variant, template = self.best and self.best.candidate.variant, self.definition.template
+        return template.dag(variant) if variant and template else self.definition.dag
+
+    @property
+    def seconds(self) -> float | None:
+        """The best kernel's time, measured or estimated."""
+        return (self.best.seconds or self.best.result.estimate) if self.best else None
+
+    @property
     def packing(self) -> str:
-        return self.device.packing(self.definition.dag, self.best.candidate) if self.best else ""
+        return self.device.packing(self.dag, self.best.candidate) if self.best else ""
 
     def count(self, record: Record) -> None:
         self.trials += 1
         if error := record.result.error:
             self.errors[error.label] += 1
-            self.failures[error.label, record.result.message] += 1
+            cause = error.label, gist(record.result.message)
+            first, count = self.failures.get(cause, (record, 0))
+            self.failures[cause] = first, count + 1
+
+    def why_no_kernel(self) -> str:
+        title = self.task.title
+        if not self.failures:
+            remedy = "--trials" if self.stop is Stop.TRIALS else "--time"
+            if self.stop is Stop.EXHAUSTED:
+                return f"every schedule of {title} has failed before; `tunecli inspect` says why"
+            return f"the budget ended before a kernel of {title} was checked; raise {remedy}"
+        first, count = max(self.failures.values(), key=lambda failure: failure[1])
+        result = first.result
+        return (
+            f"no valid kernel was found for {title}: {count} of {self.trials} trials failed as "
+            f"{result.error.label}: {result.message}. {_remedy(first)}"
+        )
+
+
+def _remedy(record: Record) -> str:
+    result = record.result
+    if result.phase == Phase.DEFINITION:
+        wrong = result.error is ErrorKind.WRONG_ANSWER
+        return f"Correct the template{', or the --reference function' * wrong}"
+    if result.error in (ErrorKind.RUN_TIMEOUT, ErrorKind.BUILD_TIMEOUT):
+        return f"Raise --{result.error.label.replace('_', '-')}"
+    if "memory" in result.message and result.error is not ErrorKind.INSTANTIATION:
+        return "Free some memory, or tune a smaller size with --args"
+    if result.error is ErrorKind.INSTANTIATION:
+        return "Change the schedule, or choose another --target"
+    return f"`tunecli inspect --record {record.number}` has the details for a report"
 
 
 @dataclass(frozen=True)
@@ -47,12 +94,15 @@ class RunReport:
     seconds: float
     phases: dict[str, float]
     interrupted: bool
+    host: str
 
 
 class Observer:
     """Hears of a run's progress. It is never called while a kernel is being timed."""
 
-    def started(self, report: TaskReport, deadline: float, trials: int | None) -> None:
-        """`deadline` is on the clock of `time.monotonic`."""
+    def began(self, budget: Budget, host: str) -> None:
+        """`host` says in words which it is, and why."""
+
+    def started(self, report: TaskReport) -> None: ...
 
     def measured(self, report: TaskReport, record: Record) -> None: ...

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from time import monotonic
 
+from tunecli.api.bench import TaskMeasurer
 from tunecli.api.reports import TaskReport
 from tunecli.errors import SpillError
 from tunecli.measure.failure import TrialFailure
-from tunecli.measure.local import LocalMeasurer
 from tunecli.records.record import Candidate, Record, Result
 from tunecli.records.writer import LogWriter
 from tunecli.search.evolution import Evolution
-from tunecli.search.tuner import Budget, Stop
+from tunecli.search.sharing import Budget
+from tunecli.search.tuner import Stop
 from tunecli.stopwatch import Stopwatch
 
 _LENGTH, _LONGEST = 8, 64
@@ -28,7 +29,7 @@ class Shortlist:
     report: TaskReport
     blank: Record
     evolution: Evolution
-    measurer: LocalMeasurer
+    measurer: TaskMeasurer
     log: LogWriter
     stopwatch: Stopwatch
     on_trial: Callable[[Record], None]
@@ -69,5 +70,5 @@ class Shortlist:
                     report.best, report.accuracy = record, outcome
             self.log.append(record)
             self.on_trial(record)
-            stored += 1
+            stored += bool(report.best)  # Failures alone are no reason to stop looking.
         return stored

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from tunecli.api.definitions import Definitions
-from tunecli.api.device import GpuUse, device_for_task
+from tunecli.api.device import DeviceUse, device_for_task
 from tunecli.cli.terminal import Terminal
 from tunecli.cli.words import counted, duration, gigaflops, moment
 from tunecli.dag.analysis import operation_count
 from tunecli.dag.graph import Dag
-from tunecli.records.record import Layout, Record, Task
-from tunecli.schedule.calls import format_calls
+from tunecli.records.record import ErrorKind, Layout, Phase, Record, Task
+from tunecli.schedule.calls import format_workload
 from tunecli.schedule.printer import format_loops
 from tunecli.schedule.steps import replay, sentences
 
@@ -32,6 +32,12 @@ _LAYOUTS = {
     Layout.PLAIN: "layout-free inputs are read as they are",
     Layout.PACKED_IN_KERNEL: "the kernel repacks layout-free inputs, inside the time",
     Layout.PREPACKED: "layout-free inputs come already packed, outside the time",
+}
+_PHASES: dict[str, str] = {
+    Phase.DEFINITION: "definition: before anything was built",
+    Phase.BUILD: "build: applying the steps and compiling",
+    Phase.CHECK: "check: the first run, and the comparison with numpy",
+    Phase.TIMING: "timing: a later run, after the check had passed",
 }
 _ERRORS = (
     "it succeeded",
@@ -64,26 +70,41 @@ class Explanation:
                 for raw, (_, sentence) in zip(self.record.candidate.steps, self.steps)
             ],
             "listing": self.listing,
+            "knobs": (variant := self.record.candidate.variant) and variant.knobs,
         }
 
 
-def explain(record: Record, definitions: Definitions, form: str | None) -> Explanation:
-    steps, listing = record.candidate.steps, None
-    if form in (None, "steps"):
-        definition = definitions.find(record.task)
-    else:
-        definition = definitions.require(record.task)
-        if form == "loops":
-            listing = format_loops(replay(definition.dag, steps))
-        elif form == "python":
-            listing = format_calls(definition.dag, steps)
-        else:
-            device = device_for_task(record.task, None, GpuUse.NEVER)
-            listing = device.listing(definition.dag, record.candidate, str(form))
-    dag = definition.dag if definition else None
+def explain(
+    record: Record, definitions: Definitions, form: str | None, log: str, target: str | None = None
+) -> Explanation:
+    """`log` is what stands for the log on a command line."""
+    candidate, listing = record.candidate, None
+    steps, variant = candidate.steps, candidate.variant
+    known = variant.definition if variant else definitions.find(record.task)
+    dag = definitions.dag(record) if known or form not in (None, "steps") else None
+    if dag and form == "loops":
+        listing = format_loops(replay(dag, steps))
+    elif dag and form == "python":
+        listing = format_workload(record.task.name, dag, steps, candidate.layout)
+    elif dag and form in ("ir", "llvm", "asm"):
+        listing = device_for_task(record.task, target, DeviceUse.NEVER).listing(
+            dag, candidate, form
+        )
     raw = [json.dumps(step, ensure_ascii=False) for step in steps]
-    fields = [*_task_fields(record), *_result_fields(record, dag)]
+    fields = [
+        *_task_fields(record),
+        *_result_fields(record, dag),
+        ("to reproduce", _command(record, log)),
+    ]
     return Explanation(record, fields, list(zip(raw, sentences(steps, dag))), listing)
+
+
+def _command(record: Record, log: str) -> str:
+    result = record.result
+    inputs = "".join(f" --input {name}=FILE.npy" for name in record.inputs or () if record.link)
+    if result.phase == Phase.DEFINITION and result.error is ErrorKind.WRONG_ANSWER:
+        return f"tunecli verify {log} --record {record.number} --reference FILE.py:FUNCTION{inputs}"
+    return f"tunecli replay {log} --record {record.number}{inputs}" * bool(result.error)
 
 
 def show(explanations: list[Explanation], terminal: Terminal) -> None:
@@ -110,6 +131,7 @@ def _task_fields(record: Record) -> list[tuple[str, str]]:
     task, machine = record.task, record.task.machine
     fields = [
         ("workload key", f"{task.key}: {_key_in_words(task)}"),
+        ("knobs", record.candidate.variant.setting() if record.candidate.variant else ""),
         ("target", task.target),
         ("host", record.host or "none given"),
         ("machine", f"{machine.model}, {counted(machine.threads, 'thread')}" if machine else ""),
@@ -150,11 +172,12 @@ def _result_fields(record: Record, dag: Dag | None) -> list[tuple[str, str]]:
     speed = gigaflops(operation_count(dag) if dag else 0, record.seconds)
     return [
         ("error number", f"{result.error:d}{name}: {_ERRORS[result.error]}"),
+        ("phase", _PHASES.get(result.phase, result.phase)),
         ("message", result.message),
         ("time", times or "none"),
+        ("pace", f"a known kernel took {result.pace:.2f}x its time then" * (result.pace != 1)),
         ("timed again", again or ""),
         ("speed", speed and f"{speed} GFLOP/s"),
         ("trial took", f"{duration(result.elapsed)} to build and measure"),
         ("timestamp", moment(result.timestamp)),
-        ("to reproduce", f"tunecli replay LOG --record {record.number}" * bool(result.error)),
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from functools import partial
 
 import click
@@ -14,14 +15,16 @@ FORMS = ("steps", "loops", "python", "ir", "llvm", "asm")
 
 
 @click.command()
-@click.argument("logs", nargs=-1, metavar="[LOG]...")
+@click.argument("logs", nargs=-1, type=options.PATH, metavar="[LOG]...")
 @options.record
 @click.option("--best", is_flag=True, help="The best record of each task.")
 @click.option("--show", type=click.Choice(FORMS), help="The record's schedule in this form.")
 @options.workload
 @options.args
+@options.target
 @click.option("--output", metavar="LOG", help="Write the chosen records to a new log.")
 @click.option("--portable", is_flag=True, help="With --output: only Ansor's standard steps.")
+@click.option("--html", type=options.PATH, metavar="FILE", help="Write a report as one web page.")
 @reporting
 def inspect(
     logs: tuple[str, ...],
@@ -30,6 +33,8 @@ def inspect(
     show: str | None,
     workload: str | None,
     args: str | None,
+    target: str | None,
+    html: str | None,
     output: str | None,
     portable: bool,
 ) -> Outcome:
@@ -38,12 +43,15 @@ def inspect(
     A LOG may come from tunecli or from TVM's Ansor, and be compressed; - is standard input.
     """
     from tunecli.api.definitions import Definitions
+    from tunecli.api.fitting import for_target
     from tunecli.api.inspecting import distil, survey
     from tunecli.api.selection import Selection
     from tunecli.cli import explanation, overview
     from tunecli.records.reader import LogReader
 
     options.at_most_one(record=record, best=best)
+    if target and show not in ("ir", "llvm", "asm"):
+        raise TunecliError("--target changes the code that is shown; add --show ir, llvm or asm")
     if portable and not output:
         raise TunecliError("--portable changes what is written; name a new log with --output")
     reader = LogReader(*logs or (options.DEFAULT_LOG,))
@@ -53,7 +61,14 @@ def inspect(
     for message in reader.warnings():
         warn(message)
     data = overview.as_json(found, reader)
-    chosen = found.chosen() if detailed else []
+    chosen = for_target(found.chosen(), target, reader.name, strict=False) if detailed else []
+    if html:
+        from tunecli.cli.report.page import write_report
+
+        write_report(html, found, reader, definitions)
+        data["html"] = html
+        if not (detailed or output):
+            return Outcome(data, lambda terminal: terminal.line(f"wrote {html}"))
     if output:
         selection = chosen if detailed else Selection(everything=True).of(reader)
         data["written"] = distil(
@@ -63,6 +78,9 @@ def inspect(
         return Outcome(data, lambda terminal: terminal.line(message))
     if not detailed:
         return Outcome(data, partial(overview.show, found, reader, definitions))
-    explained = [explanation.explain(each, definitions, show) for each in chosen]
+    named = shlex.join(
+        [*(logs or [options.DEFAULT_LOG]), *(["--workload", workload] if workload else [])]
+    )
+    explained = [explanation.explain(each, definitions, show, named, target) for each in chosen]
     data["shown"] = [each.as_json() for each in explained]
     return Outcome(data, partial(explanation.show, explained))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from tunecli.cli.export import export
 from tunecli.cli.inspect import inspect
 from tunecli.cli.replay import replay
 from tunecli.cli.tune import tune
@@ -11,7 +12,7 @@ from tunecli.cli.verify import verify
 
 
 @click.group(
-    commands=[tune, inspect, replay, verify],
+    commands=[tune, inspect, replay, verify, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="tunecli")

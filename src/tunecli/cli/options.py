@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 from math import inf
 from typing import TYPE_CHECKING, Any
@@ -77,28 +78,54 @@ def optional_function(spec: str | None) -> Function | None:
     return None if spec is None else load_function(spec)
 
 
+def parse_inputs(
+    context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, str]:
+    inputs: dict[str, str] = {}
+    for text in texts:
+        name, _, path = text.partition("=")
+        if not name or not path:
+            raise click.BadParameter(f"{text!r} is not of the form NAME=FILE.npy")
+        if name in inputs:
+            raise click.BadParameter(f"{name} is given twice")
+        inputs[name] = os.path.expanduser(path)
+    return inputs
+
+
 def at_most_one(**flags: object) -> None:
     given = [f"--{name}" for name, value in flags.items() if value]
     if len(given) > 1:
         raise TunecliError(f"{' and '.join(given)} exclude each other; give one of them")
 
 
+# A file's name: shells complete it, and the command itself says what is wrong with it.
+PATH = click.Path(readable=False)
+
 record = click.option(
     "--record", type=click.IntRange(1), metavar="N", help="One record, counted from 1."
 )
 everything = click.option("--all", "everything", is_flag=True, help="Every record.")
 workload = click.option(
-    "--workload", metavar="FILE.py[:NAME]", help="The definitions, for a log that has none."
+    "--workload",
+    type=PATH,
+    metavar="FILE.py[:NAME]",
+    help="The definitions, for a log that has none.",
 )
 args = click.option("--args", metavar="512,k=64", help="The workload's arguments.")
 target = click.option("--target", metavar="T", help="Another target than the record's own.")
 reference = click.option(
     "--reference", metavar="FILE.py:FUNC", help="A numpy function that the definition must match."
 )
-
-
+inputs = click.option(
+    "--input",
+    "inputs",
+    multiple=True,
+    callback=parse_inputs,
+    metavar="NAME=FILE.npy",
+    help="Your own data for an input; repeat for others.",
+)
 require_device = click.option(
-    "--require-device", is_flag=True, help="Fail if there is no GPU, instead of emulating one."
+    "--require-device", is_flag=True, help="Fail if the target cannot run here; do not estimate."
 )
 flush_l2 = click.option(
     "--flush-l2", is_flag=True, help="Empty the GPU's L2 cache before each timed call."

@@ -46,19 +46,19 @@ def show(found: Survey, reader: LogReader, definitions: Definitions, terminal: T
     skipped = f", {counted(reader.skipped_count, 'line')} skipped" * bool(reader.skipped)
     counts = f"{counted(found.records, 'record')}, {counted(len(tasks), 'task')}{skipped}"
     terminal.line(f"{found.name}: {counts}", "bold")
-    places = list(dict.fromkeys(_place(history.task) for history in tasks))
+    places = list(dict.fromkeys(place_of(history.task) for history in tasks))
     letters = {place: f"[{n}]" if len(places) > 1 else "" for n, place in enumerate(places, 1)}
     for place, letter in letters.items():
         terminal.line(f"target{f' {letter}' * bool(letter)}: {place}")
     terminal.line()
-    rows = [_row(history, letters[_place(history.task)], definitions) for history in tasks]
+    rows = [_row(history, letters[place_of(history.task)], definitions) for history in tasks]
     headings = ["workload", "target", "trials", "failed", "best", "median", "GFLOP/s"]
     terminal.table([*headings, "record", "found after"], rows, text=(0, 3))
     _show_failures(tasks, terminal)
     _show_progress([history for history in tasks if len(history.gains) > 1], terminal)
 
 
-def _place(task: Task) -> str:
+def place_of(task: Task) -> str:
     machine = task.machine
     return task.target + (
         f" on {machine.model}, {counted(machine.threads, 'thread')}" if machine else ""

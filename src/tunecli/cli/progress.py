@@ -19,71 +19,84 @@ from tunecli.cli.terminal import Terminal
 from tunecli.cli.words import counted, duration, gigaflops, printable, tally
 from tunecli.dag.analysis import operation_count
 from tunecli.errors import warn
-from tunecli.records.record import Record
+from tunecli.records.record import Record, Task
+from tunecli.search.sharing import Budget
 
 _FAILURES_BEFORE_DETAIL = 4
-_NO_DEVICE = (
-    "  nothing is measured: candidates are ranked by an estimate, and the best are checked "
-    "in the emulator"
-)
 
 
 @contextmanager
-def progress() -> Iterator[Observer]:
+def progress(verbose: bool) -> Iterator[Observer]:
     terminal = Terminal(sys.stderr)
     if not terminal.console.is_terminal or terminal.console.is_dumb_terminal:
-        yield _Progress(terminal, None)
+        yield _Progress(terminal, None, verbose)
         return
     # It is drawn between trials only: a refreshing thread would disturb the timing.
     with Live(console=terminal.console, auto_refresh=False, transient=True) as live:
-        yield _Progress(terminal, live)
+        yield _Progress(terminal, live, verbose)
 
 
 class _Progress(Observer):
-    def __init__(self, terminal: Terminal, live: Live | None) -> None:
-        self._terminal, self._live = terminal, live
+    def __init__(self, terminal: Terminal, live: Live | None, verbose: bool) -> None:
+        self._terminal, self._live, self._verbose = terminal, live, verbose
         self._interval = 0.1 if live else 2.0
+        self._failing: dict[Task, int] = {}  # For each task that has started: failures in a row.
+        self._trials = 0
 
-    def started(self, report: TaskReport, deadline: float, trials: int | None) -> None:
+    def began(self, budget: Budget, host: str) -> None:
         self._start = self._shown = monotonic()
-        self._deadline, self._trials, self._failing = deadline, trials, 0
-        self._operations = operation_count(report.definition.dag)
+        self._budget = budget
+        if self._verbose:
+            self._terminal.line(host)
+
+    def started(self, report: TaskReport) -> None:
+        self._failing[report.task], device = 0, report.device
         resumed = f", resuming after {counted(report.resumed, 'record')}" * bool(report.resumed)
-        self._terminal.line(f"tuning {report.task.title} for {report.device.description}{resumed}")
-        if report.device.machine is None:
-            self._terminal.line(_NO_DEVICE)
+        self._terminal.line(f"tuning {report.task.title} for {device.description}{resumed}")
+        if device.machine is None:
+            self._terminal.line(f"  {device.obstacle}")
+            self._terminal.line(
+                "  nothing is measured: candidates are ranked by an estimate, and the best are "
+                f"checked {device.stand_in}"
+            )
         self._draw(report)
 
     def measured(self, report: TaskReport, record: Record) -> None:
-        self._failing = self._failing + 1 if record.result.error else 0
-        if self._failing == _FAILURES_BEFORE_DETAIL:
+        result, self._trials = record.result, self._trials + 1
+        failing = self._failing[report.task] = (self._failing[report.task] + 1) * bool(result.error)
+        outcome = f"{result.error.label}: {result.message}"
+        if failing == _FAILURES_BEFORE_DETAIL:
             warn(
-                f"{self._failing} trials in a row failed; the last, record {record.number}, "
-                f"as {record.result.error.label}: {record.result.message}"
+                f"{failing} trials in a row failed; the last, record {record.number}, "
+                f"in the {result.phase} phase as {outcome}"
             )
-        if monotonic() - self._shown >= self._interval or report.trials == 1:
+        if self._verbose:
+            outcome = outcome if result.error else duration(record.seconds or result.estimate)
+            self._terminal.line(f"  record {record.number}: {outcome}")
+        if monotonic() - self._shown >= self._interval or self._trials == 1:
             self._shown = monotonic()
             self._draw(report)
             if not self._live:
                 self._terminal.line(f"  {self._shown - self._start:5.1f} s  {self._status(report)}")
 
     def _status(self, report: TaskReport) -> str:
-        parts = [counted(report.trials, "trial")]
+        parts = [report.task.title] * (len(self._failing) > 1) + [counted(report.trials, "trial")]
         if report.best and (seconds := report.best.seconds):
+            operations = operation_count(report.definition.dag)
             parts.append(f"best {duration(seconds)}")
-            parts += [f"{gigaflops(self._operations, seconds)} GFLOP/s"] * bool(self._operations)
+            parts += [f"{gigaflops(operations, seconds)} GFLOP/s"] * bool(operations)
         elif report.best:
-            parts.append(f"best estimated at {duration(report.best.result.estimate)}")
+            parts.append(f"best estimated at {duration(report.seconds)}")
         parts += [f"failed: {tally(report.errors)}"] * bool(report.errors)
         return ", ".join(parts)
 
     def _draw(self, report: TaskReport) -> None:
         if not self._live:
             return
-        spent = monotonic() - self._start
-        by_time = spent / max(self._deadline - self._start, 1e-9)
-        done = min(max(by_time, report.trials / (self._trials or inf)), 1)
-        left = spent / done - spent if done else self._deadline - monotonic()
+        spent, budget = monotonic() - self._start, self._budget
+        seconds = min(budget.deadline - self._start, budget.seconds_each * len(self._failing))
+        done = min(max(spent / max(seconds, 1e-9), self._trials / (budget.trials or inf)), 1)
+        left = spent / done - spent if done else inf
         bar = Table.grid(padding=(0, 2))
         remaining = f"{max(left, 0):.0f} s left" if left < inf else ""
         bar.add_row(ProgressBar(1, done, width=40), remaining)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("log", default=options.DEFAULT_LOG)
+@click.argument("log", default=options.DEFAULT_LOG, type=options.PATH)
 @options.record
 @click.option("--top", type=click.IntRange(1), metavar="K", help="The K best of each task.")
 @options.everything
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 @options.target
 @click.option("--estimate", is_flag=True, help="Only estimate: build and run nothing.")
 @click.option("--append", is_flag=True, help="Add the new results to the log.")
+@options.inputs
 @options.require_device
 @options.flush_l2
 @reporting

@@ -10,13 +10,29 @@ import click
 
 from tunecli.cli import options
 from tunecli.cli.outcome import FAILED, INTERRUPTED, Outcome, reporting
+from tunecli.errors import TunecliError
 from tunecli.stopwatch import Stopwatch
 
 
 @click.command()
-@click.argument("files", nargs=-1, required=True, metavar="FILE.py[:NAME]...")
+@click.argument("files", nargs=-1, type=options.PATH, required=True, metavar="FILE.py[:NAME]...")
 @click.option("--args", multiple=True, metavar="512,k=64", help="Arguments; repeat for more sizes.")
-@click.option("--target", "targets", multiple=True, metavar="T", help="llvm, the default, or cuda.")
+@click.option(
+    "--weight",
+    "weights",
+    type=float,
+    multiple=True,
+    metavar="W",
+    help="How often a kernel runs; one for each task.",
+)
+@click.option(
+    "--target",
+    "targets",
+    multiple=True,
+    metavar="T",
+    help="llvm, the default; cuda; cblas; or a list.",
+)
+@click.option("--target-host", metavar="T", help="The CPU that launches the kernels.")
 @click.option("--time", "seconds", type=options.Duration(), help="For the whole run: 30s, 5m.")
 @click.option("--trials", type=click.IntRange(0), metavar="N", help="For the whole run.")
 @click.option(
@@ -25,19 +41,31 @@ from tunecli.stopwatch import Stopwatch
     metavar="N",
     help="Stop after N trials without gain.",
 )
-@click.option("--log", default=options.DEFAULT_LOG, metavar="LOG", help="Appended to, and resumed.")
+@click.option(
+    "--log",
+    default=options.DEFAULT_LOG,
+    type=options.PATH,
+    metavar="LOG",
+    help="Appended to, and resumed.",
+)
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Seeds the search.")
 @click.option("--threads", type=click.IntRange(1), metavar="N", help="Default: all cores.")
 @options.reference
+@options.inputs
 @click.option("--build-timeout", type=options.Duration(), default="15s", show_default=True)
 @click.option("--run-timeout", type=options.Duration(), default="10s", show_default=True)
 @options.require_device
 @options.flush_l2
+@click.option("--cluster", metavar="ADDRESS", help="Measure on the workers of this Dask scheduler.")
+@click.option("--evenly", is_flag=True, help="Give all tasks the same time.")
+@click.option("-v", "--verbose", is_flag=True, help="Also tell of the host, and of each trial.")
 @reporting
 def tune(
     files: tuple[str, ...],
     args: tuple[str, ...],
+    weights: tuple[float, ...],
     targets: tuple[str, ...],
+    verbose: bool,
     reference: str | None,
     build_timeout: float,
     run_timeout: float,
@@ -48,19 +76,28 @@ def tune(
     With neither --time nor --trials, it runs until the search stops gaining, at most 60 s a task.
     """
     stopwatch = Stopwatch()
-    from tunecli.api.definitions import workloads_of
-    from tunecli.api.tuning import TuneOptions, tune_tasks
+    from tunecli.api.definitions import definitions_of
+    from tunecli.api.options import TuneOptions
+    from tunecli.api.tuning import tune_tasks
     from tunecli.cli import tune_summary
     from tunecli.cli.progress import progress
+    from tunecli.frontend.workload import weight_of
     from tunecli.measure.services import Timeouts
 
     timeouts = Timeouts(build_timeout, run_timeout)
     chosen = TuneOptions(targets or ("llvm",), timeouts=timeouts, **settings)
-    sizes = [options.parse_arguments(text) for text in args or ("",)]
-    definitions = [size.define(w) for file in files for w in workloads_of(file) for size in sizes]
+    sizes = [options.parse_arguments(text) for text in args]
+    definitions = [definition for file in files for definition in definitions_of(file, sizes)]
+    if weights and len(weights) != len(definitions):
+        raise TunecliError(
+            f"there are {len(definitions)} tasks and {len(weights)} --weight; give one for each, "
+            "in the order of the files, their workloads and the --args"
+        )
+    for n, weight in enumerate(weights):
+        definitions[n] = replace(definitions[n], weight=weight_of(weight))
     if function := options.optional_function(reference):
         definitions = [replace(definition, reference=function) for definition in definitions]
-    with progress() as observer:
+    with progress(verbose) as observer:
         run = tune_tasks(definitions, chosen, observer, stopwatch)
     status = INTERRUPTED if run.interrupted else FAILED * any(not t.best for t in run.tasks)
     show = partial(tune_summary.show, run, settings["log"])

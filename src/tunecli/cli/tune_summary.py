@@ -7,16 +7,18 @@ from statistics import median
 from typing import Any
 
 from tunecli.api.reports import RunReport, TaskReport
-from tunecli.api.tuning import why_no_kernel
 from tunecli.cli.options import DEFAULT_LOG
 from tunecli.cli.terminal import Terminal
 from tunecli.cli.words import counted, duration, gigaflops, number, tally
 from tunecli.dag.analysis import operation_count
 from tunecli.errors import warn
-from tunecli.records.record import Record
+from tunecli.records.record import ErrorKind, Phase, Record
 from tunecli.reference.compare import Accuracy
+from tunecli.schedule.step import LIBRARY_HINT
 from tunecli.search.tuner import Stop
 
+_MOST_IN_FULL = 3
+_NOT_AGAIN = "when it was timed; this run did not get to check it again on fresh data"
 _STOPS = {
     Stop.TIME: "the time was up",
     Stop.TRIALS: "the trials were used up",
@@ -36,9 +38,12 @@ def as_json(run: RunReport) -> dict[str, Any]:
             "target": report.task.target,
             "trials": report.trials,
             "errors": dict(report.errors),
-            "best_seconds": report.best and (report.best.seconds or report.best.result.estimate),
+            "best_seconds": report.seconds,
             "measured": bool(report.best and report.best.seconds),
             "best_record": report.best and report.best.number,
+            "weight": report.definition.weight,
+            "knobs": (variant := report.best and report.best.candidate.variant) and variant.knobs,
+            "library": _libraries(report) or None,
             "stopped": report.stop,
             "operations": operation_count(report.definition.dag),
             "untuned_seconds": report.untuned and report.untuned.seconds,
@@ -49,14 +54,27 @@ def as_json(run: RunReport) -> dict[str, Any]:
         }
         for report in run.tasks
     ]
-    return {"seconds": run.seconds, "tasks": tasks, "phases": run.phases}
+    return {
+        "seconds": run.seconds,
+        "tasks": tasks,
+        "phases": run.phases,
+        "host": run.host,
+        "weighted_seconds": _totals(run),
+    }
 
 
 def warn_of_failures(run: RunReport) -> None:
     for report in run.tasks:
         if report.best is None and not run.interrupted:
-            warn(why_no_kernel(report))
-        if wrong := report.errors["wrong_answer"] + report.errors["compile_host"]:
+            warn(report.why_no_kernel())
+        wrong = 0
+        for first, count in report.failures.values():
+            result = first.result
+            if result.phase == Phase.DEFINITION and result.error is ErrorKind.WRONG_ANSWER:
+                warn(f"{counted(count, 'trial')} of {report.task.title} failed: {result.message}")
+            elif result.error in (ErrorKind.WRONG_ANSWER, ErrorKind.COMPILE_HOST):
+                wrong += count
+        if wrong:
             warn(
                 f"{counted(wrong, 'candidate')} of {report.task.title} failed to compile or gave a "
                 "wrong answer. None is used, but that is a fault in tunecli: please report it"
@@ -64,24 +82,78 @@ def warn_of_failures(run: RunReport) -> None:
 
 
 def show(run: RunReport, log: str, terminal: Terminal) -> None:
-    for report in run.tasks:
+    for report in run.tasks if len(run.tasks) <= _MOST_IN_FULL else ():
         terminal.line(f"{report.task.title} on {report.device.description}", "bold")
         terminal.fields(_fields(report))
         terminal.line()
+    if len(run.tasks) > 1:
+        _show_side_by_side(run, terminal)
     spent = sorted(run.phases.items(), key=lambda phase: -phase[1])
     shares = ", ".join(f"{name} {seconds / run.seconds:.0%}" for name, seconds in spent)
     rows = [("wall time", f"{duration(run.seconds)}: {shares}")]
     named = "" if log == DEFAULT_LOG else f" {shlex.quote(log)}"
     if kernels := [report for report in run.tasks if report.best]:
-        which = f", workload={kernels[0].task.name!r}" * (len(run.tasks) > 1)
+        several = len({report.task.name for report in run.tasks}) > 1
+        which = f", workload={kernels[0].task.name!r}" * several
         rows.append(("next", f"tunecli inspect{named} --best --show loops"))
-        if any(report.device.machine is None for report in kernels):
-            count = max(max(report.trials + report.resumed for report in kernels), 1)
-            rows.append(("on a GPU", f"tunecli replay{named} --top {count} --append"))
+        for kind, place in (("cuda", "on a GPU"), ("llvm", "on such a CPU")):
+            if own := [r for r in kernels if r.device.machine is None and r.task.kind == kind]:
+                count = max(*(report.trials + report.resumed for report in own), 1)
+                rows.append((place, f"tunecli replay{named} --top {count} --append"))
         rows.append(("in Python", f"kernel = tunecli.load({log!r}{which})"))
     elif any(report.trials for report in run.tasks):
         rows.append(("next", f"tunecli inspect{named}"))
     terminal.fields(rows)
+
+
+def _show_side_by_side(run: RunReport, terminal: Terminal) -> None:
+    """A row for each workload, and columns for each device."""
+    devices = {report.task.target: report.device for report in run.tasks}
+    weighted = any(report.definition.weight != 1 for report in run.tasks)
+    rows: dict[tuple[str, str], list[str]] = {}
+    for report in run.tasks:
+        task, measured = report.task, report.best.seconds if report.best else None
+        row = rows.setdefault(
+            (task.key, task.digest), [task.title, f"{report.definition.weight:g}" * weighted]
+        )
+        time = f"about {duration(report.seconds)}" if report.best else "no kernel"
+        failed = f" ({report.errors.total():,} failed)" * bool(report.errors)
+        speed = gigaflops(operation_count(report.definition.dag), measured)
+        row += [duration(measured) if measured else time, speed, f"{report.trials:,}{failed}"]
+    totals = [f"{'weighted ' * weighted}total", ""]
+    for target, total in _totals(run).items():
+        totals += ["about " * bool(total and not devices[target].machine) + duration(total), "", ""]
+    headings = [x for device in devices.values() for x in (device.target.kind, "GFLOP/s", "trials")]
+    for device in devices.values():
+        terminal.line(f"{device.target.kind}: {device.description}", "bold")
+    terminal.table(
+        ["workload", "weight", *headings], [*rows.values(), *[totals] * (len(rows) > 1)], text=(0,)
+    )
+    timed = [report for report in run.tasks if report.best and report.best.seconds]
+    if len(run.tasks) > _MOST_IN_FULL and timed:
+        again = sum(bool(report.accuracy) for report in timed)
+        terminal.line(
+            f"all were checked against numpy, and {again} of {len(timed)} again on fresh data"
+        )
+    terminal.line()
+
+
+def _totals(run: RunReport) -> dict[str, float | None]:
+    """By target, the time of all kernels, each as often as it runs; None if one is missing."""
+    totals: dict[str, float | None] = {}
+    for report in run.tasks:
+        earlier, seconds = totals.get(report.task.target, 0.0), report.seconds
+        known = earlier is not None and seconds is not None
+        totals[report.task.target] = (
+            (earlier or 0) + report.definition.weight * (seconds or 0) if known else None
+        )
+    return totals
+
+
+def _libraries(report: TaskReport) -> str:
+    steps = report.best.candidate.steps if report.best else []
+    texts = (step[3] for step in steps if step[0] == "PR" and step[3].startswith(LIBRARY_HINT))
+    return ", ".join(dict.fromkeys(text.removeprefix(LIBRARY_HINT) for text in texts))
 
 
 def describe_accuracy(accuracy: Accuracy) -> str:
@@ -111,10 +183,21 @@ def _fields(report: TaskReport) -> list[tuple[str, str]]:
     return [
         ("best", _best(report.best, operation_count(report.definition.dag))),
         ("speed-up", _speed_up(report, report.best.seconds)),
-        ("checked", describe_accuracy(report.accuracy) if report.accuracy else ""),
+        ("knobs", variant.setting() if (variant := report.best.candidate.variant) else ""),
+        ("library", _winner(report) if report.device.target.libraries else ""),
+        ("checked", describe_accuracy(report.accuracy) if report.accuracy else _NOT_AGAIN),
         ("packing", report.packing),
         ("trials", trials),
     ]
+
+
+def _winner(report: TaskReport) -> str:
+    libraries = ", ".join(report.device.target.libraries)
+    if used := _libraries(report):
+        return f"the best kernel calls {used}"
+    if any(report.device.space(report.dag).openings()):
+        return f"the best kernel is generated code, not {libraries}"
+    return f"{libraries} can compute no stage of this"
 
 
 def _best(record: Record, operations: int) -> str:

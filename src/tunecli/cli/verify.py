@@ -17,13 +17,16 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("source", default=options.DEFAULT_LOG, metavar="[LOG | FILE.py[:NAME]]")
+@click.argument(
+    "source", default=options.DEFAULT_LOG, type=options.PATH, metavar="[LOG | FILE.py[:NAME]]"
+)
 @options.record
 @options.everything
 @options.workload
 @options.args
 @options.target
 @options.reference
+@options.inputs
 @options.require_device
 @reporting
 def verify(
@@ -34,6 +37,7 @@ def verify(
     args: str | None,
     target: str | None,
     reference: str | None,
+    inputs: dict[str, str],
     require_device: bool,
 ) -> Outcome:
     """Check kernels against numpy, on fresh data.
@@ -52,6 +56,7 @@ def verify(
         args=options.optional_arguments(args),
         target=target,
         reference=options.optional_function(reference),
+        inputs=inputs,
         require_device=require_device,
     )
     failed = [{"record": v.record, "reason": v.reason} for v in verdicts if v.reason]

@@ -25,12 +25,14 @@ class Binary:
     symbol: str
     packers: dict[int, Packer]
     workspace: Workspace
+    libraries: tuple[str, ...] = ()
 
 
 def build(program: Program, cpu: Cpu) -> Binary:
     module = CpuModule(program, cpu)
     packers = {n: Packer(f.name, f.parameters[1].bytes) for n, f in program.packers.items()}
-    return Binary(object_code(module.text, cpu), program.main.name, packers, module.workspace)
+    code = object_code(module.text, cpu)
+    return Binary(code, program.main.name, packers, module.workspace, program.libraries)
 
 
 @lru_cache(maxsize=32)  # Schedules that differ may still come to the same text.

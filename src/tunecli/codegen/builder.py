@@ -119,6 +119,14 @@ class Builder:
         self._scopes[0].head.append(f"  {name} = alloca {type_name}")
         return name
 
+    def table(self, pointers: Sequence[str]) -> str:
+        """An array of pointers on the stack."""
+        table = self.slot(f"[{len(pointers)} x ptr]")
+        for n, pointer in enumerate(pointers):
+            slot = self.fresh(f"getelementptr ptr, ptr {table}, i64 {n}")
+            self.do(f"store ptr {pointer}, ptr {slot}")
+        return table
+
     def read(self, buffer: object, instruction: str) -> str:
         seen = self._read.setdefault(buffer, {})
         if instruction not in seen:

@@ -35,7 +35,9 @@ class Workspace:
 
 
 class CpuModule:
-    def __init__(self, program: Program, cpu: Cpu) -> None:
+    def __init__(self, program: Program, cpu: Cpu, exported: bool = True) -> None:
+        """Functions that are not `exported` have `own.` before their names."""
+        self._exported = exported
         self._dots = cpu.dots
         self._shared: dict[Buffer, int] = {}
         self._private: dict[Buffer, int] = {}
@@ -71,7 +73,9 @@ class CpuModule:
         pointers = self._pointers(builder, function, "%arguments", "%workspace")
         emitter = Emitter(builder, pointers, partial(self._launch, function), dots=self._dots)
         emitter.statement(function.body)
-        self._define(f"@{function.name}(ptr %arguments, ptr %workspace, i32 %threads)", builder)
+        prefix, linkage = ("", "") if self._exported else ("own.", "internal ")
+        parameters = "ptr %arguments, ptr %workspace, i32 %threads"
+        self._define(f"@{prefix}{function.name}({parameters})", builder, linkage)
 
     def _define(self, signature: str, builder: Builder, linkage: str = "") -> None:
         builder.do("ret void")

@@ -13,7 +13,7 @@ from tunecli.codegen.memory import Memory
 from tunecli.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Select, Unary, loads
 from tunecli.ir.index import ZERO, Index, Var
 from tunecli.ir.simplify import negative_part
-from tunecli.ir.stmt import Allocate, Block, For, If, LoopKind, Stmt, Store
+from tunecli.ir.stmt import Allocate, Block, Call, For, If, LoopKind, Stmt, Store
 from tunecli.target.dots import NO_DOTS, Dots
 
 # The values of the nodes met so far under one mask, by node identity.
@@ -64,6 +64,15 @@ class Emitter:
             case Allocate(buffers, body):
                 self.statement(body, mask)
                 self.memory.release(buffers)
+            case Call(_, function, arguments):
+                given = [
+                    f"ptr {self.memory.address(x)}"
+                    if isinstance(x, Load)
+                    else str(self.expression(x, None, {}))
+                    for x in arguments
+                ]
+                self.builder.do(self.builder.call("void", function, given))
+                self.builder.forget_reads()
             case _:
                 raise AssertionError(f"a {type(statement).__name__} has no meaning here")
 

@@ -66,6 +66,12 @@ class Memory:
             function = f"llvm.masked.scatter.{suffix}.v{lanes}p0"
             builder.write(buffer, builder.call("void", function, arguments))
 
+    def address(self, element: Load) -> str:
+        (index,) = element.indices
+        assert isinstance(index, Index)
+        stored = type_of(stored_type(element.buffer))
+        return self.indexing.address(self.pointers[element.buffer], stored, index)
+
     def run(self, buffer: Buffer, index: Index, count: int) -> Value:
         """`count` consecutive elements, from that of the first lane."""
         pointer, _ = self._start(buffer, index, None) or ("", [])

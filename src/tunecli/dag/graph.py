@@ -40,8 +40,7 @@ def build_dag(arguments: Sequence[Buffer], producers: dict[Buffer, Operation]) -
     for tensor in arguments:
         if arguments.count(tensor) > 1:
             raise WorkloadError(f"the workload returns {tensor.name} twice")
-    reads = {op: [producers[tensor] for tensor in op.inputs] for op in producers.values()}
-    order = _stage_order([producers[tensor] for tensor in arguments], reads)
+    order = stage_order(arguments, producers)
     for op in order:
         if isinstance(op, Placeholder) and op.output not in inputs:
             raise WorkloadError(
@@ -68,10 +67,10 @@ def unique_names(names: Iterable[str]) -> list[str]:
     return result
 
 
-def _stage_order(
-    returned: list[Operation], reads: dict[Operation, list[Operation]]
-) -> list[Operation]:
+def stage_order(arguments: Sequence[Buffer], producers: dict[Buffer, Operation]) -> list[Operation]:
     """Steps refer to stages by position, so this order is part of the record format."""
+    reads = {op: [producers[tensor] for tensor in op.inputs] for op in producers.values()}
+    returned = [producers[tensor] for tensor in arguments]
     rank: dict[Operation, int] = {}
     stack = list(returned)
     while stack:

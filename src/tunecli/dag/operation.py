@@ -88,6 +88,19 @@ class Compute:
         return self.axes + self.reduce_axes
 
     @property
+    def axis(self) -> list[Var]:
+        """TVM's name, for schedules written by hand. So are the next two."""
+        return list(self.axes)
+
+    @property
+    def reduce_axis(self) -> list[Var]:
+        return list(self.reduce_axes)
+
+    @property
+    def input_tensors(self) -> list[Buffer]:
+        return list(self.inputs)
+
+    @property
     def points(self) -> int:
         """How often the body is evaluated."""
         return prod(axis.extent for axis in self.all_axes)

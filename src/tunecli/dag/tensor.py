@@ -242,6 +242,11 @@ def dag_of(arguments: object) -> Dag:
                 "a workload must return a list of tensors, its inputs and its outputs, "
                 f"not {type(tensor).__name__}"
             )
+    return build_dag(tensors, producers_of(tensors))
+
+
+def producers_of(tensors: Sequence[Any]) -> dict[Buffer, Operation]:
+    """The operation of each of the tensors, and of all that they are computed from."""
     producers: dict[Buffer, Operation] = {}
     pending = list(tensors)
     while pending:
@@ -249,4 +254,4 @@ def dag_of(arguments: object) -> Dag:
         if tensor not in producers:
             producers[tensor] = tensor.op
             pending += tensor.op.inputs
-    return build_dag(tensors, producers)
+    return producers

@@ -23,6 +23,8 @@ from tunecli.dag.functions import (
 )
 from tunecli.dag.reduction import comm_reducer
 from tunecli.dag.tensor import Tensor, compute, placeholder, reduce_axis
+from tunecli.frontend.scheduling import create_schedule
+from tunecli.frontend.stage_calls import thread_axis
 
 sum = _reduction.SUM
 max = _reduction.MAX
@@ -43,6 +45,7 @@ __all__ = [
     "comm_reducer",
     "compute",
     "const",
+    "create_schedule",
     "erf",
     "exp",
     "floor",
@@ -65,5 +68,6 @@ __all__ = [
     "sqrt",
     "sum",
     "tanh",
+    "thread_axis",
     "trunc",
 ]

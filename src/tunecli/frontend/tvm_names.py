@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from tunecli.dag.value import Value
 from tunecli.errors import WorkloadError
 from tunecli.frontend import te, topi_names
+from tunecli.frontend.knobs import get_config
 from tunecli.frontend.workload import Function, Workload
 
 
@@ -95,5 +96,11 @@ def tvm_module(registered: Callable[[Workload], None]) -> ModuleType:
             utils=_Module("tvm.topi.utils", **topi_names.UTILS),
         ),
         runtime=_Module("tvm.runtime", const=te.const),
+        autotvm=_Module(
+            "tvm.autotvm",
+            template=register_workload,
+            get_config=get_config,
+            task=_Module("tvm.autotvm.task", get_config=get_config, template=register_workload),
+        ),
         auto_scheduler=_Module("tvm.auto_scheduler", register_workload=register_workload),
     )

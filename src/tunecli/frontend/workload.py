@@ -7,39 +7,60 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import inf
 from typing import Any, overload
 
 import numpy as np
 
 from tunecli.dag.graph import Dag
-from tunecli.dag.tensor import Tensor, dag_of, placeholder
+from tunecli.dag.serial import dag_to_json, digest
+from tunecli.dag.tensor import Tensor, placeholder
 from tunecli.errors import WorkloadError
 from tunecli.frontend.blame import blaming_user
+from tunecli.frontend.template import Template
+from tunecli.records.record import Machine, Task
 
 Function = Callable[..., Any]
+Sizes = Mapping[Any, float] | Sequence[Any]
 
 
 @dataclass(frozen=True)
 class Definition:
-    """A workload at particular arguments. `key` names both, as Ansor's workload keys do."""
+    """A workload at particular arguments. `key` names both, as Ansor's workload keys do.
+
+    A template's `dag` is that of its first values. `weight` is how often the kernel runs.
+    """
 
     key: str
     dag: Dag
     reference: Function | None = None
+    template: Template | None = None
+    weight: float = 1
+
+    def task(self, target: str, machine: Machine | None) -> Task:
+        data = dag_to_json(self.dag)
+        name = self.template.digest if self.template else digest(data)
+        return Task(self.key, target, name, machine, data)
 
 
 class Workload:
     """A function marked with `@workload`. It can still be called, by other workloads too."""
 
     def __init__(
-        self, function: Function, name: str | None = None, reference: Function | None = None
+        self,
+        function: Function,
+        name: str | None = None,
+        reference: Function | None = None,
+        sizes: Sizes = (),
     ) -> None:
         if not callable(function):
             raise WorkloadError(f"a workload is a function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self.function, self.reference = function, reference
         self.name: str = name or getattr(function, "__name__", "workload")
+        weights = sizes if isinstance(sizes, Mapping) else dict.fromkeys(sizes, 1)
+        self.sizes = {s if isinstance(s, tuple) else (s,): weight_of(w) for s, w in weights.items()}
         self.signature = inspect.signature(function)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -71,9 +92,21 @@ class Workload:
         values = [*bound.args, *bound.kwargs.values()]
         key = json.dumps([self.name, *values], ensure_ascii=False, default=_key_part)
         title = f"{self.name}({', '.join(map(repr, values))})"
-        with blaming_user(inspect.unwrap(self.function), f"in the workload {title}"):
-            dag = dag_of(self.function(*bound.args, **bound.kwargs))
-        return Definition(re.sub(r"\\u00[01][0-9a-f]", "?", key), dag, self.reference)
+        family = Template(
+            functools.partial(self.function, *bound.args, **bound.kwargs),
+            functools.partial(
+                blaming_user, inspect.unwrap(self.function), f"in the workload {title}"
+            ),
+        )
+        if not family.samples:
+            raise WorkloadError(family.default.variant.fault)
+        dag, key = family.dag(family.samples[0].variant), re.sub(r"\\u00[01][0-9a-f]", "?", key)
+        return Definition(key, dag, self.reference, None if family.is_plain else family)
+
+    def define_all(self) -> list[Definition]:
+        """At each of its `sizes`, or else with its defaults."""
+        sizes = self.sizes or {(): 1}
+        return [replace(self.define(size), weight=weight) for size, weight in sizes.items()]
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
         parameters = ", ".join(map(str, self.signature.parameters.values()))
@@ -92,21 +125,35 @@ class Workload:
 def workload(function: Function, /) -> Workload: ...
 @overload
 def workload(
-    *, name: str | None = None, reference: Function | None = None
-) -> Callable[[Function], Workload]: ...
-def workload(
-    function: Function | None = None,
+    function: str | None = None,
     /,
     *,
     name: str | None = None,
     reference: Function | None = None,
+    sizes: Sizes = (),
+) -> Callable[[Function], Workload]: ...
+def workload(
+    function: Function | str | None = None,
+    /,
+    *,
+    name: str | None = None,
+    reference: Function | None = None,
+    sizes: Sizes = (),
 ) -> Workload | Callable[[Function], Workload]:
     """Marks a function that returns its input and output tensors as something to tune.
 
-    `reference` is a numpy function of the inputs, which the definition must agree with.
+    `reference` is a numpy function of the inputs, which the definition must agree with. `sizes`
+    lists the arguments to tune it at unless others are given, or maps each to how often it runs.
     """
-    mark = functools.partial(Workload, name=name, reference=reference)
-    return mark if function is None else mark(function)
+    name = function if isinstance(function, str) else name
+    mark = functools.partial(Workload, name=name, reference=reference, sizes=sizes)
+    return mark if function is None or isinstance(function, str) else mark(function)
+
+
+def weight_of(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < inf:
+        raise WorkloadError(f"a weight is how often a kernel runs, a number above 0, not {value!r}")
+    return value
 
 
 def _from_key_part(value: object) -> object:

@@ -14,6 +14,7 @@ from tunecli.ir.stmt import (
     Allocate,
     Barrier,
     Block,
+    Call,
     Collective,
     For,
     If,
@@ -132,6 +133,9 @@ def _lines(statement: Stmt, indent: str) -> Iterator[str]:
         case Collective(body):
             yield f"{indent}all threads:"
             yield from _lines(body, indent + "  ")
+        case Call(_, function, arguments):
+            listed = ("&" * isinstance(each, Load) + format_expr(each) for each in arguments)
+            yield f"{indent}{function}({', '.join(listed)})"
         case Barrier():
             yield f"{indent}barrier"
         case _:

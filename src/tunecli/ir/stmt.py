@@ -90,7 +90,16 @@ class Barrier:
     """Waits for all threads of the block."""
 
 
-Stmt = Store | For | Block | If | Allocate | Collective | Barrier
+@dataclass(frozen=True, slots=True)
+class Call:
+    """Calls a function of a library. A load among the arguments stands for its address."""
+
+    library: str
+    function: str
+    arguments: tuple[Expr, ...]
+
+
+Stmt = Store | For | Block | If | Allocate | Collective | Barrier | Call
 
 
 def block(statements: Iterable[Stmt]) -> Stmt:
@@ -138,7 +147,7 @@ def expressions_in(statement: Stmt) -> Iterator[Expr]:
 def map_bodies(statement: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
     """Rebuilds a statement around its changed bodies, dropping what has become empty."""
     match statement:
-        case Store() | Barrier():
+        case Store() | Barrier() | Call():
             return statement
         case Block():
             return block(map(change, statement.body))
@@ -167,6 +176,8 @@ def bind(statement: Stmt, values: Mapping[Var, Index]) -> Stmt:
             new = simplify(stored + targets + prefetches, values)
             elements = cast(tuple[Load, ...], new[len(stored) :])
             return Store(elements[: len(targets)], new[: len(stored)], elements[len(targets) :])
+        case Call(arguments=arguments):
+            return replace(statement, arguments=simplify(arguments, values))
         case If(condition):
             statement = replace(statement, condition=simplify([condition], values)[0])
         case For(stop=Index() as stop):

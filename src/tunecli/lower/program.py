@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tunecli.ir.expr import Buffer
 from tunecli.ir.printer import format_stmt
-from tunecli.ir.stmt import Stmt
+from tunecli.ir.stmt import Call, Stmt, statements_in
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,11 @@ class Program:
     @property
     def functions(self) -> tuple[Function, ...]:
         return (*self.packers.values(), self.main)
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        calls = (each for each in statements_in(self.main.body) if isinstance(each, Call))
+        return tuple(dict.fromkeys(call.library for call in calls))
 
 
 def format_program(program: Program) -> str:

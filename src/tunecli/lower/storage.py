@@ -59,6 +59,8 @@ def packed_input(tensor: Buffer, bounds: Bounds) -> Storage | None:
 def why_unpacked(tensor: Buffer, bounds: Bounds) -> str:
     if len(_reads(tensor, bounds)) != 1:
         return "it is read in several ways, so no one order suits it"
+    if library := _reads(tensor, bounds)[0][0].library:
+        return f"{library} reads it"
     return "this schedule gains nothing from packing it"
 
 
@@ -86,9 +88,9 @@ def _reads(tensor: Buffer, bounds: Bounds) -> list[tuple[Stage, Access]]:
 def _packed_digits(
     tensor: Buffer, starts: Sequence[Index], shape: Sequence[int], bounds: Bounds
 ) -> list[Digit] | None:
-    """A tensor has a reading order only if it is read in one way."""
+    """A tensor has a reading order only if it is read in one way, and by our own loops."""
     reads = _reads(tensor, bounds)
-    if len(reads) != 1:
+    if len(reads) != 1 or reads[0][0].library:
         return None
     reader, access = reads[0]
     depths = {bounds[at.stage].counters[at.loop]: n for n, at in enumerate(reader.nest())}

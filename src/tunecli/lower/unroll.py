@@ -9,6 +9,7 @@ from tunecli.ir.index import ZERO, Index, Var
 from tunecli.ir.simplify import negative_part, simplify
 from tunecli.ir.stmt import (
     NOTHING,
+    Call,
     For,
     If,
     LoopKind,
@@ -40,7 +41,7 @@ def choose_unrolling(statement: Stmt) -> Stmt:
 
 def _measure(statement: Stmt) -> tuple[int, bool]:
     """The stores in a statement after unrolling, and whether it is then free of loops."""
-    if isinstance(statement, Store):
+    if isinstance(statement, Store | Call):
         return 1, True
     parts = [_measure(body) for body in bodies(statement)]
     size, flat = sum(size for size, _ in parts), all(flat for _, flat in parts)
@@ -57,7 +58,7 @@ def unroll(statement: Stmt, values: Mapping[Var, Index] | None = None) -> Stmt:
     """Spells out unrolled loops, and cuts a vector down to the lanes that pass its guards."""
     known = values or {}
     match statement:
-        case Store():
+        case Store() | Call():
             return bind(statement, known) if known else statement
         case For(var, body, kind, None) if kind is LoopKind.UNROLLED or var.extent == 1:
             return block(unroll(body, {**known, var: Index.of(n)}) for n in range(var.extent))

@@ -8,7 +8,10 @@ from tunecli.records.record import NO_TIME, ErrorKind, Phase, Result
 
 
 class TrialFailure(Exception):
-    """`cause` is the exception of ours that a worker raised, if it raised one."""
+    """`cause` is the exception of ours that a worker raised, if it raised one. `spent` is the
+    time that went into the trial, as far as the one who raises this knows."""
+
+    spent = 0.0
 
     def __init__(
         self, kind: ErrorKind, phase: Phase, message: str, cause: Exception | None = None
@@ -20,7 +23,8 @@ class TrialFailure(Exception):
         return self.message
 
     def result(self, elapsed: float = 0.0) -> Result:
-        return Result([NO_TIME], self.kind, elapsed, time(), self.message, phase=self.phase)
+        spent = elapsed or self.spent
+        return Result([NO_TIME], self.kind, spent, time(), self.message, phase=self.phase)
 
 
 class OutOfTime(Exception):

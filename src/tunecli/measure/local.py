@@ -51,11 +51,17 @@ class _Timed:
 class LocalMeasurer:
     """`services` may raise a TrialFailure, for a candidate that is not to be built at all."""
 
+    width, in_flight = 1, 0
+
     def __init__(self, pool: Pool, services: Callable[[Candidate], Services]) -> None:
         self._pool, self._services = pool, services
         self._yardstick: _Timed | None = None
         self._best = inf
         self._leaders: dict[Identity, _Timed] = {}
+
+    @property
+    def is_anchored(self) -> bool:
+        return self._yardstick is not None
 
     def anchor(self, candidate: Candidate, seconds: float) -> None:
         for built in self._build([candidate]).values():

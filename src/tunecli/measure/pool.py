@@ -56,6 +56,9 @@ class Pool:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         for worker in (*self._builders, self._runner):
             worker.close()
 
@@ -130,12 +133,16 @@ class Pool:
             return Built(services, worker.result(monotonic()), monotonic() - start)
         except WorkerTimeout:
             message = f"it compiled for longer than --build-timeout, {self.timeouts.build:g} s"
-            return TrialFailure(ErrorKind.BUILD_TIMEOUT, Phase.BUILD, message)
+            failure = TrialFailure(ErrorKind.BUILD_TIMEOUT, Phase.BUILD, message)
         except WorkerError as error:
-            return _build_failure(error)
+            failure = _build_failure(error)
+        failure.spent = monotonic() - start
+        return failure
 
 
 def _build_failure(error: WorkerError) -> TrialFailure:
     if kind := _KINDS.get(type(error.cause)):
         return TrialFailure(kind, Phase.BUILD, str(error), error.cause)
+    if error.killed:
+        return TrialFailure(ErrorKind.UNKNOWN, Phase.BUILD, str(error))
     return TrialFailure(ErrorKind.COMPILE_HOST, Phase.BUILD, f"a fault in the compiler: {error}")

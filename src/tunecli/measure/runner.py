@@ -10,9 +10,9 @@ from time import perf_counter
 from typing import Generic, TypeVar
 
 from tunecli.errors import CheckError
+from tunecli.measure.guards import Arguments, Guarded
 from tunecli.reference.case import Case
 from tunecli.reference.compare import Accuracy
-from tunecli.runtime.arrays import Array
 
 B = TypeVar("B")
 # Calls a kernel so many times over, and gives the seconds that each call took.
@@ -41,23 +41,22 @@ class Runner(ABC, Generic[B]):
     """`B` is the type of a device's binaries."""
 
     def __init__(self, case: Case) -> None:
-        self.case = case
+        self.case, self.arguments = case, Arguments(case)
         self._held: dict[str, _Loaded] = {}
 
     @abstractmethod
-    def load(self, binary: B) -> Run:
-        """Gets a binary ready, with the outputs and its scratch memory poisoned."""
+    def load(self, binary: B) -> tuple[Run, Sequence[Guarded]]:
+        """Gets a binary ready to run on the arguments, and gives it poisoned scratch memory."""
 
-    @abstractmethod
-    def outputs(self) -> Sequence[Array]:
-        """What the last run wrote."""
+    def send(self, arrays: Sequence[Guarded]) -> None:
+        """Copies arrays to the device, if that has memory of its own."""
 
-    @abstractmethod
-    def restore_inputs(self) -> None: ...
+    def fetch(self, arrays: Sequence[Guarded]) -> None:
+        """The reverse of `send`."""
 
     def check(self, binary: B) -> Accuracy:
         self._checked(binary)
-        return self.case.accuracy(self.outputs())
+        return self.case.accuracy(self.arguments.results())
 
     def hold(self, binary: B, name: str, beside: Container[str]) -> float:
         """Checks a kernel, and keeps it with those in `beside`. Gives the time of that run."""
@@ -73,12 +72,19 @@ class Runner(ABC, Generic[B]):
         return loaded.sample(duration, at_least=1 + (loaded.seconds < 1e-3))
 
     def time_unchecked(self, binary: B) -> float:
-        return _Loaded(self.load(binary)).sample(_UNCHECKED_SECONDS, at_least=1)
+        return _Loaded(self.load(binary)[0]).sample(_UNCHECKED_SECONDS, at_least=1)
 
     def _checked(self, binary: B) -> _Loaded:
-        loaded = _Loaded(self.load(binary))
-        loaded.seconds = loaded.run(1)
-        if mismatch := self.case.mismatch(self.outputs()):
-            self.restore_inputs()  # A wrong kernel may have written anywhere.
-            raise CheckError(mismatch)
+        arguments = self.arguments
+        run, scratch = self.load(binary)
+        arguments.poison()
+        self.send(arguments.outputs)
+        loaded = _Loaded(run, run(1))
+        watched = [*arguments.outputs, *arguments.inputs, *scratch]
+        self.fetch(watched)
+        trespass = next(filter(None, (each.trespass() for each in watched)), None)
+        if fault := trespass or self.case.mismatch(arguments.results()):
+            arguments.restore()
+            self.send(arguments.inputs)
+            raise CheckError(fault)
         return loaded

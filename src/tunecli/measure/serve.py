@@ -8,6 +8,7 @@ import resource
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -19,6 +20,8 @@ def serve(descriptor: int) -> None:
     that makes the service, with the names of the others to keep."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError):  # If memory runs out, Linux is to end this process and no other.
+        Path("/proc/self/oom_score_adj").write_text("1000")
     sys.setrecursionlimit(10_000)
     _import_ahead()
     gc.freeze()
@@ -36,6 +39,8 @@ def serve(descriptor: int) -> None:
                 services[name] = action()
         except TunecliError as error:
             failure, value = str(error), error
+        except MemoryError as error:
+            failure = f"it ran out of memory: {error}".removesuffix(": ")
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             place = f"{Path(frame.filename).name}:{frame.lineno}"

@@ -23,6 +23,7 @@ _BOOT = (
 )
 _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",  # BLAS threads would only compete with the kernel's.
+    "OPENBLAS_THREAD_TIMEOUT": "24",  # Idle ones spin for 2 ** 24 cycles, in place of 2 ** 28.
     "CUDA_CACHE_DISABLE": "1",  # Candidates would crowd the user's own programs out of it.
     "PYTHONSAFEPATH": "1",
 }
@@ -137,6 +138,7 @@ class Worker:
         how = f"exited with status {status}"
         if status < 0:
             how = f"was ended by signal {-status} ({signal.strsignal(-status)})"
+            how += ", as happens when memory runs out" * (status == -signal.SIGKILL)
         self._output.seek(max(self._output.seek(0, os.SEEK_END) - _OUTPUT_TAIL, 0))
         last = self._output.read().decode(errors="replace").strip()
         return f"the worker {how}" + (f"; its last output: {last}" if last else "")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from math import exp, inf, log
@@ -14,6 +15,7 @@ _EXACT_TIMES = 20_000
 _BINS_PER_E = 2000  # Beyond that many times, the median is good to one part in this many.
 _MOST_GAINS = 2000
 _MOST_MESSAGES = 100
+_MISMATCH = re.compile(r"\d+ of \d+ elements|; the worst is .*|up to \d+ bytes")
 
 
 @dataclass
@@ -22,6 +24,11 @@ class Failure:
     message: str
     first_record: int
     count: int = 0
+
+
+def gist(message: str) -> str:
+    """What the messages of one cause have in common: a mismatch's figures differ every time."""
+    return _MISMATCH.sub("", message)
 
 
 class TaskHistory(TaskSummary):
@@ -51,10 +58,10 @@ class TaskHistory(TaskSummary):
                 self.gains = self.gains[::2] if len(self.gains) > _MOST_GAINS else self.gains
         elif result.error:
             kind, message = result.error.label, result.message
-            if (kind, message) not in self.failures and len(self.failures) >= _MOST_MESSAGES:
+            if (kind, gist(message)) not in self.failures and len(self.failures) >= _MOST_MESSAGES:
                 message = "(other messages)"
             failure = Failure(kind, message, record.number)
-            self.failures.setdefault((kind, message), failure).count += 1
+            self.failures.setdefault((kind, gist(message)), failure).count += 1
 
     @property
     def median_seconds(self) -> float | None:

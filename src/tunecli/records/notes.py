@@ -12,7 +12,7 @@ from dataclasses import asdict, replace
 from math import inf
 from typing import Any
 
-from tunecli.records.record import Machine, Record, Retiming, Task
+from tunecli.records.record import Machine, Record, Retiming, Task, Variant
 
 PREFIX = "# tunecli "
 # The start of a trial's note, up to the link to its record.
@@ -43,14 +43,20 @@ def task_note(task: Task) -> str:
     )
 
 
+def variant_note(variant: Variant) -> str:
+    return _line(note="variant", variant=variant.digest, definition=variant.definition)
+
+
 def trial_note(record: Record) -> str:
-    result = record.result
+    result, variant = record.result, record.candidate.variant
     return _line(
         note="trial",
         record=record.link,
         task=task_link(record.task),
         at=round(result.timestamp, 3),
         choices=record.candidate.choices,
+        variant=variant and variant.digest,
+        knobs=variant and variant.knobs,
         message=result.message or None,
         phase=result.phase or None,
         estimate=result.estimate,
@@ -78,6 +84,7 @@ class Notes:
     def __init__(self) -> None:
         self.trials: dict[str, Note] = {}
         self._task_notes: dict[str, Note] = {}
+        self._definitions: dict[str, Note] = {}
         self._tasks: dict[tuple[str, Task], Task] = {}
         self._last: tuple[str, Task, Task] | None = None
         self._retimings: dict[str, Retiming] = {}
@@ -87,6 +94,8 @@ class Notes:
         match note:
             case {"note": "task", "task": str(link)}:
                 self._task_notes[link] = note
+            case {"note": "variant", "variant": str(name), "definition": dict(definition)}:
+                self._definitions[name] = definition
             case {"note": "trial", "record": str(link)}:
                 self.trials[link] = note
             case {"note": "retiming", "at": float(at) | int(at), "costs": dict(costs)}:
@@ -107,6 +116,10 @@ class Notes:
             record.result.pace = pace
         if isinstance(choices := note.get("choices"), dict):
             record.candidate.choices = choices
+        if isinstance(name := note.get("variant"), str) and isinstance(note.get("knobs"), dict):
+            definition = self._definitions.get(name)
+            fault = "" if definition else record.result.message or "the log lacks its definition"
+            record.candidate.variant = Variant(name, note["knobs"], definition, fault)
         if isinstance(at := note.get("at"), float):
             record.result.timestamp = at
         if isinstance(estimate := note.get("estimate"), float):

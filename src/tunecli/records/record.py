@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Container
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from time import time
@@ -11,7 +12,7 @@ from typing import Any
 NO_TIME = 1e10  # The cost that Ansor gives a record that has none.
 
 Choices = dict[str, Any]
-Identity = tuple[int, str]
+Identity = tuple[int, str, str]
 
 
 class Layout(IntEnum):
@@ -80,25 +81,55 @@ class Task:
         return self.call[0]
 
     @property
+    def kind(self) -> str:
+        """Of the target."""
+        return self.target.strip().partition(" ")[0]
+
+    @property
     def title(self) -> str:
         name, arguments = self.call
         return f"{name}({', '.join(json.dumps(a, ensure_ascii=False) for a in arguments)})"
 
 
+@dataclass(frozen=True)
+class Variant:
+    """What a template gave for some values of its knobs: a definition, or the `fault` that it
+    raised. The `digest` is that of the definition, or else of the values."""
+
+    digest: str
+    knobs: dict[str, Any]
+    definition: dict[str, Any] | None
+    fault: str = ""
+
+    @staticmethod
+    def failed(knobs: dict[str, Any], fault: str) -> Variant:
+        return Variant(json.dumps(knobs), knobs, None, fault)
+
+    def setting(self, names: Container[str] | None = None) -> str:
+        """The values of the knobs, or of some, in words."""
+        chosen = (name for name in self.knobs if names is None or name in names)
+        return ", ".join(f"{name} = {json.dumps(self.knobs[name])}" for name in chosen)
+
+
 class Candidate:
-    """Steps in their raw form. `choices` are those that the search made to arrive at them.
+    """Steps in their raw form. `choices` are those that the search made to arrive at them. They
+    apply to the definition of the `variant` if there is one, and else to that of the task.
 
     Steps may be given as their JSON text, which is only parsed if they are needed.
     """
 
-    __slots__ = ("_steps", "_text", "choices", "layout")
+    __slots__ = ("_steps", "_text", "choices", "layout", "variant")
 
     def __init__(
-        self, steps: list[Any] | str, layout: Layout = Layout.PLAIN, choices: Choices | None = None
+        self,
+        steps: list[Any] | str,
+        layout: Layout = Layout.PLAIN,
+        choices: Choices | None = None,
+        variant: Variant | None = None,
     ) -> None:
         self._steps = None if isinstance(steps, str) else steps
         self._text = steps if isinstance(steps, str) else None
-        self.layout, self.choices = layout, choices
+        self.layout, self.choices, self.variant = layout, choices, variant
 
     @property
     def steps(self) -> list[Any]:
@@ -110,7 +141,7 @@ class Candidate:
     def identity(self) -> Identity:
         if self._text is None:
             self._text = json.dumps(self._steps)
-        return self.layout, self._text
+        return self.layout, self._text, self.variant.digest if self.variant else ""
 
 
 @dataclass(slots=True)

@@ -29,8 +29,7 @@ def nearby_shapes(records: Iterable[Record], task: Task) -> list[Record]:
 
 
 def _others(records: Iterable[Record], task: Task) -> Iterator[TaskSummary]:
-    kind = task.target.split()[:1]
-    yield from summarise(r for r in records if r.task != task and r.task.target.split()[:1] == kind)
+    yield from summarise(r for r in records if r.task != task and r.task.kind == task.kind)
 
 
 def _distance(a: object, b: object) -> float:

@@ -28,13 +28,28 @@ class LogWriter:
     def __init__(self, path: str | Path | None) -> None:
         self.path = None if path is None else Path(path)
         self.records: list[Record] = []
+        self._size = 0
         if self.path and self.path.exists() and self.path != Path(os.devnull):
             self.records = _existing_records(self.path)
+            self._size = self.path.stat().st_size
+        self._count = len(self.records)
         self._described = {record.task for record in self.records}
+        variants = (record.candidate.variant for record in self.records)
+        self._variants = {variant.digest for variant in variants if variant and variant.definition}
         self._write([])
 
     def append(self, record: Record) -> None:
-        self._write(self._lines(record))
+        lines = self._lines(record)
+        record.number += self._write(lines)
+
+    def describe(self, task: Task) -> None:
+        """Done before the first trial, this shows at once if the disk is full."""
+        self._write(self._description(task))
+
+    def _description(self, task: Task) -> list[str]:
+        lines = [] if task in self._described else [notes.task_note(task)]
+        self._described.add(task)
+        return lines
 
     def copy(self, records: Iterable[Record]) -> None:
         """Adds records from other logs, with the notes that they had and no others."""
@@ -49,13 +64,15 @@ class LogWriter:
     def _lines(self, record: Record, noted: bool = True) -> list[str]:
         line = record_line(record)
         self.records.append(record)
-        record.number = len(self.records)
+        record.number = self._count = self._count + 1
         if not noted:
             return [line]
         record.link = notes.link_of(line)
-        description = [] if record.task in self._described else [notes.task_note(record.task)]
-        self._described.add(record.task)
-        return [*description, notes.trial_note(record), line]
+        lines, variant = self._description(record.task), record.candidate.variant
+        if variant and variant.definition and variant.digest not in self._variants:
+            self._variants.add(variant.digest)
+            lines.append(notes.variant_note(variant))
+        return [*lines, notes.trial_note(record), line]
 
     def retime(self, task: Task, records: Iterable[tuple[Record, Retiming]]) -> None:
         retimings: dict[str, Retiming] = {}
@@ -64,16 +81,35 @@ class LogWriter:
         if retimings:
             self._write([notes.retiming_note(task, retimings)])
 
-    def _write(self, lines: list[str]) -> None:
+    def _write(self, lines: list[str]) -> int:
+        """Gives the number of records that other runs have added since the last write."""
         if self.path is None:
-            return
+            return 0
         try:
-            with os.fdopen(os.open(self.path, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
+            with os.fdopen(os.open(self.path, os.O_RDWR | os.O_CREAT, 0o666), "r+b", 0) as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
+                file.seek(self._size)
+                others = file.read().split(b"\n")[:-1]
                 if lines:
-                    file.write(_closing(file) + "".join(f"{line}\n" for line in lines).encode())
+                    _append(file, "".join(f"{line}\n" for line in lines).encode())
+                self._size = file.seek(0, os.SEEK_END)
         except OSError as error:
             raise RecordError(f"cannot write the log {self.path}: {error.strerror}") from None
+        added = sum(line.startswith(_RECORD_START) for line in others)
+        self._count += added
+        return added
+
+
+def _append(file: BinaryIO, data: bytes) -> None:
+    """All of it, or where the disk fills up none."""
+    size = file.seek(0, os.SEEK_END)
+    data = _closing(file) + data
+    try:
+        while data:
+            data = data[file.write(data) :]
+    except OSError:
+        file.truncate(size)
+        raise
 
 
 def _closing(file: BinaryIO) -> bytes:

@@ -108,6 +108,13 @@ def rounded(value: Array, error: Array | None, dtype: DType, epsilons: float = 1
     return Bounded(np.asarray(value), size)
 
 
+def is_whole(values: Array, dtype: DType, times: float = 1) -> bool:
+    """Whether all are integers that stay exact in `dtype`, even when multiplied by `times`."""
+    limit = 2.0 ** (dtype.precision.nmant + 1) / max(times, 1)
+    parts = (np.asarray(values.flat[:16]), values)  # Most data fail on the first few.
+    return all(np.all((np.rint(part) == part) & (np.abs(part) < limit)) for part in parts)
+
+
 def distance(a: Array, b: Array) -> Array:
     """`|a - b|`; 0 for equal infinities or two NaNs, and infinite for one NaN."""
     gap = np.abs(np.subtract(a, b, dtype=np.float64))
@@ -145,6 +152,9 @@ def binary(op: str, a: Bounded, b: Bounded, dtype: DType, epsilons: float = 1) -
     error = None if a.error is None and b.error is None else _passed_on(op, a, b, value)
     if not dtype.is_float or op in COMPARISONS or op in ("min", "max"):
         return Bounded(value) if error is None else bounded(value, error)
+    plain = error is None and epsilons == 1 and op in ("add", "sub", "mul")
+    if plain and all(is_whole(x, dtype.arithmetic) for x in (a.value, b.value, value)):
+        return Bounded(value)
     if op == "pow":
         epsilons *= FUNCTION_EPSILONS
         if dtype is DType.FLOAT64:  # It is exp(y * log(x)), with no wider type to work in.
@@ -191,7 +201,7 @@ def _defined(error: Array) -> Array:
 def cast(a: Bounded, source: DType, dtype: DType) -> Bounded:
     if dtype.is_float:
         value = a.value.astype(np.float64)
-        if dtype.bits > source.bits:
+        if dtype.bits > source.bits or (a.error is None and is_whole(value, dtype)):
             return Bounded(value, a.error)
         return rounded(value, a.error, dtype)
     if dtype is DType.BOOL:

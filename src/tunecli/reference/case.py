@@ -5,27 +5,30 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from tunecli.dag.graph import Dag
-from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Buffer, loads
+from tunecli.dag.operation import Compute
 from tunecli.reference.bounded import Array
 from tunecli.reference.compare import Accuracy, Expected
-from tunecli.reference.evaluate import evaluate
+from tunecli.reference.evaluate import SUM_EPSILONS, evaluate
+from tunecli.reference.inputs import NONE_GIVEN, Given, random_inputs, signs
+
+_SPREADS = (None, (0.5, 1.5), (0.01, 0.1), (2.0, 8.0), (-1.5, -0.5))
+_FEW_RESULTS = 16
 
 
 @dataclass(frozen=True)
 class Case:
     inputs: list[Array]
     expected: list[Expected]
+    names: list[str]  # Of the inputs.
 
     @staticmethod
     def on(
         dag: Dag, inputs: Sequence[Array], between_blocks: Callable[[], None] = lambda: None
     ) -> Case:
         results = evaluate(dag, inputs, between_blocks)
-        return Case(list(inputs), list(map(Expected, dag.outputs, results)))
+        expected = list(map(Expected, dag.outputs, results))
+        return Case(list(inputs), expected, [tensor.name for tensor in dag.inputs])
 
     @property
     def informative_share(self) -> float:
@@ -46,49 +49,46 @@ class Case:
         return max(each, key=lambda accuracy: accuracy.share)
 
 
-def make_case(dag: Dag, seed: int = 0, between_blocks: Callable[[], None] = lambda: None) -> Case:
+def make_case(
+    dag: Dag,
+    seed: int = 0,
+    between_blocks: Callable[[], None] = lambda: None,
+    given: Given = NONE_GIVEN,
+) -> Case:
     """Floats have a mean of zero, so that every term counts. Where that gives NaNs or infinities,
-    as a logarithm does, which would check nothing, positive and then small inputs are tried."""
-    limits = _index_limits(dag)
-    cases = []
-    for spread in (None, (0.5, 1.5), (0.01, 0.1)):
-        rng = np.random.default_rng(seed)
-        inputs = [_draw(buffer, rng, limits.get(buffer), spread) for buffer in dag.inputs]
-        cases.append(Case.on(dag, inputs, between_blocks))
-        if cases[-1].informative_share > 0.99:
+    as a logarithm does, which would check nothing, other ranges are tried."""
+    best = None
+    for spread in _SPREADS:
+        case = Case.on(dag, random_inputs(dag, seed, spread, given), between_blocks)
+        best = max(best or case, case, key=lambda each: each.informative_share)
+        if best.informative_share > 0.99 or all(t.name in given for t in dag.inputs):
             break
-    return max(cases, key=lambda case: case.informative_share)
+    assert best is not None
+    return best
 
 
-def _draw(
-    buffer: Buffer, rng: np.random.Generator, limit: int | None, spread: tuple[float, float] | None
-) -> Array:
-    dtype, shape = buffer.dtype, buffer.shape
-    data: Array
-    if dtype.is_float:
-        data = rng.uniform(*spread, shape) if spread else rng.standard_normal(shape)
-    elif dtype is DType.BOOL:
-        data = rng.integers(0, 2, shape)
-    else:
-        low, high = (0, limit - 1) if limit else (1, 8) if spread else (-300, 300)
-        least, greatest = map(int, dtype.limits)
-        data = rng.integers(max(low, least), min(high, greatest), shape, endpoint=True)
-    return np.asarray(data).astype(dtype.value)
+def make_cases(
+    dag: Dag,
+    seed: int = 0,
+    between_blocks: Callable[[], None] = lambda: None,
+    given: Given = NONE_GIVEN,
+) -> list[Case]:
+    """A realistic case; and one of +-1, in which sums are exact, if a term could hide in that."""
+    cases = [make_case(dag, seed, between_blocks, given)]
+    if any(map(_could_hide_a_term, dag.computes)):
+        exact = Case.on(dag, signs(dag, seed, given), between_blocks)
+        cases += [exact] * (exact.informative_share > 0.5)
+    return cases
 
 
-def _index_limits(dag: Dag) -> dict[Buffer, int]:
-    """For each tensor that indices are made from, the shortest dimension that they index."""
-    limits: dict[Buffer, int] = {}
-
-    def limit(buffer: Buffer, size: int) -> None:
-        limits[buffer] = min(limits.get(buffer, size), size)
-
-    for op in reversed(dag.computes):
-        for size in [limits[tensor] for tensor in op.outputs if tensor in limits]:
-            for tensor in op.inputs:
-                limit(tensor, size)
-        for load in loads(op.expressions):
-            for index, size in zip(load.indices, load.buffer.shape):
-                for source in loads([index]):
-                    limit(source.buffer, size)
-    return limits
+def _could_hide_a_term(op: Compute) -> bool:
+    """Under the tolerance of a long sum, or by being near 0 in each of a few results."""
+    if not op.reducer or op.reducer.op != "add":
+        return False
+    result = op.outputs[0]
+    terms, dtype = op.points // result.size, result.dtype
+    if not dtype.is_float:
+        return result.size < _FEW_RESULTS
+    adding = SUM_EPSILONS * terms**1.5 * float(dtype.arithmetic.precision.eps)
+    tolerance_in_terms = adding + terms**0.5 * float(dtype.precision.eps)
+    return bool(tolerance_in_terms > (0.05 if result.size >= _FEW_RESULTS else 1e-4))

@@ -61,8 +61,8 @@ class Expected:
             return np.where(np.isnan(self.value), 0, np.nan).astype(self.value.dtype)
         return np.asarray(~self.value)
 
-    def mismatch(self, actual: Array, source: str = "numpy") -> str | None:
-        """What is wrong with `actual`, if anything."""
+    def mismatch(self, actual: Array, is_authority: bool = False) -> str | None:
+        """What is wrong with `actual`, if anything; or with this, if that is the authority."""
         good = (actual >= self.low) & (actual <= self.high)
         if good.all():
             return None
@@ -73,10 +73,28 @@ class Expected:
             return None
         errors, tolerances = self._errors(actual)
         worst = np.unravel_index(np.argmax(np.where(good, -1, errors)), actual.shape)
+        found, wanted = (str(array[worst]) for array in (actual, self.value))
+        source = "the reference function" if is_authority else "numpy"
+        found, wanted = (wanted, found) if is_authority else (found, wanted)
         return (
             f"{np.size(good) - np.count_nonzero(good)} of {actual.size} elements of {self.name} "
             f"differ from {source}; the worst is {self.name}{list(map(int, worst))} = "
-            f"{actual[worst]}, expected {self.value[worst]} within {tolerances[worst]:.3g}"
+            f"{found}, expected {wanted} within {tolerances[worst]:.3g}"
+        )
+
+    def conflict(self, other: Expected) -> str | None:
+        """How two definitions differ, if no one result could pass for both."""
+        apart = (self.high < other.low) | (other.high < self.low)
+        apart |= (self.value != self.value) != (other.value != other.value)
+        for unchecked in (self.unchecked, other.unchecked):
+            apart = apart if unchecked is None else apart & ~unchecked
+        if not apart.any():
+            return None
+        gaps = np.where(apart, distance(self.value, other.value), -1)
+        at = np.unravel_index(np.argmax(gaps), apart.shape)
+        return (
+            f"{np.count_nonzero(apart)} of {apart.size} elements of {self.name} differ; "
+            f"{self.name}{list(map(int, at))} is {self.value[at]!s} and {other.value[at]!s}"
         )
 
     def accuracy(self, actual: Array) -> Accuracy:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute, Reducer
+from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Select, Unary, walk
 from tunecli.ir.index import Var
 from tunecli.reference import bounded as ops
@@ -111,8 +112,8 @@ class _Stage:
                     error[at] = part.error
         results = [Bounded(v, e if e.any() else None) for v, e in zip(values, errors)]
         for n, tensor in enumerate(op.outputs):
-            if tensor.dtype.is_half and results[n].error is not None:
-                results[n] = ops.rounded(results[n].value, results[n].error, tensor.dtype)
+            if tensor.dtype.is_half:
+                results[n] = _stored(results[n], tensor.dtype)
         return results
 
     def _halves(self, block: Ranges, axes: Sequence[Var]) -> list[Ranges]:
@@ -168,6 +169,9 @@ class _Stage:
         error = np.zeros(()) if terms.error is None else terms.error.sum(-1)
         if not self.op.outputs[0].dtype.is_float:
             return ops.bounded(value, error)
+        dtype = self.op.outputs[0].dtype.arithmetic
+        if terms.error is None and ops.is_whole(terms.value, dtype, self.terms):
+            return Bounded(np.asarray(value))  # No order of adding these can round.
         return self._total(value, np.abs(terms.value).sum(-1), error)
 
     def _contract(self, a: Bounded, b: Bounded, *, shape: tuple[int, ...]) -> Bounded:
@@ -191,11 +195,24 @@ class _Stage:
             passed.append(dot(sizes[0], b.error))
         error = reduce(np.add, passed)
         if dtype.is_float:
+            wide = dtype.arithmetic
+            whole = len(passed) == 1 and ops.is_whole(x, wide)
+            if whole and ops.is_whole(y, wide, self.terms * sizes[0].max()):
+                return Bounded(dot(x, y))
             return self._total(dot(x, y), dot(*sizes), error)
         if sizes[0].max() * sizes[1].max() * self.terms >= 2**53:  # float64 would not be exact.
             x, y = a.value.astype(np.int64), b.value.astype(np.int64)
         value = dot(x, y).astype(np.int64).astype(dtype.value)
         return ops.bounded(value, np.where(np.isnan(error), np.inf, error))
+
+
+def _stored(result: Bounded, dtype: DType) -> Bounded:
+    """A result in a 16-bit float, which changes only what is inexact or does not fit it."""
+    rounded = ops.rounded(result.value, result.error, dtype)
+    if result.error is not None:
+        return rounded
+    kept = ops.distance(result.value.astype(dtype.value), result.value) == 0
+    return result if kept.all() else Bounded(rounded.value, np.where(kept, 0, rounded.slack))
 
 
 def _merge(reducer: Reducer, a: list[Bounded], b: list[Bounded], epsilons: float) -> list[Bounded]:

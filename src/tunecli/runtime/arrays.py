@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tunecli.errors import ArgumentError
+from tunecli.ir.dtype import DType
 
 Array = NDArray[Any]
 _ALIGNMENT = 64
@@ -98,6 +99,41 @@ def borrowed(value: Any) -> DeviceArray | None:
 def _detached(value: Any) -> Any:
     """PyTorch lends no tensor that takes part in gradients."""
     return value.detach() if getattr(value, "requires_grad", False) else value
+
+
+def host_view(value: Any, name: str) -> Any:
+    """An array in main memory as numpy sees it, without a copy; anything else as it is."""
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        return value
+    try:
+        if library := _torch_of(value):
+            if value.dtype is library.bfloat16:  # numpy's DLPack does not know it.
+                return (
+                    value.detach().view(library.int16).numpy().view(DType.named("bfloat16").value)
+                )
+            return _detached(value).numpy()
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise ArgumentError(f"{name} does not lend its memory: {error}") from None
+
+
+def like(array: Array, model: Any) -> Any:
+    """A numpy array as the kind of array that `model` is, without a copy."""
+    if torch := _torch_of(model):
+        if array.dtype.name == "bfloat16":
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(array)
+    namespace = getattr(model, "__array_namespace__", None)
+    library = (
+        namespace() if namespace else sys.modules.get(type(model).__module__.partition(".")[0])
+    )
+    convert = getattr(library, "from_dlpack", None)
+    return convert(array) if convert else array
+
+
+def _torch_of(value: Any) -> Any:
+    torch = sys.modules.get("torch")
+    return torch if torch and isinstance(value, torch.Tensor) else None
 
 
 def gpu_input(value: Any, name: str) -> DeviceArray:

@@ -10,7 +10,16 @@ import numpy as np
 
 from tunecli.dag.graph import Dag
 from tunecli.errors import ArgumentError
-from tunecli.runtime.arrays import AnyArray, borrowed, empty_beside, gpu_input, is_on_gpu, overlap
+from tunecli.runtime.arrays import (
+    AnyArray,
+    borrowed,
+    empty_beside,
+    gpu_input,
+    host_view,
+    is_on_gpu,
+    like,
+    overlap,
+)
 
 # Takes the open inputs and `out`, and says whether it could do the call.
 Shortcut = Callable[[tuple[Any, ...], Any], bool]
@@ -92,6 +101,9 @@ class Kernel:
         given.update(self._bound)
         inputs = [given[n] for n in range(len(given))]
         self._executable.run([*inputs, *self._writable(outputs)], self._bound)
+        lent = [x for x in (*arrays, *named.values()) if _is_lent(x)] if out is None else []
+        if lent and isinstance(outputs[0], np.ndarray):
+            outputs = [like(output, lent[0]) for output in outputs]
         return _one_or_all(outputs)
 
     def bind(self, /, **named: Any) -> Kernel:
@@ -122,7 +134,9 @@ class Kernel:
             array = (
                 gpu_input(value, parameter.name)
                 if is_on_gpu(value)
-                else np.asarray(value, parameter.dtype if number else None, order="C")
+                else np.asarray(
+                    host_view(value, parameter.name), parameter.dtype if number else None, order="C"
+                )
             )
             parameter.check(array)
             given[self._positions[n]] = array
@@ -139,6 +153,7 @@ class Kernel:
             raise ArgumentError(f"out= needs one array for each of {names}")
         arrays: list[AnyArray] = []
         for parameter, value in zip(self.outputs, outputs):
+            value = value if is_on_gpu(value) else host_view(value, parameter.name)
             plain = isinstance(value, np.ndarray) and value.flags.c_contiguous
             array = value if plain and value.flags.writeable else None
             array = borrowed(value) if is_on_gpu(value) else array
@@ -153,3 +168,7 @@ class Kernel:
 
 def _one_or_all(outputs: list[Any]) -> Any:
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def _is_lent(value: Any) -> bool:
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)

@@ -1,12 +1,11 @@
-"""A list of steps as the equivalent calls on a hand-written schedule, in TVM's notation."""
+"""A definition and its steps as a workload file, with the schedule written by hand."""
 
 from __future__ import annotations
 
-import keyword
-import re
 from collections.abc import Iterable, Sequence
 
 from tunecli.dag.graph import Dag
+from tunecli.dag.source import Identifiers, definition_lines
 from tunecli.schedule import loop_steps as on_loops
 from tunecli.schedule import stage_steps as on_stages
 from tunecli.schedule.loops import Annotation, Loop, Split
@@ -21,23 +20,28 @@ _METHODS = {
 }
 
 
-def format_calls(dag: Dag, steps: Iterable[RawStep]) -> str:
-    """The calls take each tensor to be in a variable of its own name."""
-    writer = _Writer(State(dag))
+def format_workload(name: str, dag: Dag, steps: Iterable[RawStep], layout: int) -> str:
+    """A file that `tunecli tune` takes, and that gives the same program."""
+    names = Identifiers()
+    definition = definition_lines(dag, names)
+    writer = _Writer(State(dag), names, layout if dag.layout_free else None)
     for raw in steps:
         writer.write(raw)
-    return "\n".join(writer.lines)
+    arguments = ", ".join(names[tensor] for tensor in dag.inputs + dag.outputs)
+    function = f"@workload\ndef {names.new(object(), name)}():\n    return s, [{arguments}]"
+    parts = ["from tunecli import te, workload", "\n".join(definition), "\n".join(writer.lines)]
+    return "\n\n".join(parts) + f"\n\n\n{function}"
 
 
 class _Writer:
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._names: dict[Stage | Loop, str] = {}
-        self._taken = {"s", "te"}
-        for stage in state.stages:
-            self._name(stage, stage.name)
-        outputs = (self._names[s] for s in state.stages if state.is_output(s))
-        self.lines = [f"s = te.create_schedule([{', '.join(f'{name}.op' for name in outputs)}])"]
+    def __init__(self, state: State, identifiers: Identifiers, layout: int | None) -> None:
+        self._state, self._identifiers = state, identifiers
+        self._names: dict[Stage | Loop, str] = {
+            s: identifiers[s.op.outputs[0]] for s in state.stages
+        }
+        outputs = ", ".join(f"{self._names[s]}.op" for s in state.stages if state.is_output(s))
+        option = "" if layout is None else f", layout={layout:d}"
+        self.lines = [f"s = te.create_schedule([{outputs}]{option})"]
 
     def write(self, raw: RawStep) -> None:
         state = self._state
@@ -124,12 +128,5 @@ class _Writer:
         return self._name(loop, f"{self._names[stage]}_{name}")
 
     def _name(self, thing: Stage | Loop, wanted: str) -> str:
-        base = re.sub(r"\W", "_", wanted, flags=re.ASCII)
-        name = base = base if base.isidentifier() and not keyword.iskeyword(base) else f"_{base}"
-        number = 0
-        while name in self._taken:
-            number += 1
-            name = f"{base}_r{number}"
-        self._taken.add(name)
-        self._names[thing] = name
-        return name
+        self._names[thing] = self._identifiers.new(thing, wanted)
+        return self._names[thing]

@@ -12,6 +12,7 @@ from tunecli.schedule.step import (
     DOUBLE_HINT,
     HINT_PREFIX,
     LANES_HINT,
+    LIBRARY_HINT,
     PACK_HINT,
     PREFETCH_HINT,
     WIDEN_HINT,
@@ -103,6 +104,8 @@ class Pragma(Step):
             stage.prefetching = True
         elif self.text == WIDEN_HINT:
             stage.widened = True
+        elif self.text.startswith(LIBRARY_HINT):
+            stage.library = self.text.removeprefix(LIBRARY_HINT)
         elif self.text == LANES_HINT:
             loop.in_lanes = loop.role is Role.REDUCE
         elif not self.is_hint:  # A hint never changes results, so an unknown one can be ignored.
@@ -127,6 +130,8 @@ class Pragma(Step):
             return f"while computing {names.stage(self.stage)}, fetch what is needed next"
         if self.text == WIDEN_HINT:
             return f"keep the 8-bit integers of {names.stage(self.stage)} in 16 bits"
+        if self.text.startswith(LIBRARY_HINT):
+            return f"let {self.text.removeprefix(LIBRARY_HINT)} compute {names.stage(self.stage)}"
         loop = names.loops(self.stage, self.loop)
         if self.text == LANES_HINT:
             return f"reduce {loop} in the lanes of a vector, and merge them at the end"

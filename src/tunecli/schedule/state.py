@@ -42,6 +42,7 @@ class Stage:
         self.placed_by = 0  # The number of the step that set the attach point.
         self.inlined = False
         self.packed = self.doubled = self.prefetching = self.widened = False
+        self.library = ""
         self.alignments: dict[int, tuple[int, int]] = {}
 
     @property

@@ -13,6 +13,7 @@ PACK_HINT = HINT_PREFIX + "pack"
 DOUBLE_HINT = HINT_PREFIX + "double_buffer"
 PREFETCH_HINT = HINT_PREFIX + "prefetch"
 WIDEN_HINT = HINT_PREFIX + "widen"
+LIBRARY_HINT = HINT_PREFIX + "library$"  # The name of the library follows.
 LANES_HINT = HINT_PREFIX + "lanes"
 
 

@@ -37,9 +37,10 @@ _HANDICAP = 0.01 / 40
 class Evolution:
     """No schedule is proposed twice, nor one that `observe` has been told of."""
 
-    def __init__(self, space: Space, seed: int) -> None:
+    def __init__(self, space: Space, seed: int, model: CostModel | None = None) -> None:
         self._space, self._rng = space, Random(seed)
-        self.model = CostModel(seed)
+        self.model = model or CostModel(seed)
+        self._task = self.model.enrol()
         self._taken: set[Identity] = set()
         self._pool: dict[Identity, Individual] = {}
         self._proposed: dict[Identity, Individual] = {}
@@ -57,11 +58,11 @@ class Evolution:
         if individual is None:
             return
         if seconds := result.steady_seconds:
-            self.model.add(individual.description, seconds)
+            self.model.add(self._task, individual.description, seconds)
             individual.score = log(seconds)
             self._leaders = sorted([*self._leaders, individual], key=score_of)[:_PARENTS]
-        elif result.error and self._leaders:
-            self.model.add(individual.description, 10 * individual.description.seconds)
+        elif result.error and self._leaders and individual.description.features:
+            self.model.add(self._task, individual.description, 10 * individual.description.seconds)
 
     def exclude(self, candidate: Candidate) -> None:
         self._taken.add(candidate.identity)
@@ -81,6 +82,9 @@ class Evolution:
             self._taken.add(individual.identity)
             self._suggested.append(self._pool.pop(individual.identity))
 
+    def open(self) -> None:
+        self.adapt(self._space.openings())
+
     def estimate(self, candidate: Candidate) -> float:
         return self._space.describe(self._space.replay(candidate)).seconds
 
@@ -96,6 +100,12 @@ class Evolution:
         chosen += islice(self._leftovers(), count - len(chosen))
         self._proposed |= {x.identity: x for x in chosen}
         return [individual.candidate for individual in chosen]
+
+    def take_back(self) -> bool:
+        """Has what was proposed, and never observed, proposed again. Says if there was any."""
+        self._suggested[:0] = self._proposed.values()
+        self._proposed, any_left = {}, bool(self._proposed)
+        return any_left
 
     def ripen(self, seconds: float) -> None:
         """Evolves with no measurement in between, until that stops gaining or the time is up."""
@@ -176,7 +186,7 @@ class Evolution:
         """Derives and scores schedules, and returns those that are new to the pool."""
         added: list[Individual] = []
         deadline = monotonic() + seconds
-        for sketch, chooser in draws:
+        for attempts, (sketch, chooser) in enumerate(draws):
             schedule = sketch(chooser)
             candidate = candidate_of(schedule, chooser)
             identity = candidate.identity
@@ -184,14 +194,16 @@ class Evolution:
                 with suppress(ScheduleError):  # A variation of a record can break a limit.
                     added.append(self._individual(candidate, schedule, sketch, chooser))
                     self._pool[identity] = added[-1]
-            if len(added) >= _FEWEST and monotonic() > deadline:
+            if max(len(added), attempts / 3) >= _FEWEST and monotonic() > deadline:
                 break
         self._score(added)
         return added
 
     def _score(self, individuals: Iterable[Individual]) -> None:
-        listed = list(individuals)
-        for individual, score in zip(listed, self.model.predict([x.description for x in listed])):
+        listed = [individual for individual in individuals if individual.description.features]
+        for individual, score in zip(
+            listed, self.model.predict(self._task, [x.description for x in listed])
+        ):
             individual.score = score + _HANDICAP * individual.description.instructions
 
     @staticmethod
@@ -220,6 +232,8 @@ class Evolution:
         chooser = Chooser(candidate.choices)
         schedule = sketch(chooser)
         if candidate_of(schedule, chooser).identity != candidate.identity:
+            # The steps carry over, and never a definition that the template no longer gives.
+            candidate = Candidate(candidate.steps, candidate.layout, None, schedule.variant)
             try:
                 self.estimate(candidate)
             except ScheduleError:

@@ -34,7 +34,7 @@ class Individual:
 
 
 def candidate_of(schedule: Schedule, chooser: Chooser) -> Candidate:
-    return Candidate(steps_of(schedule.state), schedule.layout, chooser.made)
+    return Candidate(steps_of(schedule.state), schedule.layout, chooser.made, schedule.variant)
 
 
 def score_of(individual: Individual) -> float:

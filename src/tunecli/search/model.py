@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import log
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,47 +34,73 @@ _PARAMETERS = {
 }
 
 
+class _Sample(NamedTuple):
+    """Both times are logarithms."""
+
+    time: float
+    estimate: float
+    row: NDArray[Any]
+
+
 class CostModel:
-    """Predicts the logarithm of seconds. Before it has samples, that is the estimate's."""
+    """Predicts the logarithm of seconds. Before it has samples, that is the estimate's.
+
+    Several tasks may share one, since they share the ways in which the estimate errs.
+    """
 
     def __init__(self, seed: int) -> None:
         self._seed = seed % 2**31
-        self._samples: list[tuple[Description, float]] = []
-        self._trained_on = 0
+        self._samples: dict[int, list[_Sample]] = {}
+        self._added = self._trained_at = 0
         self._booster: Any = None
 
-    def add(self, description: Description, seconds: float) -> None:
-        self._samples.append((description, log(seconds)))
+    def enrol(self) -> int:
+        """A number for one more task."""
+        self._samples[len(self._samples)] = []
+        return len(self._samples) - 1
+
+    def add(self, task: int, description: Description, seconds: float) -> None:
+        (row,), (estimate,) = _table(task, [description])
+        self._samples[task].append(_Sample(log(seconds), estimate, row))
+        self._added += 1
 
     def train(self) -> None:
         """Starts afresh, once there are enough new samples to make a difference."""
-        count = len(self._samples)
-        if count < max(_FEWEST_SAMPLES, 1.04 * self._trained_on):
+        new = self._added - self._trained_at
+        if self._added < _FEWEST_SAMPLES or new < 0.04 * min(self._added, _MOST_SAMPLES):
             return
         import lightgbm
 
-        ranked = sorted(self._samples, key=lambda sample: sample[1])
-        half = _MOST_SAMPLES // 2
-        kept = ranked[:half] + ranked[half :: count // half + 1 if count > _MOST_SAMPLES else 1]
-        rows, estimates = _table([description for description, _ in kept])
-        times = np.array([time for _, time in kept])
-        # Only the order among fast schedules matters much.
-        weights = np.maximum(np.exp(times[0] - times), _LEAST_WEIGHT)
-        data = lightgbm.Dataset(rows, times - estimates, weight=weights)
+        self._forget()
+        kept = [(s, samples[0].time) for samples in self._samples.values() for s in samples]
+        rows = np.array([sample.row for sample, _ in kept])
+        errors = np.array([sample.time - sample.estimate for sample, _ in kept])
+        # Only the order among a task's fast schedules matters much.
+        weights = np.maximum(np.exp([best - sample.time for sample, best in kept]), _LEAST_WEIGHT)
         if np.ptp(rows, axis=0).any():
             parameters = {**_PARAMETERS, "seed": self._seed, "feature_pre_filter": False}
+            data = lightgbm.Dataset(rows, errors, weight=weights)
             self._booster = lightgbm.train(parameters, data, _TREES)
-        self._trained_on = count
+        self._trained_at = self._added
 
-    def predict(self, descriptions: Sequence[Description]) -> list[float]:
+    def _forget(self) -> None:
+        """Sorts each task's samples; keeps its fastest, and an even selection of the others."""
+        half = max(_MOST_SAMPLES // len(self._samples), _MOST_SAMPLES // 8) // 2
+        for samples in self._samples.values():
+            samples.sort(key=lambda sample: sample.time)
+            if len(samples) > 2 * half:
+                spread = np.linspace(half, len(samples) - 1, half).astype(int)
+                samples[half:] = [samples[n] for n in spread]
+
+    def predict(self, task: int, descriptions: Sequence[Description]) -> list[float]:
         if not descriptions:
             return []
-        rows, times = _table(descriptions)
+        rows, times = _table(task, descriptions)
         if self._booster is not None:
             times += self._booster.predict(rows, num_threads=1)
         return [float(time) for time in times]
 
 
-def _table(descriptions: Sequence[Description]) -> tuple[NDArray[Any], NDArray[Any]]:
-    rows = np.array([description.features for description in descriptions], np.float32)
+def _table(task: int, descriptions: Sequence[Description]) -> tuple[NDArray[Any], NDArray[Any]]:
+    rows = np.array([[task, *description.features] for description in descriptions], np.float32)
     return rows, np.log([description.seconds for description in descriptions])

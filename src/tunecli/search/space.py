@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tunecli.dag.graph import Dag
-from tunecli.records.record import Candidate, Layout, Result
+from tunecli.records.record import Candidate, Choices, Layout, Result, Variant
 from tunecli.schedule.bounds import infer_bounds
 from tunecli.schedule.state import State
 from tunecli.schedule.steps import replay
@@ -18,7 +18,8 @@ from tunecli.search.footprint import Footprints
 @dataclass(frozen=True)
 class Schedule:
     footprints: Footprints
-    layout: Layout
+    layout: Layout = Layout.PLAIN
+    variant: Variant | None = None
 
     @property
     def state(self) -> State:
@@ -34,7 +35,9 @@ def replayed(dag: Dag, candidate: Candidate) -> Schedule:
 @dataclass(frozen=True)
 class Description:
     """An analytic estimate of a schedule's time, a row of inputs for the cost model, and roughly
-    the instructions in its code, which its time to compile goes with."""
+    the instructions in its code, which its time to compile goes with.
+    What cannot run has no row.
+    """
 
     seconds: float
     features: list[float]
@@ -42,6 +45,9 @@ class Description:
 
 
 class Space(Protocol):
+    def openings(self) -> list[Choices]:
+        """Choices that must be measured, however the model ranks them."""
+
     def derive(self, chooser: Chooser) -> Schedule:
         """The sketch: a legal schedule for any choices."""
 
@@ -55,13 +61,24 @@ class Space(Protocol):
 class Measurer(Protocol):
     """Times are on the clock of `time.monotonic`."""
 
+    @property
+    def width(self) -> int:
+        """How many candidates it takes at a time to keep it busy."""
+
+    @property
+    def in_flight(self) -> int:
+        """The candidates that it was given, whose results are still to come."""
+
     def anchor(self, candidate: Candidate, seconds: float) -> None:
         """Tells of an earlier run's best, so that paces are on the same scale as that run's."""
 
     def measure(
         self, candidates: Sequence[Candidate], deadline: float
     ) -> Iterator[tuple[Candidate, Result]]:
-        """Checks and times each candidate. Those that the deadline cuts off have no result."""
+        """Checks and times each candidate. Those that the deadline cuts off have no result.
+
+        It may end with some in flight, which a later call gives; one with no candidates gives all.
+        """
 
     def race(self, candidates: Sequence[Candidate], deadline: float) -> list[Result | None]:
         """Times the candidates in turns, for a cost in each round."""

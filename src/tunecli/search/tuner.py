@@ -1,14 +1,14 @@
-"""The tuning loop of one task: propose, measure, record, and at the end race the leaders."""
+"""The tuning of one task, a round at a time: propose, measure, record; at the end, race."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
 from math import inf
 from time import monotonic, time
 
-from tunecli.records.record import Candidate, Record, Result, Retiming
+from tunecli.records.record import Candidate, ErrorKind, Record, Result, Retiming
 from tunecli.records.summary import TaskSummary
 from tunecli.records.writer import LogWriter
 from tunecli.search.evolution import Evolution
@@ -22,7 +22,9 @@ _FINALISTS = 8
 _RECALLED = 400
 _SUGGESTED, _SHORTLISTED = 4, 64
 _LEAST_GAIN = 0.01
+# With no kernel yet, so many failures end the search. One that took a whole timeout counts double.
 _HOPELESS_FAILURES = 16
+_TIMEOUTS = (ErrorKind.BUILD_TIMEOUT, ErrorKind.RUN_TIMEOUT)
 
 
 class Stop(StrEnum):
@@ -35,19 +37,9 @@ class Stop(StrEnum):
     INTERRUPTED = "interrupted"
 
 
-@dataclass(frozen=True)
-class Budget:
-    """Deadlines are on the clock of `time.monotonic`. A task with no kernel yet may go on until
-    `last_chance`. `patience` is the number of trials without a gain that ends the search."""
-
-    deadline: float = inf
-    last_chance: float = inf
-    trials: int | None = None
-    patience: int | None = None
-
-
 class Tuner:
-    """`blank` is a record of the task, from which those of its trials are made."""
+    """`blank` is a record of the task, from which those of its trials are made. `best` is the
+    least steady time so far, and `stale` the number of trials since that fell."""
 
     def __init__(
         self,
@@ -61,10 +53,13 @@ class Tuner:
         self._blank, self._evolution, self._measurer = blank, evolution, measurer
         self._log, self._stopwatch, self._on_trial = log, stopwatch, on_trial
         self.summary = TaskSummary(blank.task)
-        self.trials = 0
-        self._best, self._gained_at = inf, 0
-        self._thinking, self._started = _FIRST_THINKING, monotonic()
+        self.best, self.trials, self.stale = inf, 0, 0
+        self._thinking, self._failures, self._anchored = _FIRST_THINKING, 0, False
         self._leaders: list[Record] = []
+
+    @property
+    def in_flight(self) -> int:
+        return self._measurer.in_flight
 
     def resume(
         self, earlier: Iterable[Record], related: Sequence[Record], nearby: Sequence[Record] = ()
@@ -79,78 +74,63 @@ class Tuner:
                     self._evolution.observe(record.candidate, record.result)
                 elif record.result.estimate is None:
                     self._evolution.exclude(record.candidate)
-            self._best = min(map(_steady, ranked), default=inf)
-            estimated = [record for record in ranked if record.result.estimate]
-            estimated += [record for record in related if record.result.estimate]
+            self.best = min(map(_steady, ranked), default=inf)
+            estimated = [record for record in (*ranked, *related) if record.result.estimate]
             estimated.sort(key=lambda record: record.result.estimate or inf)
             self._evolution.suggest([r.candidate for r in estimated], _SHORTLISTED)
             self._evolution.suggest([r.candidate for r in related if r.seconds], _SUGGESTED)
+            self._evolution.open()
             self._evolution.adapt(r.candidate.choices or {} for r in nearby[:_SUGGESTED])
 
-    def run(self, budget: Budget) -> Stop:
-        finals = min(0.08 * (budget.deadline - monotonic()), 2.0)
-        stop, self._started = None, monotonic()
-        if (best := self.summary.best) and best.seconds:
+    def round(self, most: float, deadline: float, progress: float) -> Stop | None:
+        """Up to `most` trials, of which some may still be in flight afterwards. `progress` is the
+        share of the budget that is spent. It says if the search has come to an end of its own."""
+        if not self._anchored and (best := self.summary.best) and best.seconds:
             self._measurer.anchor(best.candidate, _steady(best))
-        while not stop:
-            deadline = budget.deadline - finals if self._best < inf else budget.last_chance
-            stop = self._round(budget, deadline)
-        with self._stopwatch.phase("finals"):
-            self._race_leaders(min(monotonic() + finals, budget.deadline))
-        return stop
-
-    def _round(self, budget: Budget, deadline: float) -> Stop | None:
-        if budget.trials is not None and self.trials >= budget.trials:
-            return Stop.TRIALS
-        if monotonic() >= deadline:
-            return Stop.TIME
-        count: float = _ROUND if self.trials >= 2 * _FIRST_ROUND else _FIRST_ROUND
-        if self._best == inf and budget.deadline - monotonic() < 1:
-            count = 2
-        count = min(count, (budget.trials or inf) - self.trials, self._patience_left(budget))
-        if count <= 0:
-            return Stop.NO_GAIN
+        self._anchored = True
+        size = max(
+            _ROUND if self.trials >= 2 * _FIRST_ROUND else _FIRST_ROUND, self._measurer.width
+        )
+        count = int(min(size, most))
         with self._stopwatch.phase("search"):
             seconds = min(self._thinking, 0.1 * (deadline - monotonic()))
-            candidates = self._evolution.propose(int(count), seconds, self._progress(budget))
+            candidates = self._evolution.propose(count, seconds, progress)
         start = monotonic()
         for candidate, result in self._measurer.measure(candidates, deadline):
-            self._record(candidate, result)
+            self.record(candidate, result)
+            if self.best == inf and self._failures >= _HOPELESS_FAILURES:
+                return Stop.FAILING
         self._thinking = _THINKING_SHARE * (monotonic() - start)
-        if self._best == inf and self.trials >= _HOPELESS_FAILURES:
-            return Stop.FAILING
-        return Stop.EXHAUSTED if len(candidates) < count and monotonic() < deadline else None
+        if not self.in_flight and self._evolution.take_back():  # The deadline cut those off.
+            return None
+        return Stop.EXHAUSTED if len(candidates) < count else None
 
-    def _progress(self, budget: Budget) -> float:
-        """How much of the budget is spent, by whichever limit is the nearest."""
-        return max(
-            (monotonic() - self._started) / max(budget.deadline - self._started, 1e-9),
-            self.trials / (budget.trials or inf),
-            (self.trials - self._gained_at) / (budget.patience or inf),
-        )
+    def drain(self, deadline: float) -> None:
+        """Waits for the trials that are in flight."""
+        for candidate, result in self._measurer.measure([], deadline) if self.in_flight else ():
+            self.record(candidate, result)
 
-    def _patience_left(self, budget: Budget) -> float:
-        return inf if budget.patience is None else self._gained_at + budget.patience - self.trials
-
-    def _record(self, candidate: Candidate, result: Result) -> None:
+    def record(self, candidate: Candidate, result: Result) -> None:
         record = replace(self._blank, candidate=candidate, result=result)
         self._log.append(record)
         self.summary.add(record)
-        self.trials += 1
-        if _steady(record) < self._best * (1 - _LEAST_GAIN):
-            self._best, self._gained_at = _steady(record), self.trials
-        self._leaders = sorted([*self._leaders, record], key=_steady)[:_FINALISTS]
+        self.trials, self.stale = self.trials + 1, self.stale + 1
+        self._failures += bool(result.error) + (result.error in _TIMEOUTS)
+        if _steady(record) < self.best * (1 - _LEAST_GAIN):
+            self.best, self.stale = _steady(record), 0
+        others = (r for r in self._leaders if r.candidate.identity != candidate.identity)
+        self._leaders = sorted([*others, record], key=_steady)[:_FINALISTS]
         self._evolution.observe(candidate, result)
         self._on_trial(record)
 
-    def _race_leaders(self, deadline: float) -> None:
+    def race(self, deadline: float) -> None:
         """One lucky timing must not crown a kernel. The reigning best always takes part."""
         best = self.summary.best
         if not self.trials or best is None or best.seconds is None:
             return
         # Who is fastest by the clock may only have met a quiet moment, and the reverse.
         rivals = [*self._leaders[:-2], *self.summary.fastest()[:3], *self._leaders[-2:]]
-        close = (r for r in rivals if r is not best and _steady(r) < 1.3 * self._best)
+        close = (r for r in rivals if r is not best and _steady(r) < 1.3 * self.best)
         others = {id(record): record for record in close}.values()
         affordable = (deadline - monotonic()) / (0.03 + 6 * best.seconds)
         leaders = [best, *others][: int(max(2, min(_FINALISTS, affordable)))]
@@ -158,7 +138,7 @@ class Tuner:
         now, retimed = time(), []
         for record, result in zip(leaders, results):
             if result and result.error:
-                self._record(record.candidate, result)
+                self.record(record.candidate, result)
             elif result:
                 retimed.append((record, Retiming(result.costs, now)))
         self._log.retime(self._blank.task, retimed)

@@ -29,7 +29,9 @@ class Variations:
                 ]
                 step = [*step[:4], lengths, step[5]]
             steps.append(step)
-        return self.space.replay(Candidate(steps, self.original.layout))
+        return self.space.replay(
+            Candidate(steps, self.original.layout, None, self.original.variant)
+        )
 
 
 @remembered

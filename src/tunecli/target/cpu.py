@@ -50,8 +50,6 @@ def cpu_for(target: Target, threads: int | None = None, host: Host | None = None
     """Where `host`, by default this machine, has the target's vector extensions, any lesser
     feature of the model that it lacks is switched off, so that no instruction is illegal there."""
     host = host or this_host()
-    if libraries := target.option("libs"):
-        raise TargetError(f"tunecli cannot call the library {libraries}; leave out -libs")
     triple = target.option("mtriple") or host.triple
     family = architecture(triple)
     native = family == architecture(host.triple)

@@ -22,6 +22,7 @@ _OPTIONS = {
         *("max_shared_memory_per_block", "registers_per_block", "l2_cache_size_bytes"),
     ),
 }
+DEVICES = {"llvm": "cpu", "cuda": "gpu"}
 _OTHER_KINDS = ("opencl", "rocm", "metal", "vulkan")
 
 
@@ -33,13 +34,24 @@ class Target:
     def option(self, name: str) -> str | None:
         return dict(self.options).get(name)
 
+    @property
+    def device(self) -> str:
+        return DEVICES[self.kind]
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.option("libs") or "").split(",")))
+
+    def without(self, *names: str) -> Target:
+        return Target(self.kind, tuple(each for each in self.options if each[0] not in names))
+
     def with_defaults(self, **defaults: str) -> Target:
         return Target(self.kind, tuple({**defaults, **dict(self.options)}.items()))
 
     def __str__(self) -> str:
         """As TVM writes it: `-keys` first, the other options by name."""
         options = sorted(self.options, key=lambda option: (option[0] != "keys", option[0]))
-        quoted = ((name, f"'{text}'" if " " in text else text) for name, text in options)
+        quoted = ((name, shlex.quote(text) if " " in text else text) for name, text in options)
         return " ".join([self.kind, *(f"-{name}={text}" for name, text in quoted)])
 
 
@@ -52,7 +64,8 @@ def parse_target(text: str) -> Target:
     if kind in _OTHER_KINDS:
         raise TargetError(f"tunecli has no {kind} back end; use --target llvm or --target cuda")
     if kind not in _OPTIONS:
-        raise TargetError(f"unknown target {kind!r}; use llvm for this CPU, or cuda")
+        remedy = suggestion(kind, _OPTIONS) or "; use llvm for this CPU, or cuda"
+        raise TargetError(f"unknown target {kind!r}{remedy}")
     options: dict[str, str] = {}
     while words:
         word = words.pop(0)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tunecli.dag.analysis import profile, vector_lanes
 from tunecli.dag.operation import Compute
 from tunecli.ir.expr import Buffer
 from tunecli.ir.stmt import Allocate, LoopKind, Stmt, block
+from tunecli.libraries.registry import known_libraries
 from tunecli.lower.cpu.prefetch import prefetches
 from tunecli.lower.cpu.quotients import elementwise_loops, inexact_sums
 from tunecli.lower.cpu.reduction import reduction_loops
@@ -18,6 +19,7 @@ from tunecli.lower.expressions import flattened, store
 from tunecli.lower.layout import Storage
 from tunecli.lower.plan import Plan, plan_loops
 from tunecli.lower.stage import StageLoops
+from tunecli.lower.storage import argument_storage
 from tunecli.schedule.bounds import Bounds
 from tunecli.schedule.state import Stage, State
 from tunecli.target.cpu import Cpu
@@ -43,6 +45,8 @@ class Nests:
     def _stage(self, stage: Stage, threaded: bool) -> Stmt:
         bounds = self.bounds[stage]
         op = bounds.op
+        if calls := self._library_calls(stage, op):
+            return calls
         plan = plan_loops(self.state, stage, bounds, threaded)
         *values, where = flattened(bounds, self.storage)
         ahead = prefetches(self.state, stage, self.bounds, self.storage)
@@ -61,6 +65,17 @@ class Nests:
             sums = inexact_sums([each.op for each in self.bounds.values()], self.storage)
             body = elementwise_loops(loops, element, sums)
         return self._before(plan.guests, loops.guarded_whole(body), threaded)
+
+    def _library_calls(self, stage: Stage, op: Compute) -> Stmt | None:
+        """The hint holds for a stage on its own, all of whose tensors are whole, plain arrays."""
+        library = known_libraries().get(stage.library) if stage.library else None
+        if not library or stage.attach_point or self.state.guests(stage) or not library.takes(op):
+            return None
+        stored = {tensor: self.storage[tensor] for tensor in op.inputs + op.outputs}
+        for tensor, storage in stored.items():
+            if replace(argument_storage(tensor), memory=storage.memory) != storage:
+                return None
+        return library.calls(op, {tensor: storage.memory for tensor, storage in stored.items()})
 
     def _lanes(self, op: Compute, plan: Plan) -> int:
         """A long chain of operations gets vectors of several registers. LLVM splits each operation

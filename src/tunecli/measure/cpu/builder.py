@@ -18,12 +18,14 @@ _SLICE_STORES = 1 << 24
 
 
 class CpuBuilder:
-    def __init__(self, definition: Json, cpu: Cpu) -> None:
-        self._dag, self._cpu = dag_from_json(definition), cpu
+    def __init__(self, definition: Json, cpu: Cpu, here: Cpu | None = None) -> None:
+        """A program must compile for `cpu`, and is then built for `here`, if that is another."""
+        self._dag, self._cpu, self._here = dag_from_json(definition), cpu, here or cpu
 
     def build(self, candidate: Candidate) -> Binary:
-        state = replay(self._dag, candidate.steps)
-        return build(lower(state, self._cpu, candidate.layout), self._cpu)
+        program = lower(replay(self._dag, candidate.steps), self._cpu, candidate.layout)
+        binary = build(program, self._cpu)
+        return binary if self._here == self._cpu else build(program, self._here)
 
     def build_untuned(self) -> tuple[Binary, float]:
         """The loops as written, cut short if they would take long, and the share left."""

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-from time import perf_counter
-
-import numpy as np
+from time import perf_counter, sleep
 
 from tunecli.codegen.build import Binary, object_code
+from tunecli.libraries.registry import known_libraries
+from tunecli.measure.guards import Guarded
 from tunecli.measure.runner import Run, Runner
 from tunecli.reference.case import Case
-from tunecli.runtime.arrays import Array, aligned_copy, aligned_zeros
 from tunecli.runtime.cpu.executable import CpuExecutable
 from tunecli.runtime.cpu.native import Library, pointer_table
 from tunecli.target.cpu import Cpu
+from tunecli.target.host import memory_bytes
 
 # Calls a kernel several times over, since one call from Python costs more than a small kernel.
 _REPEAT = """
@@ -30,40 +30,43 @@ done:
   ret void
 }
 """
+# A library has threads of its own. Idle ones spin this long at most, which slows the others.
+_SPINNING_SECONDS = 0.02
 _Repeat = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int32, ctypes.c_int64)
 
 
 class CpuRunner(Runner[Binary]):
     def __init__(self, case: Case, cpu: Cpu) -> None:
         super().__init__(case)
-        self._cpu, self._threads = cpu, cpu.threads
-        self._inputs = [aligned_copy(array) for array in case.inputs]
-        self._poison = [expected.poison() for expected in case.expected]
-        self._outputs = [aligned_copy(array) for array in self._poison]
+        self._cpu = cpu
+        self._last_libraries: tuple[str, ...] = ()
         self._library = Library(object_code(_REPEAT, cpu))
         self._repeat = _Repeat(self._library.address("repeat"))
 
-    def outputs(self) -> list[Array]:
-        return self._outputs
-
-    def restore_inputs(self) -> None:
-        for array, original in zip(self._inputs, self.case.inputs):
-            array[...] = original
-
-    def load(self, binary: Binary) -> Run:
-        for output, poison in zip(self._outputs, self._poison):
-            output[...] = poison
-        executable = CpuExecutable(binary, self._cpu, len(self._inputs))
-        workspace = aligned_zeros([executable.workspace_bytes])
-        workspace.fill(np.iinfo(np.uint8).max)  # NaN in every float type.
-        arrays: list[Array] = [executable.pack(n, a) for n, a in enumerate(self._inputs)]
-        arrays += self._outputs
+    def load(self, binary: Binary) -> tuple[Run, list[Guarded]]:
+        arguments, threads = self.arguments, self._cpu.threads
+        executable = CpuExecutable(binary, self._cpu, len(arguments.inputs))
+        if executable.workspace_bytes > memory_bytes() / 2:
+            raise MemoryError(
+                f"it needs {executable.workspace_bytes / 1e9:.3g} GB of scratch memory, "
+                f"and this machine has {memory_bytes() / 1e9:.3g} GB in all"
+            )
+        scratch = [Guarded("its scratch memory", executable.workspace_bytes)]
+        arrays = [each.array for each in (*arguments.inputs, *arguments.outputs)]
+        for n, packer in binary.packers.items():
+            scratch.append(Guarded(f"the packed {arguments.inputs[n].name}", packer.bytes))
+            arrays[n] = executable.pack(n, arrays[n], scratch[-1].array)
         table = pointer_table(arrays)
+        for name in binary.libraries:
+            known_libraries()[name].use_threads(threads)
 
-        def run(count: int, _alive: object = arrays) -> float:
-            arguments = executable.address, table, workspace.ctypes.data, self._threads, count
+        def run(count: int) -> float:
+            if binary.libraries != self._last_libraries:
+                self._last_libraries = binary.libraries
+                sleep(_SPINNING_SECONDS)
+            given = executable.address, table, scratch[0].array.ctypes.data, threads, count
             start = perf_counter()
-            self._repeat(*arguments)
+            self._repeat(*given)
             return (perf_counter() - start) / count
 
-        return run
+        return run, scratch

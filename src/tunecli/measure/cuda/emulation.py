@@ -34,7 +34,7 @@ class EmulationRunner:
             context.launch(module, launch, buffers, sample.blocks[n] if sample else None)
         for n, (address, array) in enumerate(zip(buffers, case.inputs)):
             if context.memory.written(address, array.nbytes).any():
-                raise CheckError(f"the kernel wrote to its input number {n + 1}")
+                raise CheckError(f"the kernel changed its input {case.names[n]}")
         for n, (address, output) in enumerate(zip(buffers[len(case.inputs) :], outputs)):
             context.download(output, address)
             if sample:

@@ -2,44 +2,46 @@
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
 from tunecli.codegen.cuda import GpuBinary
 from tunecli.measure.cuda.timing import GpuClock
+from tunecli.measure.guards import GUARD_BYTES, Guarded
 from tunecli.measure.runner import Run, Runner
 from tunecli.reference.case import Case
-from tunecli.runtime.arrays import Array
 from tunecli.runtime.cuda.driver import Driver
 from tunecli.runtime.cuda.executable import Allocation, GpuExecutable
 
 
 class GpuRunner(Runner[GpuBinary]):
+    """Each guarded array has a twin on the device, guard zones included."""
+
     def __init__(self, case: Case, flushed_bytes: int) -> None:
         super().__init__(case)
-        self._context = context = Driver(own_stream=True)
-        self._clock = GpuClock(context, flushed_bytes)
-        self._poison = [expected.poison() for expected in case.expected]
-        self._inputs = [Allocation(context, array.nbytes) for array in case.inputs]
-        self._outputs = [Allocation(context, array.nbytes) for array in self._poison]
-        self.restore_inputs()
+        self._context = Driver(own_stream=True)
+        self._clock = GpuClock(self._context, flushed_bytes)
+        self._twins: WeakKeyDictionary[Guarded, Allocation] = WeakKeyDictionary()
+        self.send([*self.arguments.inputs, *self.arguments.outputs])
 
-    def restore_inputs(self) -> None:
-        for memory, array in zip(self._inputs, self.case.inputs):
-            self._context.upload(memory.address, array)
+    def send(self, arrays: Sequence[Guarded]) -> None:
+        for each in arrays:
+            if each not in self._twins:
+                self._twins[each] = Allocation(self._context, each.raw.nbytes)
+            self._context.upload(self._twins[each].address, each.raw)
 
-    def outputs(self) -> list[Array]:
-        arrays = [np.empty_like(array) for array in self._poison]
-        for array, memory in zip(arrays, self._outputs):
-            self._context.download(array, memory.address)
-        return arrays
+    def fetch(self, arrays: Sequence[Guarded]) -> None:
+        for each in arrays:
+            self._context.download(each.raw, self._twins[each].address)
 
-    def load(self, binary: GpuBinary) -> Run:
-        context = self._context
-        executable = GpuExecutable(binary, context, len(self._inputs))
-        for memory, poison in zip(self._outputs, self._poison):
-            context.upload(memory.address, poison)
-        buffers = [memory.address for memory in (*self._inputs, *self._outputs)]
-        for position in range(len(buffers), len(binary.buffer_bytes)):
-            buffers.append(executable.scratch(position))
-            context.fill(buffers[-1], 255, binary.buffer_bytes[position])
-        return self._clock.timer(lambda: executable.launch(buffers))
+    def load(self, binary: GpuBinary) -> tuple[Run, list[Guarded]]:
+        arrays = [*self.arguments.inputs, *self.arguments.outputs]
+        executable = GpuExecutable(binary, self._context, len(self.arguments.inputs))
+        scratch = [Guarded("a temporary", size) for size in binary.buffer_bytes[len(arrays) :]]
+        self.send(scratch)
+        twins = [self._twins[each] for each in (*arrays, *scratch)]
+
+        def launch() -> None:
+            executable.launch([twin.address + GUARD_BYTES for twin in twins])
+
+        return self._clock.timer(launch), scratch

@@ -135,10 +135,7 @@ class _Writer:
 
     def _call(self, function: int, pointers: Sequence[str]) -> None:
         builder, callee = self._builder, self._callee
-        table = builder.slot(f"[{len(pointers)} x ptr]")
-        for n, pointer in enumerate(pointers):
-            slot = builder.fresh(f"getelementptr ptr, ptr {table}, i64 {n}")
-            builder.do(f"store ptr {pointer}, ptr {slot}")
+        table = builder.table(pointers)
         workspace, threads = _pointer(callee.workspace.ctypes.data), callee.cpu.threads
         builder.do(f"call void {_pointer(function)}(ptr {table}, ptr {workspace}, i32 {threads})")
 

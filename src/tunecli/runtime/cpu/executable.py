@@ -24,7 +24,7 @@ from tunecli.target.cpu import Cpu
 class CpuExecutable:
     def __init__(self, binary: Binary, cpu: Cpu, inputs: int) -> None:
         self.binary, self.threads, self._cpu, self._inputs = binary, cpu.threads, cpu, inputs
-        self._library = Library(binary.code)
+        self._library = Library(binary.code, binary.libraries)
         self.address = self._library.address(binary.symbol)
         self._entry = Entry(self.address)
         self._packers = {

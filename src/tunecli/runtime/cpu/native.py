@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from tunecli.errors import TunecliError
+from tunecli.libraries.registry import known_libraries
 from tunecli.runtime.arrays import Array
 
 Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32)
@@ -21,10 +22,13 @@ _OPENMP_LIBRARIES = {
 class Library:
     """The code stays mapped for as long as this object lives."""
 
-    def __init__(self, code: bytes) -> None:
+    def __init__(self, code: bytes, libraries: Sequence[str] = ()) -> None:
         import llvmlite.binding as llvm
 
         link_openmp()
+        for name in libraries:
+            for symbol, address in known_libraries()[name].addresses().items():
+                llvm.add_symbol(symbol, address)
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))

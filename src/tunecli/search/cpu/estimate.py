@@ -17,6 +17,7 @@ from tunecli.search.space import Description
 from tunecli.target.cpu import Cpu
 
 _DESCRIBED_STAGES = 4
+_LIBRARY_SHARE = 0.7  # Of the peak.
 _LINE, _PAGE = 64, 4096
 # Bytes a cycle into the first-level cache, into the second, and from memory.
 _BANDWIDTHS = (24, 12, 5)
@@ -76,6 +77,8 @@ class _Model:
 
     def cost(self, stage: Stage) -> StageCost:
         nest = self.footprints.nest(stage)
+        if stage.library:
+            return self._library_cost(nest)
         op, (levels, group) = nest.op, _without_group(nest)
         lanes = vector_lanes(op, self.cpu.vector_bytes)
         vector, tile_at = _register_tile(levels, nest.own)
@@ -153,6 +156,12 @@ class _Model:
             + 2 * versions * stores,
             stage.prefetching,
         )
+
+    def _library_cost(self, nest: Nest) -> StageCost:
+        rate = core.PORTS * vector_lanes(nest.op, self.cpu.vector_bytes) * self.cpu.threads
+        cycles = nest.op.points / (_LIBRARY_SHARE * rate) + core.LAUNCH_CYCLES
+        blank = StageCost._make([0] * len(StageCost._fields))
+        return blank._replace(points=nest.op.points, cycles=cycles)
 
     def _packed_along(self, stage: Stage) -> int:
         """The axis along which a packed result is contiguous: that of its reader's last loop."""

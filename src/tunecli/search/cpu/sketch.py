@@ -13,12 +13,13 @@ from tunecli.dag.analysis import vector_lanes
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
 from tunecli.ir.expr import Buffer
+from tunecli.libraries.registry import known_libraries
 from tunecli.records.record import Layout
 from tunecli.schedule.loop_steps import Pragma
 from tunecli.schedule.loops import Loop
 from tunecli.schedule.stage_steps import CacheRead, CacheWrite
 from tunecli.schedule.state import Stage, State
-from tunecli.schedule.step import LANES_HINT, PACK_HINT, PREFETCH_HINT, WIDEN_HINT
+from tunecli.schedule.step import LANES_HINT, LIBRARY_HINT, PACK_HINT, PREFETCH_HINT, WIDEN_HINT
 from tunecli.search.arrange import attach
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu import core
@@ -30,6 +31,8 @@ from tunecli.search.rewrites import fusable_producer, inline_stages, split_reduc
 from tunecli.search.space import Schedule
 from tunecli.target.cpu import Cpu
 
+# The end of the name of the choice of who computes a stage, and its option that is no library.
+BY, GENERATED = " computed by", "generated code"
 # A place is no option if recomputing the stage there adds more than this share to all the work.
 _MOST_ADDED_WORK = 0.6
 # In operations for each element: what a store and a load cost, and what inlining may add at most.
@@ -39,8 +42,9 @@ _TEMPORARY_COST, _MOST_RECOMPUTED = 3, 80
 class Sketch:
     """One derivation."""
 
-    def __init__(self, dag: Dag, cpu: Cpu, chooser: Chooser) -> None:
-        self.cpu, self.chooser = cpu, chooser
+    def __init__(self, dag: Dag, cpu: Cpu, chooser: Chooser, libraries: Sequence[str] = ()) -> None:
+        self.cpu, self.chooser, self._libraries = cpu, chooser, libraries
+        self._called: set[Stage] = set()
         self.state = State(dag)
         self.footprints = Footprints(self.state)
         self.prepacked = prepacked_inputs(self.footprints)
@@ -56,9 +60,9 @@ class Sketch:
         inline_stages(self.chooser, footprints, _TEMPORARY_COST, _MOST_RECOMPUTED)
         self._all_cycles = sum(map(self._cycles, footprints.programs.values()))
         for stage, op in list(footprints.programs.items()):
-            if op.reducer and not self._split_among_threads(stage, op):
+            if op.reducer and not (self._call(stage, op) or self._split_among_threads(stage, op)):
                 self._cache_write(stage, op)
-        done: set[Stage] = set()
+        done = set(self._called)
         while waiting := [stage for stage in footprints.programs if stage not in done]:
             self._schedule(waiting[-1])
             done.add(waiting[-1])
@@ -72,6 +76,15 @@ class Sketch:
     def _cycles(self, op: Compute) -> float:
         work = core.instructions(op) + (0 if op.reducer else 3)
         return op.points * work / (core.PORTS * vector_lanes(op, self.cpu.vector_bytes))
+
+    def _call(self, stage: Stage, op: Compute) -> bool:
+        """Whether a library is to compute the stage. It then has no loops to compute others in."""
+        able = [name for name in self._libraries if known_libraries()[name].takes(op)]
+        name = self.chooser.pick(f"{op.name}{BY}", {GENERATED: 1.0} | dict.fromkeys(able, 0.1))
+        if name != GENERATED:
+            self._called.add(stage)
+            self._hints.append((stage, None, LIBRARY_HINT + name))
+        return name != GENERATED
 
     def _split_among_threads(self, stage: Stage, op: Compute) -> bool:
         """For a reduction with too few results to share out, or to read its terms in long runs."""
@@ -98,7 +111,7 @@ class Sketch:
         if op.reducer:
             tile = self._lent.get(stage) or self._reduction_tile(op, box)
             vector_axis = tile.vector_axis
-        elif fused := fusable_producer(self.footprints, stage):
+        elif (fused := fusable_producer(self.footprints, stage)) and fused[0] not in self._called:
             producer, axes = fused
             lead = self.footprints.programs[producer]
             lent = self._reduction_tile(lead, [1 if n is None else box[n] for n in axes])

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tunecli.dag.graph import Dag
-from tunecli.records.record import Candidate, Layout
+from tunecli.errors import ScheduleError
+from tunecli.records.record import Candidate, Choices, Layout
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu.estimate import describe
-from tunecli.search.cpu.sketch import Sketch, prepacked_inputs
+from tunecli.search.cpu.sketch import BY, Sketch, prepacked_inputs
 from tunecli.search.space import Description, Schedule, replayed
 from tunecli.target.cpu import Cpu
 
@@ -17,12 +18,25 @@ from tunecli.target.cpu import Cpu
 class CpuSpace:
     dag: Dag
     cpu: Cpu
+    libraries: tuple[str, ...] = ()
+
+    def openings(self) -> list[Choices]:
+        """Each library on all that it can compute, so that the winner is never slower than it."""
+        chooser = Chooser()
+        if self.libraries:
+            self.derive(chooser)
+        choices = {name: options for name, options in chooser.domains.items() if name.endswith(BY)}
+        return [{name: x for name in choices if x in choices[name]} for x in self.libraries]
 
     def derive(self, chooser: Chooser) -> Schedule:
-        return Sketch(self.dag, self.cpu, chooser).derive()
+        return Sketch(self.dag, self.cpu, chooser, self.libraries).derive()
 
     def replay(self, candidate: Candidate) -> Schedule:
-        return replayed(self.dag, candidate)
+        schedule = replayed(self.dag, candidate)
+        for stage in schedule.state.stages:
+            if stage.library and stage.library not in self.libraries:
+                raise ScheduleError(f"it calls {stage.library}, which is not among the targets")
+        return schedule
 
     def describe(self, schedule: Schedule) -> Description:
         footprints, plain = schedule.footprints, schedule.layout is Layout.PLAIN

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tunecli.dag.graph import Dag
-from tunecli.records.record import Candidate
+from tunecli.records.record import Candidate, Choices
 from tunecli.search.choices import Chooser
 from tunecli.search.cuda.estimate import describe
 from tunecli.search.cuda.sketch import Sketch
@@ -17,6 +17,9 @@ from tunecli.target.gpu import Gpu
 class GpuSpace:
     dag: Dag
     gpu: Gpu
+
+    def openings(self) -> list[Choices]:
+        return []
 
     def derive(self, chooser: Chooser) -> Schedule:
         return Sketch(self.dag, self.gpu, chooser).derive()

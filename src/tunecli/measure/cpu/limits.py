@@ -1,18 +1,20 @@
 """Measures what this machine can do at best: float32 FMAs a second, and bytes moved a second."""
 
+from __future__ import annotations
+
 import ctypes
 from time import perf_counter
 
 from tunecli.codegen.build import object_code
-from tunecli.runtime.arrays import aligned_zeros
+from tunecli.runtime.arrays import Array, aligned_zeros
 from tunecli.runtime.cpu.native import Library
 from tunecli.target.cpu import local_cpu
-from tunecli.target.target import parse_target
+from tunecli.target.target import Target
 
-CHAINS, STEPS = 12, 200_000
+_CHAINS, _STEPS = 12, 200_000
 
 # Every thread runs @part, which gets a pointer to the fields: data, and vectors a thread.
-MODULE = """
+_MODULE = """
 declare void @GOMP_parallel(ptr, ptr, i32, i32)
 declare i32 @omp_get_thread_num()
 define void @run(ptr %fields, i32 %threads) {{
@@ -47,12 +49,12 @@ done:
 
 
 class Limits:
-    def __init__(self):
-        self.cpu = local_cpu(parse_target("llvm"))
+    def __init__(self, threads: int | None = None) -> None:
+        self.cpu = local_cpu(Target("llvm"), threads)
         self._multiplying, self._reading = self._compiled(False), self._compiled(True)
 
-    def _compiled(self, reads):
-        vector, chains = f"<{self.cpu.vector_bytes // 4} x float>", range(CHAINS)
+    def _compiled(self, reads: bool) -> Library:
+        vector, chains = f"<{self.cpu.vector_bytes // 4} x float>", range(_CHAINS)
         body = []
         for c in chains:
             if reads:
@@ -61,9 +63,9 @@ class Limits:
             else:
                 body.append(f"%term{c} = fmul contract {vector} %a{c}, %x")
             body.append(f"%b{c} = fadd contract {vector} %term{c}, {f'%a{c}' if reads else '%x'}")
-        text = MODULE.format(
+        text = _MODULE.format(
             vector=vector,
-            chains=CHAINS,
+            chains=_CHAINS,
             phis="\n".join(
                 f"%a{c} = phi {vector} [splat (float {c}.0), %entry], [%b{c}, %loop]"
                 for c in chains
@@ -73,7 +75,7 @@ class Limits:
         )
         return Library(object_code(text, self.cpu))
 
-    def _seconds(self, library, data, vectors):
+    def _seconds(self, library: Library, data: Array, vectors: int) -> float:
         run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int32)(library.address("run"))
         fields, times = (ctypes.c_uint64 * 2)(data.ctypes.data, vectors), []
         for _ in range(30):
@@ -82,14 +84,14 @@ class Limits:
             times.append(perf_counter() - start)
         return min(times)
 
-    def flops(self):
-        vectors = CHAINS * STEPS
+    def flops(self) -> float:
+        vectors = _CHAINS * _STEPS
         seconds = self._seconds(self._multiplying, aligned_zeros([64]), vectors)
         return vectors * self.cpu.threads * self.cpu.vector_bytes / 2 / seconds
 
-    def bandwidth(self, size):
-        """Of reading a buffer of this many bytes again and again, from whichever cache holds it."""
-        step = CHAINS * self.cpu.vector_bytes * self.cpu.threads
+    def bandwidth(self, size: int) -> float:
+        """Of reading this many bytes again and again, from whichever cache holds them."""
+        step = _CHAINS * self.cpu.vector_bytes * self.cpu.threads
         data = aligned_zeros([max(size - size % step, step)])
         data.fill(0)
-        return data.size / self._seconds(self._reading, data, data.size // step * CHAINS)
+        return data.size / self._seconds(self._reading, data, data.size // step * _CHAINS)

@@ -1,0 +1,54 @@
+"""Chooses, among the best records of several tasks, those that fit a target and this machine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tunecli.api.device import DeviceOptions, DeviceUse, device_for, one_target
+from tunecli.errors import TargetError
+from tunecli.records.record import Record
+from tunecli.target.sets import lacks_device
+from tunecli.target.target import DEVICES
+
+
+def for_target(
+    records: Sequence[Record], target: str | None, log: str, strict: bool = True
+) -> list[Record]:
+    """Those of the target's kind. If there are none, it is an error where that is `strict`, unless
+    all are for devices that tunecli lacks; and otherwise any will do."""
+    kind = target and one_target(target).kind
+    own = [record for record in records if kind in (None, record.task.kind)]
+    kinds = [record.task.kind for record in records]
+    if not own and strict and any(each in DEVICES for each in kinds):
+        raise lacks_device(f"{log} has", str(kind), kinds)
+    return own or list(records)
+
+
+def best_fits(records: Sequence[Record], target: str | None, each_device: bool) -> list[Record]:
+    """One for each workload and size, and with `each_device` for each kind of target too."""
+    groups: dict[tuple[str, str], list[Record]] = {}
+    for record in records:
+        groups.setdefault((record.task.title, record.task.kind * each_device), []).append(record)
+    use = DeviceUse.NEVER if each_device else DeviceUse.IF_PRESENT
+    return [_most_fitting(group, target, DeviceOptions(use=use)) for group in groups.values()]
+
+
+def _most_fitting(records: list[Record], target: str | None, options: DeviceOptions) -> Record:
+    """The latest definition, as timed for the target on the machine most like this one."""
+    if len(records) == 1:
+        return records[0]
+    latest = max(records, key=lambda r: (bool(r.task.digest), r.timed_at, r.number)).task.digest
+    wanted = target and str(device_for(target, options).target)
+
+    def fit(record: Record) -> tuple[object, ...]:
+        task = record.task
+        first = task.digest == latest, task.target == wanted
+        try:
+            here = device_for(task.target, options).machine
+        except TargetError:
+            return first
+        same_model = bool(here and task.machine and here.model == task.machine.model)
+        closeness = (here is not None, same_model, here == task.machine)
+        return *first, *closeness, bool(record.seconds), -(record.seconds or 0)
+
+    return max(records, key=fit)

@@ -1,0 +1,63 @@
+"""The user's own data for inputs, in place of random data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tunecli.dag.graph import Dag
+from tunecli.errors import WorkloadError
+from tunecli.ir.expr import Buffer
+from tunecli.reference.bounded import Array
+from tunecli.reference.inputs import Given
+from tunecli.target.target import suggestion
+
+# By the name of an input: an array, or the path of a .npy file.
+Inputs = Mapping[str, Any]
+
+
+def given_inputs(inputs: Inputs | None, dags: Sequence[Dag]) -> list[Given]:
+    """For each definition, the arrays whose names and shapes it has. Each must fit one at least."""
+    given: list[dict[str, Array]] = [{} for _ in dags]
+    for name, source in (inputs or {}).items():
+        array = _read(source) if isinstance(source, str | Path) else np.asarray(source)
+        named = [(own, t) for own, dag in zip(given, dags) for t in dag.inputs if t.name == name]
+        if not named:
+            known = sorted({tensor.name for dag in dags for tensor in dag.inputs})
+            others = suggestion(name, known) or f"; the inputs are {', '.join(known)}"
+            raise WorkloadError(f"there is no input named {name!r}{others}")
+        if all(tensor.shape != array.shape for _, tensor in named):
+            raise WorkloadError(
+                f"the data for {name} has the shape {array.shape}, not {named[0][1].shape}"
+            )
+        for own, tensor in named:
+            own.update({name: _converted(array, tensor)} if tensor.shape == array.shape else {})
+    return [*given]
+
+
+def _read(path: str | Path) -> Array:
+    try:
+        with open(path, "rb") as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+    except OSError as error:
+        raise WorkloadError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, EOFError, MemoryError) as error:
+        raise WorkloadError(
+            f"{path} is not one array of numbers as numpy.save writes it: {error}"
+        ) from None
+
+
+def _converted(array: Array, tensor: Buffer) -> Array:
+    """Floats may be rounded to the input's type; nothing else may change."""
+    numeric = array.dtype.kind in "biuf" or array.dtype.name == "bfloat16"
+    if numeric:
+        with np.errstate(all="ignore"):
+            converted = array.astype(tensor.dtype.value, order="C")
+        if tensor.dtype.is_float or np.array_equal(converted, array):
+            return converted
+    raise WorkloadError(
+        f"the data for {tensor.name} is {array.dtype}, with values that are no {tensor.dtype}"
+    )

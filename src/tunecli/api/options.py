@@ -1,0 +1,49 @@
+"""The options of a tuning run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import inf
+from pathlib import Path
+
+from tunecli.api.inputs import Inputs
+from tunecli.errors import TunecliError
+from tunecli.measure.services import Timeouts
+from tunecli.target.cpu import MOST_THREADS
+
+
+@dataclass(frozen=True)
+class TuneOptions:
+    """With `evenly`, tasks get equal times, whatever they could gain."""
+
+    targets: Sequence[str] = ("llvm",)
+    target_host: str | None = None
+    seconds: float | None = None
+    trials: int | None = None
+    early_stopping: int | None = None
+    log: str | Path | None = None
+    seed: int = 0
+    threads: int | None = None
+    inputs: Inputs | None = None
+    timeouts: Timeouts = field(default_factory=Timeouts)
+    require_device: bool = False
+    flush_l2: bool = False
+    cluster: str | None = None
+    evenly: bool = False
+
+    def __post_init__(self) -> None:
+        limits = {
+            "seconds": (self.seconds, 1e-9, inf),
+            "trials": (self.trials, 0, inf),
+            "early_stopping": (self.early_stopping, 1, inf),
+            "seed": (self.seed, 0, inf),
+            "threads": (self.threads, 1, MOST_THREADS),
+            "build_timeout": (self.timeouts.build, 1e-9, 1e6),
+            "run_timeout": (self.timeouts.run, 1e-9, 1e6),
+        }
+        for name, (value, least, most) in limits.items():
+            if value is not None and not (
+                isinstance(value, int | float) and least <= value <= most
+            ):
+                raise TunecliError(f"{value!r} is not a valid value for {name}")

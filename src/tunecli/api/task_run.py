@@ -1,0 +1,160 @@
+"""One task's course through a run: its start, and what becomes of its winner."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import inf
+from time import monotonic
+
+from tunecli.api.bench import Bench
+from tunecli.api.examiner import Examiner
+from tunecli.api.reports import Observer, TaskReport
+from tunecli.api.shortlist import Shortlist
+from tunecli.dag.analysis import operation_count
+from tunecli.measure.failure import TrialFailure
+from tunecli.records.record import Candidate, Record, Result
+from tunecli.records.related import nearby_shapes, same_shape
+from tunecli.records.summary import summarise
+from tunecli.records.writer import LogWriter
+from tunecli.reference.inputs import Given
+from tunecli.search.evolution import Evolution
+from tunecli.search.model import CostModel
+from tunecli.search.sharing import Budget, Share
+from tunecli.search.space import Space
+from tunecli.search.templates import TemplateSpace
+from tunecli.search.tuner import Stop, Tuner
+from tunecli.stopwatch import Stopwatch
+
+# The last race takes this share of a task's time, within these seconds.
+_RACE_SHARE, _SHORTEST_RACE, _LONGEST_RACE = 0.08, 0.1, 2.0
+# The seconds past its time that a run may spend on checking its winners, all together.
+_LATE_CHECKS = 0.8
+_CHECK_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What the tasks of a run have in common. `host` is the target that records name as such."""
+
+    bench: Bench
+    log: LogWriter
+    observer: Observer
+    stopwatch: Stopwatch
+    seed: int
+    host: str
+
+
+class TaskRun:
+    """`tasks` is how many share the `budget`, and `model` is the cost model of them all."""
+
+    def __init__(
+        self,
+        report: TaskReport,
+        shop: Workshop,
+        given: Given,
+        model: CostModel,
+        budget: Budget,
+        tasks: int,
+    ) -> None:
+        self.report, self._shop, self._model, self._tasks = report, shop, model, tasks
+        definition, device = report.definition, report.device
+        self.share = Share(self._start, definition.weight, operation_count(definition.dag))
+        self._budget, self._even_seconds = budget, (budget.deadline - monotonic()) / tasks
+        self._blank = Record(report.task, Candidate([]), Result([]), device.hardware, shop.host)
+        self._blank.inputs = list(given)
+        self._examiner = Examiner(definition, device, shop.stopwatch, given, searching=True)
+        self._measurer = shop.bench.measurer(device, self._examiner.services)
+        self._earlier = [record for record in shop.log.records if record.task == report.task]
+        report.resumed = len(self._earlier)
+        report.best = next((summary.best for summary in summarise(self._earlier)), None)
+
+    def _prepare(self, deadline: float) -> float:
+        """Gives the seconds that the reference took."""
+        if self.report.stop is None:
+            self.report.stop = Stop.INTERRUPTED
+            self._shop.observer.started(self.report)
+        start, self._examiner.deadline = monotonic(), deadline
+        self._examiner.prepare(self._shop.seed)
+        self._shop.log.describe(self.report.task)
+        return monotonic() - start
+
+    def _space(self) -> Space:
+        definition, space_of = self.report.definition, self.report.device.space
+        template = definition.template
+        return TemplateSpace(template, space_of) if template else space_of(definition.dag)
+
+    def _start(self, deadline: float) -> Tuner:
+        shop, task = self._shop, self.report.task
+        checking = self._prepare(deadline) + _CHECK_SECONDS - _LATE_CHECKS / self._tasks
+        self._examiner.deadline = self._budget.last_chance
+        self.share.reserve = max(checking, 0) + self._race_seconds()
+        evolution = Evolution(self._space(), shop.seed, self._model)
+        tuner = Tuner(self._blank, evolution, self._measurer, shop.log, shop.stopwatch, self._count)
+        related = same_shape(shop.log.records, task), nearby_shapes(shop.log.records, task)
+        tuner.resume(self._earlier, *related)
+        return tuner
+
+    def _count(self, record: Record) -> None:
+        self.report.count(record)
+        if self.share.tuner:
+            self.report.best = self.share.tuner.summary.best
+        self._shop.observer.measured(self.report, record)
+
+    def _race_seconds(self) -> float:
+        seconds = self._even_seconds if self._even_seconds < inf else self.share.spent
+        return min(max(_RACE_SHARE * seconds, _SHORTEST_RACE), _LONGEST_RACE)
+
+    def finish(self) -> None:
+        """Races the leaders, and checks the winner on fresh data."""
+        report, tuner, stopwatch = self.report, self.share.tuner, self._shop.stopwatch
+        if tuner:
+            tuner.drain(self._budget.last_chance)
+            with stopwatch.phase("finals"):
+                seconds = self._race_seconds()
+                tuner.race(min(monotonic() + seconds, self._budget.last_chance))
+                self._check_again(tuner)
+        report.stop = self.share.stop
+
+    def _check_again(self, tuner: Tuner) -> None:
+        """A winner that fails is recorded as such, and the next takes its place."""
+        report, shop = self.report, self._shop
+        while (best := tuner.summary.best) and best.seconds:
+            report.best = best
+            try:
+                fresh = self._examiner.fresh_services(report.dag, shop.seed + 1)
+            except TimeoutError:
+                return
+            measurer = shop.bench.measurer(report.device, lambda _, fresh=fresh: fresh)  # type: ignore[misc]
+            _, outcome = next(
+                measurer.check([best.candidate], self._budget.last_chance), (None, None)
+            )
+            if not isinstance(outcome, TrialFailure):
+                report.accuracy = outcome
+                return
+            tuner.record(best.candidate, outcome.result())
+        report.best = best
+
+    def time_untuned(self, deadline: float) -> None:
+        best = self.report.best
+        if self.share.tuner and best and best.seconds and monotonic() + best.seconds < deadline:
+            with self._shop.stopwatch.phase("finals"):
+                self.report.untuned = self._measurer.untuned(best.candidate, deadline)
+
+    def shortlist(self, budget: Budget) -> None:
+        """In place of a search, where nothing is to be timed."""
+        shop, report = self._shop, self.report
+        try:
+            self._prepare(budget.last_chance)
+        except TimeoutError:
+            report.stop = Stop.TIME
+            return
+        evolution = Evolution(self._space(), shop.seed)
+        for record in self._earlier:
+            evolution.exclude(record.candidate)
+
+        def on_trial(record: Record) -> None:
+            if budget.trials != 0 or record.result.error:
+                self._count(record)
+
+        tools = self._measurer, shop.log, shop.stopwatch
+        report.stop = Shortlist(report, self._blank, evolution, *tools, on_trial).run(budget)

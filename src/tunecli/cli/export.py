@@ -1,0 +1,51 @@
+"""`tunecli export`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tunecli.cli import options
+from tunecli.cli.outcome import Outcome, reporting
+
+if TYPE_CHECKING:
+    from tunecli.api.exporting import Exported
+    from tunecli.cli.terminal import Terminal
+
+
+@click.command()
+@click.argument("log", default=options.DEFAULT_LOG, type=options.PATH)
+@click.option("--output", required=True, type=options.PATH, metavar="DIR", help="Where to write.")
+@options.record
+@options.workload
+@options.args
+@options.target
+@reporting
+def export(log: str, args: str | None, **rest: Any) -> Outcome:
+    """Write kernels for use without Python: for C, or as PTX.
+
+    By default it takes the best record of each workload and device.
+    """
+    from tunecli.api import exporting
+
+    exported = exporting.export(log, args=options.optional_arguments(args), **rest)
+    kernels = [
+        {
+            "record": each.record.number,
+            "workload": each.record.task.key,
+            "name": each.name,
+            "target": each.target,
+            "files": list(map(str, each.files)),
+        }
+        for each in exported
+    ]
+    return Outcome({"kernels": kernels}, partial(_show, exported))
+
+
+def _show(exported: list[Exported], terminal: Terminal) -> None:
+    for each in exported:
+        terminal.line(f"{each.record.task.title}, record {each.record.number}", "bold")
+        files = " ".join(map(str, each.files))
+        terminal.fields([("target", each.target), ("files", files)])

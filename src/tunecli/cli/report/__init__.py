@@ -1,0 +1,1 @@
+"""A log as one web page, with no scripts and nothing to fetch."""

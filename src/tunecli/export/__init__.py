@@ -1,0 +1,1 @@
+"""Kernels as files for use without Python: C headers and objects, or PTX with its launches."""

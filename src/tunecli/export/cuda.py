@@ -1,0 +1,40 @@
+"""A GPU program as PTX, and as JSON that says how to launch it."""
+
+from __future__ import annotations
+
+import json
+
+from tunecli.codegen.cuda import ALIGNMENT, build
+from tunecli.dag.graph import Dag
+from tunecli.export.names import MARK, Entry
+from tunecli.lower.cuda.pipeline import GpuProgram
+from tunecli.target.gpu import Gpu
+
+
+def ptx_files(dag: Dag, program: GpuProgram, gpu: Gpu, entry: Entry) -> dict[str, bytes]:
+    binary, tensors = build(program, gpu), dag.inputs + dag.outputs
+    roles = ["input"] * len(dag.inputs) + ["output"] * len(dag.outputs)
+    buffers = [
+        {
+            "name": buffer.name,
+            "role": roles[n] if n < len(roles) else "scratch",
+            "dtype": buffer.dtype.value,
+            "shape": list((tensors[n] if n < len(tensors) else buffer).shape),
+            "bytes": buffer.bytes,
+        }
+        for n, buffer in enumerate(program.buffers)
+    ]
+    description = {
+        "comment": f"{MARK}. Launch the kernels in order, on one stream. Each takes pointers to "
+        "the buffers at the positions that it lists. Its shared memory is static: ask for 0 bytes.",
+        "workload": entry.title,
+        "target": entry.target,
+        "host": entry.host,
+        "alignment": ALIGNMENT,
+        "buffers": buffers,
+        "kernels": [vars(launch) for launch in binary.launches],
+    }
+    return {
+        f"{entry.name}.ptx": f"// {MARK}\n{binary.ptx}".encode(),
+        f"{entry.name}.json": json.dumps(description, indent=2).encode() + b"\n",
+    }

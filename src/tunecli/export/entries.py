@@ -1,0 +1,98 @@
+"""The functions that C calls, as LLVM IR around a program's own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tunecli.codegen.builder import Builder
+from tunecli.codegen.cpu import CpuModule
+from tunecli.codegen.memory import CACHE_LINE
+from tunecli.lower.program import Program
+from tunecli.target.cpu import Cpu
+
+NO_MEMORY = 1
+
+
+def module_text(program: Program, cpu: Cpu, name: str, packers: Mapping[int, str]) -> str:
+    """`packers` names the exported function that packs the input at each position."""
+    module = CpuModule(program, cpu, exported=False)
+    writer = _Writer(program, module, cpu.threads)
+    functions = [
+        writer.allocating(name, packs=True),
+        writer.bare(f"{name}_with"),
+        writer.size(name),
+    ]
+    if packers:
+        functions.append(writer.allocating(f"{name}_packed", packs=False))
+        functions += [writer.packer(packers[n], n) for n in packers]
+    return "\n\n".join([module.text, *functions, *writer.declarations.values()])
+
+
+class _Writer:
+    def __init__(self, program: Program, module: CpuModule, threads: int) -> None:
+        self._program, self._workspace, self._threads = program, module.workspace, threads
+        self._pointers = [f"%p{n}" for n in range(len(program.main.parameters))]
+        self.declarations: dict[str, str] = {}
+
+    def allocating(self, name: str, packs: bool) -> str:
+        """With scratch memory from the heap, if it needs any."""
+        builder, pointers = Builder(self.declarations), list(self._pointers)
+        size, starts = self._workspace.bytes(self._threads), {}
+        for n, packer in self._program.packers.items() if packs else ():
+            starts[n], needed = size, packer.parameters[1].bytes
+            size += needed + -needed % CACHE_LINE
+        memory = "null"
+        if size:
+            sizes = [f"i64 {CACHE_LINE}", f"i64 {size}"]
+            memory = builder.fresh(builder.call("ptr", "aligned_alloc", sizes))
+            failed = builder.fresh(f"icmp eq ptr {memory}, null")
+            builder.do(f"br i1 {failed}, label %failed, label %fine")
+            builder.start("failed")
+            builder.do(f"ret i32 {NO_MEMORY}")
+            builder.start("fine")
+        for n, start in starts.items():
+            packed = builder.fresh(f"getelementptr i8, ptr {memory}, i64 {start}")
+            self._call(builder, self._program.packers[n].name, [pointers[n], packed])
+            pointers[n] = packed
+        self._call(builder, self._program.main.name, pointers, memory)
+        if size:
+            builder.do(builder.call("void", "free", [f"ptr {memory}"]))
+        return _defined(name, [f"ptr {pointer}" for pointer in self._pointers], builder)
+
+    def bare(self, name: str) -> str:
+        builder = Builder(self.declarations)
+        threads = builder.fresh(builder.call("i32", "llvm.smax.i32", ["i32 %threads", "i32 1"]))
+        self._call(builder, self._program.main.name, self._pointers, "%workspace", threads)
+        pointers = [f"ptr {pointer}" for pointer in (*self._pointers, "%workspace")]
+        return _defined(name, [*pointers, "i32 %threads"], builder)
+
+    def size(self, name: str) -> str:
+        builder, workspace = Builder(self.declarations), self._workspace
+        threads = builder.fresh(builder.call("i32", "llvm.smax.i32", ["i32 %threads", "i32 1"]))
+        wide = builder.fresh(f"zext i32 {threads} to i64")
+        private = builder.fresh(f"mul i64 {wide}, {workspace.private_bytes}")
+        builder.do(f"ret i64 {builder.fresh(f'add i64 {private}, {workspace.shared_bytes}')}")
+        return f"define i64 @{name}_workspace_bytes(i32 %threads) #0 {{\n{builder.text()}\n}}"
+
+    def packer(self, name: str, position: int) -> str:
+        builder = Builder(self.declarations)
+        self._call(builder, self._program.packers[position].name, ["%plain", "%packed"])
+        return _defined(name, ["ptr %plain", "ptr %packed"], builder)
+
+    def _call(
+        self,
+        builder: Builder,
+        function: str,
+        pointers: Sequence[str],
+        workspace: str = "null",
+        threads: str = "",
+    ) -> None:
+        arguments = (
+            f"ptr {builder.table(pointers)}, ptr {workspace}, i32 {threads or self._threads}"
+        )
+        builder.do(f"call void @own.{function}({arguments})")
+
+
+def _defined(name: str, parameters: Sequence[str], builder: Builder) -> str:
+    builder.do("ret i32 0")
+    return f"define i32 @{name}({', '.join(parameters)}) #0 {{\n{builder.text()}\n}}"

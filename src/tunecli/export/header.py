@@ -1,0 +1,73 @@
+"""The C header of an exported kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tunecli.dag.graph import Dag
+from tunecli.export.entries import NO_MEMORY
+from tunecli.export.names import MARK, Entry, comment
+from tunecli.ir.dtype import DType
+from tunecli.lower.program import Program
+
+_TYPES = {DType.FLOAT32: "float", DType.FLOAT64: "double", DType.BOOL: "uint8_t"}
+
+
+def header(
+    dag: Dag,
+    program: Program,
+    entry: Entry,
+    names: Sequence[str],
+    packers: Mapping[int, str],
+    remarks: Sequence[str],
+) -> str:
+    """`names` are those of the parameters. `packers` names each packing function."""
+    name, tensors = entry.name, dag.inputs + dag.outputs
+    plain = [
+        f"{'const ' * (tensor in dag.inputs)}{_type(tensor.dtype)} *{word}"
+        for tensor, word in zip(tensors, names)
+    ]
+    packed = [f"const void *{names[n]}" if n in packers else x for n, x in enumerate(plain)]
+    described = [
+        f"  {'in ' if tensor in dag.inputs else 'out'} {word}: {tensor.dtype}{list(tensor.shape)}"
+        + ", as bits" * tensor.dtype.is_half
+        for tensor, word in zip(tensors, names)
+    ]
+    about = [f"{MARK}: {entry.title}", f"Target: {entry.target}", *remarks, "", *described, ""]
+    about += [
+        "Arrays are dense and row-major, of any alignment. No output may overlap another array.",
+        "Several threads may call these functions at once.",
+    ]
+    parts = [
+        "/* " + "\n * ".join(map(comment, about)).replace(" \n", "\n") + "\n */",
+        f"#ifndef TUNECLI_{name}_H\n#define TUNECLI_{name}_H",
+        "#include <stddef.h>\n#include <stdint.h>",
+        '#ifdef __cplusplus\nextern "C" {\n#endif',
+        f"/* Returns 0, or {NO_MEMORY} if there is no memory for its scratch. */\n"
+        f"int {name}({', '.join(plain)});",
+    ]
+    for n, function in packers.items():
+        size = program.packers[n].parameters[1].bytes
+        parts.append(
+            f"/* Puts {names[n]} in the order in which the kernel reads it. */\n"
+            f"#define {function}_BYTES {size}\n"
+            f"int {function}({plain[n]}, void *{names[n]}_packed);"
+        )
+    if packers:
+        parts.append(
+            f"/* Like {name}, but faster: it takes the inputs above already packed. */\n"
+            f"int {name}_packed({', '.join(packed)});"
+        )
+    parts += [
+        f"/* Like {name}{'_packed' * bool(packers)}, but it allocates nothing. Each call that runs"
+        " needs a workspace\n * of its own, best aligned to 64 bytes. */\n"
+        f"size_t {name}_workspace_bytes(int threads);\n"
+        f"int {name}_with({', '.join(packed)}, void *workspace, int threads);",
+        "#ifdef __cplusplus\n}\n#endif",
+        "#endif\n",
+    ]
+    return "\n\n".join(parts)
+
+
+def _type(dtype: DType) -> str:
+    return "uint16_t" if dtype.is_half else _TYPES.get(dtype, f"{dtype}_t")

@@ -1,0 +1,89 @@
+"""The values of a template's knobs, as `cfg["name"]` gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from tunecli.errors import ScheduleError
+from tunecli.frontend.stage_calls import Axis, extent_of, thread_axis
+
+
+@dataclass(frozen=True)
+class Plain:
+    val: Any
+
+    @property
+    def value(self) -> Any:
+        return self.val
+
+
+@dataclass(frozen=True)
+class SplitSizes:
+    """`size` has the length of each piece, outermost first; -1 stands for what is left."""
+
+    size: list[int]
+
+    @property
+    def value(self) -> list[int]:
+        return self.size
+
+    def apply(self, sch: Any, op: Any, axis: Any) -> list[Axis]:
+        pieces = []
+        for n in range(1, len(self.size)):
+            outer, axis = sch[op].split(axis, prod(self.size[n:]))
+            pieces.append(outer)
+        return [*pieces, axis]
+
+
+@dataclass(frozen=True)
+class Order:
+    perm: list[int]
+
+    @property
+    def value(self) -> list[int]:
+        return self.perm
+
+    def apply(self, sch: Any, op: Any, axes: Sequence[Any]) -> list[Any]:
+        ordered = [axes[n] for n in self.perm if n < len(axes)]
+        sch[op].reorder(*ordered)
+        return ordered
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """For each axis "none", "unroll", "vec", or the name of a thread axis."""
+
+    anns: list[str]
+
+    @property
+    def value(self) -> list[str]:
+        return self.anns
+
+    def apply(
+        self,
+        sch: Any,
+        op: Any,
+        axes: Sequence[Any],
+        axis_lens: Sequence[int] | None = None,
+        max_unroll: int | None = None,
+        vec_size: Sequence[int] | None = None,
+        cfg: object = None,
+    ) -> list[Any]:
+        """A loop longer than `max_unroll`, or of no length in `vec_size`, rules the values out."""
+        stage = sch[op]
+        for axis, length, annotation in zip(axes, axis_lens or map(extent_of, axes), self.anns):
+            if annotation == "unroll" and max_unroll and length > max_unroll:
+                raise ScheduleError(f"a loop of {length} is longer than max_unroll, {max_unroll}")
+            if annotation == "vec" and vec_size and length not in vec_size:
+                raise ScheduleError(f"a loop of {length} has none of the lengths in vec_size")
+            if annotation in ("unroll", "vec"):
+                (stage.unroll if annotation == "unroll" else stage.vectorize)(axis)
+            elif annotation != "none":
+                stage.bind(axis, thread_axis(annotation))
+        return list(axes)
+
+
+Entity = Plain | SplitSizes | Order | Annotations

@@ -1,0 +1,223 @@
+"""A template's knobs. Defining one asks the search for its value there and then, so the knobs are
+choices like any others, and a later knob may depend on an earlier one."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from itertools import islice, permutations, product
+from math import isqrt, prod
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from tunecli.errors import ScheduleError, WorkloadError
+from tunecli.frontend.entities import Annotations, Entity, Order, Plain, SplitSizes
+from tunecli.frontend.stage_calls import extent_of
+from tunecli.search.choices import Chooser, Option
+from tunecli.target.target import suggestion
+
+T = TypeVar("T")
+MOST_VALUES = 100_000
+
+_current: ContextVar[Config | None] = ContextVar("config", default=None)
+_MARKS = {
+    "try_unroll": ("none", "unroll"),
+    "try_vec": ("none", "vec"),
+    "try_unroll_vec": ("none", "unroll", "vec"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class VirtualAxis:
+    """Stands for a loop while knobs are defined."""
+
+    extent: int
+
+
+class Config:
+    is_fallback = False
+
+    def __init__(self, chooser: Chooser) -> None:
+        self._chooser = chooser
+        self._entities: dict[str, Entity] = {}
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """By knob, as JSON holds them."""
+        return {name: json.loads(_text(entity.value)) for name, entity in self._entities.items()}
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._entities:
+            raise WorkloadError(f"no knob {name!r} is defined{suggestion(name, self._entities)}")
+        return self._entities[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._entities
+
+    @staticmethod
+    def axis(var: Any) -> VirtualAxis:
+        return VirtualAxis(extent_of(var))
+
+    reduce_axis = axis
+
+    def add_flop(self, flop: float) -> None:
+        """Accepted for AutoTVM's sake: the arithmetic is counted from the definition."""
+
+    def raise_error(self, msg: str) -> NoReturn:
+        """Rules the present values out."""
+        raise ScheduleError(msg)
+
+    def define_knob(self, name: str, candidate: Iterable[Any]) -> None:
+        """Any one of the candidates; `cfg[name].val` gives it."""
+        if name not in self:
+            self._entities[name] = Plain(self._pick(name, candidate))
+
+    def define_split(
+        self,
+        name: str,
+        axis: Any,
+        policy: str = "factors",
+        *,
+        num_outputs: int = 2,
+        max_factor: int | None = None,
+        no_tail: bool = False,
+        filter: Callable[[SplitSizes], bool] | None = None,
+        candidate: Sequence[Sequence[int]] = (),
+    ) -> list[VirtualAxis]:
+        """The lengths of `num_outputs` nested loops: "factors" of the extent, "power2", both
+        ("verbose"), or those listed as "candidate"."""
+        extent = extent_of(axis)
+        if name not in self:
+            listed: Iterable[Sequence[int]] = candidate
+            if policy != "candidate" and not candidate:
+                listed = _splits(name, extent, policy, num_outputs, max_factor or extent, no_tail)
+            options = [list(map(int, size)) for size in _listed(name, listed)]
+            if any(
+                len(size) != len(options[0]) or min(size[1:], default=1) < 1 for size in options
+            ):
+                raise WorkloadError(f"the candidates of {name!r} differ in number, or are below 1")
+            options = [size for size in options if not filter or filter(SplitSizes(size))]
+            # A choice for each length, so that the search can change one and keep the others.
+            for n in reversed(range(len(_listed(name, options)[0]))):
+                length = self._pick(f"{name}[{n}]", dict.fromkeys(size[n] for size in options))
+                options = [size for size in options if size[n] == length]
+            self._entities[name] = SplitSizes(options[0])
+        inner = self[name].size[1:]
+        return [VirtualAxis(length) for length in (-(-extent // prod(inner)), *inner)]
+
+    def define_reorder(
+        self,
+        name: str,
+        axes: Sequence[Any],
+        policy: str = "all",
+        *,
+        candidate: Sequence[Sequence[Any]] = (),
+        lower: int = 0,
+        upper: int | None = None,
+    ) -> list[Any]:
+        """An order of the axes: "identity", "all", those listed as "candidate", or with
+        "interval_all" any order of those from `lower` up to `upper`."""
+        numbers, places = list(range(len(axes))), {id(axis): n for n, axis in enumerate(axes)}
+        orders: Iterable[Sequence[int]]
+        if policy == "candidate":
+            orders = ([places.get(id(axis), axis) for axis in order] for order in candidate)
+        elif policy in ("all", "interval_all", "identity"):
+            end = lower if policy == "identity" else len(axes) if upper is None else upper
+            middles = permutations(numbers[lower:end])
+            orders = ([*numbers[:lower], *middle, *numbers[end:]] for middle in middles)
+        else:
+            raise _unknown(name, policy, ("identity", "all", "interval_all", "candidate"))
+        if name not in self:
+            self._entities[name] = Order(list(self._pick(name, orders)))
+        return [axes[n] for n in self[name].perm]
+
+    def define_annotate(self, name: str, axes: Sequence[Any], policy: str) -> list[Any]:
+        """For each axis nothing, or "try_unroll", "try_vec" or "try_unroll_vec", with one vector at
+        most. "bind_gpu" gives the first half of the axes to blocks and the rest to threads."""
+        marks: Iterable[Sequence[str]]
+        if policy in _MARKS:
+            marks = (m for m in product(_MARKS[policy], repeat=len(axes)) if m.count("vec") <= 1)
+        elif policy == "bind_gpu" and len(axes) in (2, 4, 6):
+            sides = "zyx"[-len(axes) // 2 :]
+            marks = [[f"{unit}Idx.{side}" for unit in ("block", "thread") for side in sides]]
+        else:
+            raise _unknown(name, policy, (*_MARKS, "bind_gpu (for 2, 4 or 6 axes)"))
+        if name not in self:
+            self._entities[name] = Annotations(list(self._pick(name, marks)))
+        return list(axes)
+
+    def _pick(self, name: str, values: Iterable[T]) -> T:
+        options: dict[Option, T] = {_option(value): value for value in _listed(name, values)}
+        return options[self._chooser.pick(name, dict.fromkeys(options, 1.0))]
+
+
+def get_config() -> Config:
+    """The knobs of the template that is running. Outside a search, each has its first value."""
+    return _current.get() or Config(Chooser())
+
+
+@contextmanager
+def configured(config: Config) -> Iterator[None]:
+    token = _current.set(config)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def _splits(
+    name: str, extent: int, policy: str, pieces: int, most: int, no_tail: bool
+) -> Iterator[list[int]]:
+    small = [n for n in range(1, isqrt(extent) + 1) if extent % n == 0]
+    factors = {*small, *(extent // n for n in small)}
+    powers = {1 << n for n in range(extent.bit_length())}
+    policies = {"factors": factors, "all": factors, "power2": powers, "verbose": factors | powers}
+    if policy not in policies:
+        raise _unknown(name, policy, ("factors", "power2", "verbose", "candidate"))
+    lengths = sorted(length for length in policies[policy] if length <= most)
+    divides = no_tail or policies[policy] is factors
+
+    def inner(count: int, taken: int) -> Iterator[list[int]]:
+        for length in lengths if count else ():
+            if length * taken <= extent and not (divides and extent % (length * taken)):
+                yield from ([length, *rest] for rest in inner(count - 1, taken * length))
+        if not count:
+            yield []
+
+    return ([-1, *sizes] for sizes in inner(pieces - 1, 1))
+
+
+def _listed(name: str, values: Iterable[T]) -> list[T]:
+    listed = list(islice(values, MOST_VALUES + 1))
+    if not 0 < len(listed) <= MOST_VALUES:
+        count = f"over {MOST_VALUES:,}" if listed else "no"
+        raise WorkloadError(f"the knob {name!r} has {count} possible values")
+    return listed
+
+
+def _option(value: object) -> Option:
+    """The search takes numbers to be alike if they are close."""
+    return value if type(value) is int else _text(value)
+
+
+def _text(value: object) -> str:
+    """The same in every process, which the `repr` of a function is not."""
+
+    def plain(thing: Any) -> Any:
+        return thing.tolist() if isinstance(thing, np.generic | np.ndarray) else _name(thing)
+
+    return json.dumps(value, default=plain)
+
+
+def _name(thing: object) -> str:
+    code = getattr(thing, "__code__", None)
+    name = str(getattr(thing, "__name__", thing))
+    return f"{name} {code.co_firstlineno}" if code and name == "<lambda>" else name
+
+
+def _unknown(name: str, policy: str, known: Sequence[str]) -> WorkloadError:
+    return WorkloadError(f"the knob {name!r} has the policy {policy!r}; use {', '.join(known)}")

@@ -1,0 +1,140 @@
+"""Schedules written by hand, in TVM's notation. Each call records one of the ordinary steps.
+
+Stage numbers depend on the tensors that the workload goes on to return, so the calls work on a
+provisional graph, and the steps are renumbered at the end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tunecli.dag.graph import Dag, stage_order
+from tunecli.dag.operation import Compute, Operation, Placeholder
+from tunecli.dag.tensor import producers_of
+from tunecli.errors import ScheduleError
+from tunecli.frontend.stage_calls import StageCalls
+from tunecli.records.record import Layout
+from tunecli.schedule.bounds import infer_bounds
+from tunecli.schedule.loop_steps import Pragma
+from tunecli.schedule.loops import Loop
+from tunecli.schedule.stage_steps import CacheRead, CacheWrite, ComputeAt, Rfactor
+from tunecli.schedule.state import Stage, State
+from tunecli.schedule.step import Step
+from tunecli.schedule.steps import RawStep, steps_of
+
+
+@dataclass(frozen=True, eq=False)
+class AddedTensor:
+    """The result of a stage that a schedule has added."""
+
+    op: Operation
+
+    @property
+    def name(self) -> str:
+        return self.op.name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.op.outputs[0].shape
+
+
+def create_schedule(ops: Any, layout: int | None = None) -> HandSchedule:
+    """An empty schedule for the operations of the outputs, such as `C.op`.
+
+    `layout` is Ansor's option for layout-free inputs; by default they are packed ahead.
+    """
+    given = ops if isinstance(ops, list | tuple) else [ops]
+    listed: list[Any] = [getattr(op, "op", op) for op in given]
+    if not listed or not all(isinstance(op, Compute) for op in listed):
+        raise ScheduleError("te.create_schedule takes the operations of outputs, such as C.op")
+    return HandSchedule(listed, None if layout is None else Layout(layout))
+
+
+class HandSchedule:
+    """`s[C]` gives the calls on the stage of a tensor or of an operation."""
+
+    def __init__(self, ops: Sequence[Compute], layout: Layout | None) -> None:
+        outputs = tuple(op.outputs[0] for op in ops)
+        order = stage_order(outputs, producers_of(outputs))
+        inputs = tuple(op.output for op in order if isinstance(op, Placeholder))
+        self.state, self.layout = State(Dag(tuple(order), inputs, outputs)), layout
+        self._stages = {stage.op: stage for stage in self.state.stages}
+        self._written = dict(self._stages)
+        # Each step, with the stages in the order that they had before it.
+        self._steps: list[tuple[Step, list[Stage]]] = []
+        self._hints: list[tuple[Stage, Loop | None, str]] = []
+
+    def __getitem__(self, key: Any) -> StageCalls:
+        return StageCalls(self, self._stage(key))
+
+    def cache_read(self, tensor: Any, scope: str, readers: Any) -> AddedTensor:
+        """A copy of `tensor` for `readers` to read."""
+        listed = readers if isinstance(readers, list | tuple) else [readers]
+        return self._add(CacheRead(self._number(tensor), scope, tuple(map(self._number, listed))))
+
+    def cache_write(self, tensor: Any, scope: str) -> AddedTensor:
+        """A stage that does the work of `tensor`, which then only copies it."""
+        return self._add(CacheWrite(self._number(tensor), scope))
+
+    def rfactor(self, tensor: Any, axis: Any, factor_axis: int = 0) -> AddedTensor:
+        """A stage with a partial result for each value of the reduction loop `axis`."""
+        calls = self[tensor]
+        position = factor_axis + (len(calls.stage.compute.axes) + 1) * (factor_axis < 0)
+        return self._add(Rfactor(self._number(tensor), calls.position(axis), position))
+
+    def apply(self, step: Step) -> None:
+        before = list(self.state.stages)
+        self.state.apply(step)
+        self._steps.append((step, before))
+        self._stages |= {stage.op: stage for stage in self.state.stages}
+
+    def hint(self, stage: Stage, loop: Loop | None, text: str) -> None:
+        self._hints.append((stage, loop, text))
+
+    def steps_for(self, arguments: Sequence[Any], dag: Dag) -> list[RawStep]:
+        """The steps on `dag`, which is the graph of the returned `arguments`."""
+        final = State(dag)
+        twins = dict(zip(stage_order(arguments, producers_of(arguments)), final.stages))
+        twin = {stage: twins[op] for op, stage in self._written.items() if op in twins}
+
+        def number(stage: Stage) -> int:
+            if stage not in twin:
+                raise ScheduleError(f"{stage.name} is scheduled, but nothing returned needs it")
+            return final.stages.index(twin[stage])
+
+        afterwards = [stages for _, stages in self._steps[1:]] + [self.state.stages]
+        for (step, before), after in zip(self._steps, afterwards):
+            known = list(final.stages)
+            final.apply(_renumbered(step, lambda n, before=before: number(before[n])))
+            added = (stage for stage in final.stages if stage not in known)
+            twin.update(zip((stage for stage in after if stage not in before), added))
+        for stage, loop, text in self._hints:
+            position = stage.loops.index(loop) if loop and loop in stage.loops else 0
+            final.apply(Pragma(number(stage), position, text))
+        infer_bounds(final)
+        return steps_of(final)
+
+    def _add(self, step: Step) -> AddedTensor:
+        before = list(self.state.stages)
+        self.apply(step)
+        return AddedTensor(next(stage for stage in self.state.stages if stage not in before).op)
+
+    def _number(self, key: Any) -> int:
+        return self.state.stages.index(self._stage(key))
+
+    def _stage(self, key: Any) -> Stage:
+        key = key[0] if isinstance(key, list | tuple) and key else key
+        op = getattr(key, "op", key)
+        if not isinstance(op, Compute | Placeholder) or op not in self._stages:
+            raise ScheduleError(f"{getattr(op, 'name', op)!r} is not a stage of this schedule")
+        return self._stages[op]
+
+
+def _renumbered(step: Step, number: Any) -> Step:
+    if isinstance(step, ComputeAt):
+        step = replace(step, host=number(step.host))
+    elif isinstance(step, CacheRead):
+        step = replace(step, readers=tuple(map(number, step.readers)))
+    return replace(step, stage=number(step.stage))

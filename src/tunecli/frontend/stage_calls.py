@@ -1,0 +1,170 @@
+"""What `s[C]` offers: the calls that change the loops of one stage, or move it."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from typing import Any, NoReturn, Protocol
+
+from tunecli.dag.operation import Compute, Operation
+from tunecli.dag.value import ReduceAxis
+from tunecli.errors import ScheduleError
+from tunecli.ir.index import Var
+from tunecli.schedule import loop_steps as on_loops
+from tunecli.schedule import stage_steps as on_stages
+from tunecli.schedule.loops import Annotation, Loop, derive_extents
+from tunecli.schedule.state import Stage, State
+from tunecli.schedule.step import DOUBLE_HINT, HINT_PREFIX, Step
+
+_THREADS = {each.label: each for each in Annotation if each >= Annotation.VTHREAD}
+_THREADS["cthread"] = Annotation.VTHREAD
+
+
+class Recorder(Protocol):
+    state: State
+
+    def apply(self, step: Step) -> None: ...
+
+    def hint(self, stage: Stage, loop: Loop | None, text: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A loop that a split or a fuse made. `extent` is what it has if its stage stays at root."""
+
+    loop: Loop
+    extent: int
+
+
+def thread_axis(dom: object = None, tag: str = "", name: str = "") -> Annotation:
+    """What `bind` takes: `"blockIdx.x"`, `"threadIdx.y"` and so on, or `"vthread"`."""
+    label = tag or str(dom)
+    if label not in _THREADS:
+        raise ScheduleError(f"{label!r} is no thread axis; use one of {', '.join(_THREADS)}")
+    return _THREADS[label]
+
+
+def extent_of(axis: Any) -> int:
+    """Of any kind of axis, or a plain number."""
+    axis = axis.counter if isinstance(axis, ReduceAxis) else axis
+    return _whole(getattr(axis, "extent", axis), "an axis")
+
+
+class StageCalls:
+    def __init__(self, recorder: Recorder, stage: Stage) -> None:
+        self._recorder, self.stage = recorder, stage
+
+    @property
+    def op(self) -> Operation:
+        return self.stage.op
+
+    @property
+    def leaf_iter_vars(self) -> list[Axis]:
+        """The loops as they are now, outermost first."""
+        stage = self.stage
+        whole = {root: axis.extent for root, axis in zip(stage.roots, stage.compute.all_axes)}
+        extents = derive_extents(whole, stage.relations)
+        return [Axis(loop, extents[loop]) for loop in stage.loops]
+
+    def split(self, parent: Any, factor: Any = None, nparts: Any = None) -> tuple[Axis, Axis]:
+        """`factor` is the length of the inner loop, and `nparts` that of the outer."""
+        if (factor is None) == (nparts is None):
+            raise ScheduleError("split takes either factor= or nparts=")
+        at, length = self.position(parent), _whole(nparts if factor is None else factor, "a split")
+        extent = self.leaf_iter_vars[at].extent
+        self._apply(on_loops.SplitLoop, at, extent, (length,), int(factor is not None))
+        outer, inner = self.leaf_iter_vars[at : at + 2]
+        return outer, inner
+
+    def tile(self, x_parent: Any, y_parent: Any, x_factor: Any, y_factor: Any) -> tuple[Axis, ...]:
+        """Gives the two outer loops and then the two inner ones, nested in that order."""
+        (x_outer, x_inner), (y_outer, y_inner) = map(
+            self.split, (x_parent, y_parent), (x_factor, y_factor)
+        )
+        self.reorder(x_outer, y_outer, x_inner, y_inner)
+        return x_outer, y_outer, x_inner, y_inner
+
+    def fuse(self, *axes: Any) -> Axis:
+        positions = tuple(sorted(map(self.position, axes)))
+        self._apply(on_loops.FuseLoops, positions)
+        return self.leaf_iter_vars[positions[0] if positions else 0]
+
+    def reorder(self, *axes: Any) -> None:
+        """The loops that are not listed keep their places."""
+        listed = list(map(self.position, axes))
+        if len(set(listed)) < len(listed):
+            raise ScheduleError(f"reorder is given a loop of {self.stage.name} twice")
+        moved = dict(zip(sorted(listed), listed))
+        self._apply(on_loops.Reorder, tuple(moved.get(n, n) for n in range(len(self.stage.loops))))
+
+    def vectorize(self, var: Any) -> None:
+        self.bind(var, Annotation.VECTORIZE)
+
+    def unroll(self, var: Any) -> None:
+        self.bind(var, Annotation.UNROLL)
+
+    def parallel(self, var: Any) -> None:
+        self.bind(var, Annotation.PARALLEL)
+
+    def bind(self, ivar: Any, thread_ivar: Annotation) -> None:
+        if not isinstance(thread_ivar, Annotation):
+            raise ScheduleError('bind takes a loop and a te.thread_axis("threadIdx.x")')
+        self._apply(on_loops.Annotate, self.position(ivar), int(thread_ivar))
+
+    def compute_at(self, parent: StageCalls, scope: Any) -> None:
+        if not isinstance(parent, StageCalls):
+            raise ScheduleError("compute_at takes a stage, such as s[C], and one of its loops")
+        self._apply(on_stages.ComputeAt, parent.number, parent.position(scope))
+
+    def compute_inline(self) -> None:
+        self._apply(on_stages.ComputeInline)
+
+    def compute_root(self) -> None:
+        self._apply(on_stages.ComputeRoot)
+
+    def storage_align(self, axis: Any, factor: int, offset: int) -> None:
+        numbers = (_whole(number, "storage_align") for number in (factor, offset))
+        self._apply(on_loops.StorageAlign, self.position(axis), *numbers)
+
+    def double_buffer(self) -> None:
+        self._recorder.hint(self.stage, None, DOUBLE_HINT)
+
+    def pragma(self, var: Any, pragma_type: str, pragma_value: Any = None) -> None:
+        """`"auto_unroll_max_step"` with a number, or one of tunecli's hints."""
+        at = self.position(var)
+        if pragma_type.startswith(HINT_PREFIX):
+            self._recorder.hint(self.stage, self.stage.loops[at], pragma_type)
+        elif pragma_type != "unroll_explicit":  # Here all unrolling is.
+            value = "" if pragma_value is None else f"${_whole(pragma_value, 'a pragma')}"
+            self._apply(on_loops.Pragma, at, pragma_type + value)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"tunecli's schedules have no {name}, which none of Ansor's steps can say"
+        )
+
+    @property
+    def number(self) -> int:
+        return self._recorder.state.stages.index(self.stage)
+
+    def position(self, axis: Any) -> int:
+        stage, op = self.stage, self.stage.op
+        var = axis.counter if isinstance(axis, ReduceAxis) else axis
+        loop = axis.loop if isinstance(axis, Axis) else None
+        if isinstance(var, Var) and isinstance(op, Compute) and var in op.all_axes:
+            loop = stage.roots[op.all_axes.index(var)]
+        if loop is None or loop not in stage.loops:
+            name = getattr(loop or var, "name", repr(var))
+            present = ", ".join(each.name for each in stage.loops) or "none"
+            raise ScheduleError(f"{name} is not a loop of {stage.name}, which now has {present}")
+        return stage.loops.index(loop)
+
+    def _apply(self, kind: Any, *fields: object) -> None:
+        self._recorder.apply(kind(self.number, *fields))
+
+
+def _whole(value: Any, role: str) -> int:
+    try:
+        return int(operator.index(value))
+    except TypeError:
+        raise ScheduleError(f"{role} needs a whole number, not {value!r}") from None

@@ -1,0 +1,106 @@
+"""Runs a workload function under knob values. One with knobs or with a schedule is a template."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cached_property
+from itertools import zip_longest
+from random import Random
+from typing import Any
+
+from tunecli.dag.graph import Dag
+from tunecli.dag.serial import Json, dag_from_json, dag_to_json, digest
+from tunecli.dag.tensor import dag_of
+from tunecli.errors import ScheduleError, WorkloadError
+from tunecli.frontend.knobs import Config, configured
+from tunecli.frontend.scheduling import HandSchedule
+from tunecli.records.record import Candidate, Layout, Variant
+from tunecli.search.choices import Chooser, Domain
+from tunecli.search.templates import Instance
+
+# The family is surveyed by changing one knob at a time, and then all at random.
+_SINGLE_CHANGES, _RANDOM_DRAWS = 32, 12
+_KEPT_DEFINITIONS = 256
+
+
+class Template:
+    """`blaming` turns what the function raises into a WorkloadError."""
+
+    def __init__(
+        self, function: Callable[[], Any], blaming: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        self._function, self._blaming = function, blaming
+        self._definitions: dict[str, tuple[Json, Dag]] = {}
+        self.shaping: set[str] = set()  # The knobs that were seen to change the definition.
+        chooser = Chooser()
+        self.default = self.instantiate(chooser)
+        self._domains = chooser.domains
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.default.variant.knobs and self.default.schedule is None
+
+    def instantiate(self, chooser: Chooser) -> Instance:
+        config = Config(chooser)
+        try:
+            with self._blaming(), configured(config):
+                dag, schedule = _unpacked(self._function())
+        except WorkloadError as error:
+            return Instance(Variant.failed(config.values, str(error)), dict(chooser.made))
+        data = dag_to_json(dag)
+        name = digest(data)
+        data, dag = self._interned(name, data, dag)
+        return Instance(Variant(name, config.values, data), dict(chooser.made), dag, schedule)
+
+    def dag(self, variant: Variant) -> Dag:
+        if variant.definition is None:
+            raise ScheduleError(variant.fault)
+        known = self._definitions.get(variant.digest)
+        return (known or (None, dag_from_json(variant.definition)))[1]
+
+    @cached_property
+    def samples(self) -> list[Instance]:
+        found = {self.default.variant.digest: self.default} if self.default.dag else {}
+        if self.is_plain:
+            return list(found.values())
+        rng, default = Random(0), self.default
+        singles = [Chooser(default.choices | dict([move])) for move in _changes(self._domains)]
+        for chooser in singles + [Chooser({}, rng) for _ in range(_RANDOM_DRAWS)]:
+            variant = (instance := self.instantiate(chooser)).variant
+            if instance.dag is not None:
+                found.setdefault(variant.digest, instance)
+                if chooser in singles and default.dag and variant.digest != default.variant.digest:
+                    changed = (
+                        n for n, x in variant.knobs.items() if default.variant.knobs.get(n) != x
+                    )
+                    self.shaping.add(next(changed, ""))
+        return list(found.values())
+
+    @property
+    def digest(self) -> str:
+        """Of the family's definitions. Schedules and the values of knobs are no part of it."""
+        digests = sorted(sample.variant.digest for sample in self.samples)
+        return digests[0] if len(digests) == 1 else digest({"family": digests})
+
+    def _interned(self, name: str, data: Json, dag: Dag) -> tuple[Json, Dag]:
+        """Equal definitions become one object, since the search remembers by identity."""
+        if name not in self._definitions and len(self._definitions) >= _KEPT_DEFINITIONS:
+            del self._definitions[next(iter(self._definitions))]
+        return self._definitions.setdefault(name, (data, dag))
+
+
+def _changes(domains: dict[str, Domain]) -> list[tuple[str, Any]]:
+    """Other values than the first, from each knob in turn."""
+    each = ([(name, option) for option in domain][1:] for name, domain in domains.items())
+    return [move for turn in zip_longest(*each) for move in turn if move][:_SINGLE_CHANGES]
+
+
+def _unpacked(returned: Any) -> tuple[Dag, Candidate | None]:
+    match returned:
+        case (HandSchedule() as schedule, list() | tuple() as arguments):
+            dag = dag_of(arguments)
+            usual = Layout.PREPACKED if dag.layout_free else Layout.PLAIN
+            layout = usual if schedule.layout is None else schedule.layout
+            return dag, Candidate(schedule.steps_for(arguments, dag), layout)
+    return dag_of(returned), None

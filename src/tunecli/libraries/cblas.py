@@ -1,0 +1,178 @@
+"""Plain, transposed and batched products, by the BLAS that SciPy's wheel brings."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tunecli.dag.analysis import remembered
+from tunecli.dag.operation import Compute
+from tunecli.errors import TargetError
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import Binary, Buffer, Const, Expr, Load
+from tunecli.ir.index import Index, Var
+from tunecli.ir.simplify import simplify
+from tunecli.ir.stmt import Call, For, Stmt
+
+_ROW_MAJOR, _PLAIN, _TRANSPOSED = 101, 111, 112
+_LETTERS = {DType.FLOAT32: "s", DType.FLOAT64: "d"}
+_PREFIXES = ("scipy_", "")
+
+
+class _Run(NamedTuple):
+    """Axes that act as one, with its stride in the two operands and in the result."""
+
+    axes: tuple[Var, ...]
+    extent: int
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class _Product:
+    """`c[m, n] = a[m, k] * b[k, n]` for each value of `batch`, from the addresses `starts`.
+
+    `forms` says of both operands whether it is transposed, and how far apart its rows are.
+    """
+
+    tensors: tuple[Buffer, ...]
+    starts: tuple[Index, ...]
+    batch: tuple[Var, ...]
+    m: _Run
+    n: _Run
+    k: _Run
+    forms: tuple[tuple[int, int], ...]
+
+
+class _Cblas:
+    device, link_flags = "cpu", "-lopenblas"
+
+    def takes(self, op: Compute) -> bool:
+        return _product(op) is not None
+
+    def calls(self, op: Compute, memory: Mapping[Buffer, Buffer]) -> Stmt:
+        product = _product(op)
+        assert product is not None
+        m, n, k, dtype = product.m, product.n, product.k, op.outputs[0].dtype
+        a, b, c = (Load(memory[t], (start,)) for t, start in zip(product.tensors, product.starts))
+        (a_form, a_step), (b_form, b_step) = product.forms
+        one, zero = Const(1.0, dtype), Const(0.0, dtype)
+        given: list[Expr | int]
+        if m.extent == 1:  # This is what numpy calls for a single row, and it is far faster.
+            turned, shape = (_TRANSPOSED, (k, n)) if b_form == _PLAIN else (_PLAIN, (n, k))
+            sizes = [turned, *(run.extent for run in shape)]
+            name, given = "gemv", [*sizes, one, b, b_step, a, k.strides[0] or 1, zero, c, 1]
+        else:
+            sizes = [a_form, b_form, m.extent, n.extent, k.extent]
+            name, given = "gemm", [*sizes, one, a, a_step, b, b_step, zero, c, m.strides[2]]
+        arguments = (
+            Const(x, DType.INT32) if isinstance(x, int) else x for x in (_ROW_MAJOR, *given)
+        )
+        body: Stmt = Call("cblas", f"cblas_{_LETTERS[dtype]}{name}", tuple(arguments))
+        for axis in reversed(product.batch):
+            body = For(axis, body)
+        return body
+
+    def addresses(self) -> dict[str, int]:
+        names = [f"cblas_{x}{name}" for x in _LETTERS.values() for name in ("gemm", "gemv")]
+        found = {name: _function(name) for name in names}
+        if not all(found.values()):
+            raise TargetError("no BLAS with a C interface came with SciPy here; leave out cblas")
+        return {name: ctypes.cast(f, ctypes.c_void_p).value or 0 for name, f in found.items()}
+
+    def use_threads(self, count: int) -> None:
+        if setter := _function("openblas_set_num_threads"):
+            setter(count)
+
+
+LIBRARY = _Cblas()
+
+
+@cache
+def _function(name: str) -> Any:
+    """SciPy's BLAS module is linked to the library, wherever that lies. Importing it is slow."""
+    spec = find_spec("scipy")
+    for folder in (spec.submodule_search_locations or ()) if spec else ():
+        for path in Path(folder, "linalg").glob("cython_blas*.so"):
+            library = ctypes.CDLL(str(path))
+            return next(filter(None, (getattr(library, p + name, None) for p in _PREFIXES)), None)
+    return None
+
+
+@remembered
+def _product(op: Compute) -> _Product | None:
+    match op.reducer and op.reducer.op, simplify(op.expressions):
+        case "add", (Binary("mul", Load() as a, Load() as b, dtype), Const(1)) if dtype in _LETTERS:
+            result = Load(op.outputs[0], tuple(map(Index.of, op.axes)))
+            return _arranged(op, (a, b, result)) or _arranged(op, (b, a, result))
+    return None
+
+
+def _arranged(op: Compute, elements: tuple[Load, ...]) -> _Product | None:
+    addresses = [address for address in map(_address, elements) if address]
+    if len(addresses) < len(elements):
+        return None
+    runs = {
+        axis: _Run((axis,), axis.extent, tuple(address.terms.get(axis, 0) for address in addresses))
+        for axis in op.all_axes
+        if axis.extent > 1
+    }
+    reduced = [runs.pop(axis) for axis in op.reduce_axes if axis in runs]
+    k = max(_merged(reduced), key=_extent)
+    rows = _merged([run for run in runs.values() if run.strides[0] and not run.strides[1]])
+    columns = _merged([run for run in runs.values() if run.strides[1] and not run.strides[0]])
+    m, n = max(rows, key=_extent), min(columns, key=lambda run: run.strides[2])
+    forms = [_form(m, k, 0), _form(k, n, 1)]
+    whole = len(k.axes) == len(reduced) and all(k.strides[:2])
+    if not (whole and n.strides[2] == 1 and all(forms)):
+        return None
+    inside = {axis: Index.of(0) for axis in m.axes + n.axes + k.axes}
+    return _Product(
+        tuple(element.buffer for element in elements),
+        tuple(address.substitute(inside) for address in addresses),
+        tuple(axis for axis in runs if axis not in inside),
+        m,
+        n,
+        k,
+        tuple(form for form in forms if form),
+    )
+
+
+def _address(element: Load) -> Index | None:
+    """In a row-major array, if it is a sum of axes with positive weights that fits an int."""
+    address = Index.of(0)
+    for index, size in zip(element.indices, element.buffer.shape):
+        if not isinstance(index, Index) or index.low < 0 or index.high >= size:
+            return None
+        address = address * size + index
+    plain = all(isinstance(atom, Var) and weight > 0 for atom, weight in address.terms.items())
+    return address if plain and element.buffer.size < 2**31 else None
+
+
+def _merged(runs: Sequence[_Run]) -> list[_Run]:
+    """Joins those that continue each other in every tensor. No runs give one of one element."""
+    merged: list[_Run] = []
+    for run in sorted(runs, key=lambda run: max(run.strides)):
+        last = merged[-1] if merged else None
+        if last and run.strides == tuple(stride * last.extent for stride in last.strides):
+            merged[-1] = _Run(last.axes + run.axes, last.extent * run.extent, last.strides)
+        else:
+            merged.append(run)
+    return merged or [_Run((), 1, (0, 0, 0))]
+
+
+def _extent(run: _Run) -> int:
+    return run.extent
+
+
+def _form(rows: _Run, columns: _Run, operand: int) -> tuple[int, int] | None:
+    """BLAS wants one of a matrix's strides to be 1, and its lines not to overlap."""
+    for form, outer, inner in ((_PLAIN, rows, columns), (_TRANSPOSED, columns, rows)):
+        step = outer.strides[operand] if outer.extent > 1 else inner.extent
+        if (inner.extent == 1 or inner.strides[operand] == 1) and step >= inner.extent:
+            return form, step
+    return None

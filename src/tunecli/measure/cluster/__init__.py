@@ -1,0 +1,1 @@
+"""Builds and measures on the workers of a Dask cluster."""

@@ -1,0 +1,58 @@
+"""Finds the parts of inputs that a definition never reads, which is often why it is wrong."""
+
+from __future__ import annotations
+
+from math import prod
+
+import numpy as np
+
+from tunecli.dag.graph import Dag
+from tunecli.ir.expr import Buffer, Expr, loads, walk
+from tunecli.ir.index import Var
+from tunecli.reference.bounded import Array
+from tunecli.reference.evaluate import evaluate_at
+
+_MOST_POINTS = 1 << 22
+_MOST_RUNS = 3
+
+
+def unread_parts(dag: Dag) -> list[str]:
+    """In words, the indices of each dimension that no read takes. It errs by saying too little."""
+    reads = [load for op in dag.computes for load in loads(op.expressions)]
+    found: dict[tuple[str, str], list[str]] = {}
+    for tensor in dag.inputs:
+        own = [load for load in reads if load.buffer is tensor]
+        for dimension, size in enumerate(tensor.shape):
+            read = np.zeros(size, bool)
+            for load in own:
+                read[_values(load.indices[dimension], size)] = True
+            if own and not read.all():
+                part = _noun(tensor, dimension, size - read.sum()), _runs(np.flatnonzero(~read))
+                found.setdefault(part, []).append(tensor.name)
+    return [f"{noun} {runs} of {' and '.join(names)}" for (noun, runs), names in found.items()]
+
+
+def _values(index: Expr, size: int) -> Array:
+    axes = [node for node in walk([index]) if isinstance(node, Var)]
+    if loads([index]) or prod(axis.extent for axis in axes) > _MOST_POINTS:
+        return np.arange(size)
+    grid = dict(zip(axes, np.ix_(*(np.arange(axis.extent) for axis in axes))))
+    with np.errstate(all="ignore"):
+        values = evaluate_at([index], grid, {})[0].value.ravel()
+    return np.asarray(values[(values >= 0) & (values < size)])
+
+
+def _noun(tensor: Buffer, dimension: int, count: int) -> str:
+    names = {1: ["element"], 2: ["row", "column"]}.get(len(tensor.shape))
+    if names:
+        return names[dimension] + "s" * int(count > 1)
+    return f"in dimension {dimension}, {'indices' if count > 1 else 'index'}"
+
+
+def _runs(indices: Array) -> str:
+    runs = np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1)
+    words = [
+        " and ".join(map(str, run)) if len(run) <= 2 else f"{run[0]} to {run[-1]}"
+        for run in runs[:_MOST_RUNS]
+    ]
+    return ", ".join(words) + ", ..." * (len(runs) > _MOST_RUNS)

@@ -1,0 +1,73 @@
+"""Makes the inputs of test cases."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import MappingProxyType
+
+import numpy as np
+
+from tunecli.dag.graph import Dag
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import Buffer, loads
+from tunecli.reference.bounded import Array
+
+# Arrays by the names of inputs, which are used in place of random ones.
+Given = Mapping[str, Array]
+NONE_GIVEN: Given = MappingProxyType({})
+# The range of floats; None for the standard normal distribution.
+Spread = tuple[float, float] | None
+
+
+def random_inputs(dag: Dag, seed: int, spread: Spread, given: Given) -> list[Array]:
+    rng, limits = np.random.default_rng(seed), _index_limits(dag)
+    return [
+        given[t.name] if t.name in given else _draw(t, rng, limits.get(t), spread)
+        for t in dag.inputs
+    ]
+
+
+def signs(dag: Dag, seed: int, given: Given) -> list[Array]:
+    """Inputs of +-1, or of 1 and 3 without a sign. No term of a sum of their products is 0."""
+    rng, limits = np.random.default_rng(seed), _index_limits(dag)
+
+    def draw(tensor: Buffer) -> Array:
+        if tensor in limits or tensor.dtype is DType.BOOL:
+            kept = given.get(tensor.name)
+            return _draw(tensor, rng, limits.get(tensor), None) if kept is None else kept
+        odd = 2 * rng.integers(0, 2, tensor.shape, np.int8) + (-1 if tensor.dtype.is_signed else 1)
+        return np.asarray(odd).astype(tensor.dtype.value)
+
+    return list(map(draw, dag.inputs))
+
+
+def _draw(buffer: Buffer, rng: np.random.Generator, limit: int | None, spread: Spread) -> Array:
+    dtype, shape = buffer.dtype, buffer.shape
+    data: Array
+    if dtype.is_float:
+        data = rng.uniform(*spread, shape) if spread else rng.standard_normal(shape)
+    elif dtype is DType.BOOL:
+        data = rng.integers(0, 2, shape)
+    else:
+        low, high = (0, limit - 1) if limit else (1, 8) if spread else (-300, 300)
+        least, greatest = map(int, dtype.limits)
+        data = rng.integers(max(low, least), min(high, greatest), shape, endpoint=True)
+    return np.asarray(data).astype(dtype.value)
+
+
+def _index_limits(dag: Dag) -> dict[Buffer, int]:
+    """For each tensor that indices are made from, the shortest dimension that they index."""
+    limits: dict[Buffer, int] = {}
+
+    def limit(buffer: Buffer, size: int) -> None:
+        limits[buffer] = min(limits.get(buffer, size), size)
+
+    for op in reversed(dag.computes):
+        for size in [limits[tensor] for tensor in op.outputs if tensor in limits]:
+            for tensor in op.inputs:
+                limit(tensor, size)
+        for load in loads(op.expressions):
+            for index, size in zip(load.indices, load.buffer.shape):
+                for source in loads([index]):
+                    limit(source.buffer, size)
+    return limits

@@ -1,0 +1,96 @@
+"""A workload that was tuned at several sizes, as one callable."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tunecli.dag.graph import Dag
+from tunecli.errors import ArgumentError
+from tunecli.runtime.kernel import Kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Size:
+    """`bound` has the names of the inputs that are fixed."""
+
+    title: str
+    dag: Dag
+    compile: Callable[[], Kernel]
+    bound: frozenset[str] = frozenset()
+
+    def takes(self, arrays: Sequence[Any], named: dict[str, Any]) -> bool:
+        free = {tensor.name: tensor for tensor in self.dag.inputs if tensor.name not in self.bound}
+        given = dict(zip(free, arrays)) | named
+        return len(arrays) <= len(free) and all(
+            name in free and _form(value) in ((free[name].shape, free[name].dtype), ((), None))
+            for name, value in given.items()
+        )
+
+    def __str__(self) -> str:
+        free = (tensor for tensor in self.dag.inputs if tensor.name not in self.bound)
+        return f"{self.title} takes {', '.join(f'{t.dtype}{list(t.shape)}' for t in free)}"
+
+
+class SizedKernel(Kernel):
+    """A call goes to the kernel for its arrays' shapes and types, compiled on first use."""
+
+    def __init__(self, name: str, sizes: Sequence[Size]) -> None:
+        self.name, self._sizes = name, sizes
+        self._compiled: dict[Size, Kernel] = {}
+        self._by_forms: dict[tuple[Any, ...], Kernel] = {}
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name} at {len(self._sizes)} sizes>"
+
+    def __getattr__(self, attribute: str) -> NoReturn:
+        about = "; it has several sizes, so choose one with args=" * (
+            attribute in ("inputs", "outputs")
+        )
+        raise AttributeError(f"this kernel has no {attribute}{about}")
+
+    def __call__(self, /, *arrays: Any, out: Any = None, **named: Any) -> Any:
+        forms = *map(_form, arrays), *((name, _form(value)) for name, value in named.items())
+        if forms not in self._by_forms:
+            size, *others = self._fitting(arrays, named)
+            if others:
+                titles = " and ".join(each.title for each in (size, *others))
+                raise ArgumentError(f"these arrays fit {titles}; choose with load(..., args=)")
+            self._by_forms[forms] = self._kernel(size)
+        return self._by_forms[forms](*arrays, out=out, **named)
+
+    def bind(self, /, **named: Any) -> Kernel:
+        """Keeps the sizes that these inputs fit."""
+        fitting = self._fitting((), named)
+        kernels = [self._kernel(size).bind(**named) for size in fitting]
+        sizes = [
+            Size(size.title, size.dag, partial(kernels.__getitem__, n), size.bound | set(named))
+            for n, size in enumerate(fitting)
+        ]
+        return kernels[0] if len(kernels) == 1 else SizedKernel(self.name, sizes)
+
+    def _fitting(self, arrays: Sequence[Any], named: dict[str, Any]) -> list[Size]:
+        if fitting := [size for size in self._sizes if size.takes(arrays, named)]:
+            return fitting
+        forms = map(_form, (*arrays, *named.values()))
+        given = ", ".join(f"{dtype or 'number'}{list(shape)}" for shape, dtype in forms)
+        raise ArgumentError(
+            f"{self.name} was not tuned for {given}; {'; '.join(map(str, self._sizes))}"
+        )
+
+    def _kernel(self, size: Size) -> Kernel:
+        if size not in self._compiled:
+            self._compiled[size] = size.compile()
+        return self._compiled[size]
+
+
+def _form(value: Any) -> tuple[tuple[int, ...], str | None]:
+    """The shape and the type. A Python number suits any type."""
+    if type(value) in (int, float, bool):
+        return (), None
+    array = value if hasattr(value, "dtype") and hasattr(value, "shape") else np.asarray(value)
+    return tuple(array.shape), str(array.dtype).rpartition(".")[2]
