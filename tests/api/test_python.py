@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -65,3 +68,11 @@ def test_weights_are_packed_whatever_the_axes_are_called(tmp_path, name, args):
     assert not any(record.result.error for record in records)
     packed = {position for kernel in kernels for position in kernel._executable.binary.packers}
     assert packed == set(range(1, len(kernels[0].inputs)))
+
+
+def test_loading_imports_no_model(tmp_path):
+    tunecli.tune(matmul, trials=0, log=tmp_path / "log.json")
+    code = "import sys, tunecli; tunecli.load(sys.argv[1]); print({*sys.modules} & {'lightgbm'})"
+    assert (
+        subprocess.check_output([sys.executable, "-c", code, tmp_path / "log.json"]) == b"set()\n"
+    )

@@ -1,6 +1,7 @@
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -100,3 +101,33 @@ def test_the_quick_way_declines_what_it_cannot_do(kernel):
     inside = out.reshape(-1)[-A.size :].reshape(A.shape)
     inside[...] = A
     np.testing.assert_array_equal(kernel(inside, B, out=out), A @ B)
+
+
+class Lent:
+    """An array of some other library."""
+
+    def __init__(self, array):
+        self.array = array
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    def __array_namespace__(self):
+        return SimpleNamespace(from_dlpack=lambda other: Lent(np.from_dlpack(other)))
+
+
+def test_anything_with_dlpack_is_taken_and_given_back(kernel):
+    result = kernel(Lent(A), Lent(np.asfortranarray(B)))
+    np.testing.assert_array_equal(result.array, A @ B)
+    out = Lent(np.zeros((24, 40), "float32"))
+    assert kernel(A, Lent(B), out=out) is out
+    np.testing.assert_array_equal(out.array, A @ B)
+
+
+def test_pytorchs_tensors(kernel):
+    torch = pytest.importorskip("torch")
+    a, b = torch.from_numpy(A).requires_grad_(), torch.from_numpy(B.T.copy()).T
+    out = torch.zeros(24, 40)
+    assert torch.equal(kernel(a, b), a @ b) and kernel.bind(B=b)(a, out=out) is out
+    assert torch.equal(out, a @ b)
+    dag = dag_of(matmul(dtype="bfloat16"))
+    halves = Kernel("matmul", dag, device_for("llvm").executable(dag, Candidate([])))
+    assert torch.equal(halves(a.bfloat16(), b.bfloat16()), (a @ b).bfloat16())

@@ -67,11 +67,11 @@ def test_the_model_beats_random_sampling_at_equal_trials():
     ratios = []
     for seed in range(3):
         rng, choosers = random.Random(seed), []
-        for _ in range(112):
+        for _ in range(160):
             choosers.append(Chooser({}, rng))
             CpuSpace(DAG, CPU).derive(choosers[-1])
         by_chance = min(hidden_seconds(chooser.made) for chooser in choosers)
-        ratios.append(by_chance / tuned(Budget(trials=112), seed=seed)[1].seconds)
+        ratios.append(by_chance / tuned(Budget(trials=160), seed=seed)[1].seconds)
     assert min(ratios) >= 1 and geometric_mean(ratios) > 1.3
 
 

@@ -45,6 +45,7 @@ class Evolution:
         self._pool: dict[Identity, Individual] = {}
         self._proposed: dict[Identity, Individual] = {}
         self._leaders: list[Individual] = []
+        self._fewest = _FEWEST
         self._descent = Descent(self._rng)
         self._picked: Counter[object] = Counter()
         self._suggested: list[Individual] = []
@@ -135,6 +136,7 @@ class Evolution:
 
     def _evolved(self, count: int, seconds: float, progress: float) -> list[Individual]:
         self.model.train()
+        self._fewest = max(_FEWEST, count // 3)
         self._score(self._pool.values())
         first = not self._pool and not self._leaders
         share = seconds / (2 + _GENERATIONS)
@@ -194,7 +196,7 @@ class Evolution:
                 with suppress(ScheduleError):  # A variation of a record can break a limit.
                     added.append(self._individual(candidate, schedule, sketch, chooser))
                     self._pool[identity] = added[-1]
-            if max(len(added), attempts / 3) >= _FEWEST and monotonic() > deadline:
+            if max(len(added), attempts / 3) >= self._fewest and monotonic() > deadline:
                 break
         self._score(added)
         return added

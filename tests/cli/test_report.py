@@ -1,0 +1,61 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import pytest
+
+from support import cli
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.attributes, self.text = [], set(), ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes.update(attributes)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture
+def report(tuned):
+    """Of a log that also has a task from TVM, with a hostile name and a failure."""
+    key = json.dumps(["<script>alert(1)</script>", "<img src=x>"])
+    with (tuned / "records.json").open("a") as log:
+        for result in ([[0.5], 0, 1, 5], [[1e10], 7, 1, 6]):
+            log.write(json.dumps({"i": [[key, "rocm <b>"], [[], []]], "r": result}) + "\n")
+    assert cli("inspect", "--html", "report.html", cwd=tuned).returncode == 0
+    return tuned / "report.html"
+
+
+def test_the_page_has_each_part_and_needs_nothing_else(report):
+    page = Page(report.read_text())
+    for words in ("Best so far", "of the roof", "run_timeout", "+= A", "<script>alert(1)"):
+        assert words in page.text
+    assert page.tags.count("svg") == 5 and page.tags.count("circle") == 10 + 2 + 3
+    assert not {"script", "img", "link", "b"} & set(page.tags)
+    assert all(value[0] == "#" for name, value in page.attributes if name in ("href", "src"))
+
+
+def test_it_replaces_a_report_and_nothing_else(report):
+    assert cli("inspect", "--html", "report.html", cwd=report.parent).returncode == 0
+    done = cli("inspect", "--html", "records.json", cwd=report.parent)
+    assert done.returncode == 2 and "is no report" in done.stderr
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+def test_shell_completion(shell):
+    def complete(**env):
+        command = [shutil.which("tunecli", path=os.path.dirname(sys.executable))]
+        return subprocess.check_output(command, env=os.environ | env, text=True)
+
+    assert "_TUNECLI_COMPLETE" in complete(_TUNECLI_COMPLETE=f"{shell}_source")
+    words = {"COMP_WORDS": "tunecli tune --clu", "COMP_CWORD": "--clu" if shell == "fish" else "2"}
+    assert "--cluster" in complete(_TUNECLI_COMPLETE=f"{shell}_complete", **words)
