@@ -2,7 +2,7 @@
 
     python tests/fuzz.py [FIRST] [COUNT]
 
-It prints each seed that fails. Add those to FOUND_BY_FUZZING in tests/lower.
+It prints each seed that fails. Keep the case of each as a test.
 """
 
 import random

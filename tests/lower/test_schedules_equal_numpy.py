@@ -104,3 +104,11 @@ def test_other_divisions_are_exact():
     x = np.zeros(X.shape, "float32")
     x[0, 5] = 41
     assert run(dag, [["AN", 2, 1, 2]], [x])[0][0, 5] == 1
+
+
+def test_a_read_that_never_happens_does_not_hold_a_stage_in_place():
+    X = te.placeholder((4,), name="X")
+    doubled = X * 2
+    live = doubled + 1
+    Y = te.compute((4,), lambda i: te.if_then_else(i < 0, doubled[i], live[i]))
+    assert mismatch(dag_of([X, live, Y]), [["CA", 1, 2, 0]]) is None

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from support import matmul
+from support import matmul, mismatch
 from tunecli import te
 from tunecli.dag.tensor import dag_of
 from tunecli.reference.case import make_case
@@ -33,3 +33,18 @@ def test_indices_from_data_stay_in_range():
     X, rows = te.placeholder((5,)), te.placeholder((200,), "int32")
     case = make_case(dag_of([X, rows, te.compute((200,), lambda i: X[rows[i]])]))
     assert set(np.unique(case.inputs[1])) == set(range(5))
+
+
+@pytest.mark.parametrize("terms", [320, 700, 4096])
+def test_the_rounding_of_equal_terms_is_no_fault(terms):
+    X, r = te.placeholder((200,)), te.reduce_axis((0, terms))
+    for term in (lambda i: X[i], lambda i: X[i] * X[i]):
+        dag = dag_of([X, te.compute((200,), lambda i, term=term: te.sum(term(i), axis=r))])
+        assert mismatch(dag, []) is None
+
+
+def test_different_terms_keep_the_tolerance_that_goes_with_the_root_of_their_number():
+    case = make_case(dag_of(matmul(4, 1024, 4)))
+    (expected,), (a, b) = case.expected, map(np.abs, case.inputs)
+    bound = 2 * 1024**0.5 * np.finfo("float32").eps * (a @ b)
+    np.testing.assert_allclose((expected.high - expected.low) / 2, bound, rtol=0.01)

@@ -9,8 +9,9 @@ from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
 from tunecli.reference.bounded import Array
 from tunecli.reference.compare import Accuracy, Expected
-from tunecli.reference.evaluate import SUM_EPSILONS, evaluate
+from tunecli.reference.evaluate import evaluate
 from tunecli.reference.inputs import NONE_GIVEN, Given, random_inputs, signs
+from tunecli.reference.rounding import SUM_EPSILONS
 
 _SPREADS = (None, (0.5, 1.5), (0.01, 0.1), (2.0, 8.0), (-1.5, -0.5))
 _FEW_RESULTS = 16

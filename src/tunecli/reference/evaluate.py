@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from math import prod, sqrt
 
 import numpy as np
@@ -15,9 +15,8 @@ from tunecli.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Select, Una
 from tunecli.ir.index import Var
 from tunecli.reference import bounded as ops
 from tunecli.reference.bounded import Array, Bounded
+from tunecli.reference.rounding import SUM_EPSILONS, sum_epsilons
 
-# A float sum of n terms may be off by SUM_EPSILONS * sqrt(n) * epsilon * sum(|term|).
-SUM_EPSILONS = 2
 _BLOCK_POINTS = 1 << 17
 _FACTOR_POINTS = 1 << 21
 
@@ -157,10 +156,18 @@ class _Stage:
             return [self._sum(values[0])]
         return _fold(op.reducer, values, identity, SUM_EPSILONS * sqrt(self.terms))
 
+    @cached_property
+    def _sum_epsilons(self) -> float:
+        def terms_at(axes: Mapping[Var, Array]) -> Array:
+            term, where = evaluate_at(self.op.expressions, axes, self.tensors)
+            return np.where(where.value, term.value, 0)
+
+        return sum_epsilons(self.op, terms_at)
+
     def _total(self, value: Array, size: Array, error: Array) -> Bounded:
         """A float sum, from the sums of its terms, of their sizes and of their errors."""
         dtype = self.op.outputs[0].dtype.arithmetic
-        rounding = SUM_EPSILONS * sqrt(self.terms) * float(np.finfo(dtype.value).eps)
+        rounding = self._sum_epsilons * float(np.finfo(dtype.value).eps)
         error = np.where(np.isnan(error), np.inf, error)
         return ops.rounded(value, error + np.nan_to_num(size, posinf=0) * rounding, dtype)
 

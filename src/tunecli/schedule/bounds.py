@@ -15,7 +15,7 @@ from tunecli.dag.operation import Compute
 from tunecli.ir.index import ZERO, Index, Var
 from tunecli.ir.interval import Interval, full_ranges, interval_of
 from tunecli.schedule.loops import Loop, derive_extents, derive_values, overshoots
-from tunecli.schedule.state import Stage, State, readers_of
+from tunecli.schedule.state import Stage, State
 from tunecli.schedule.steps import step_error, steps_of
 from tunecli.schedule.threads import Residence, residence
 
@@ -47,7 +47,12 @@ Bounds = dict[Stage, StageBounds]
 def infer_bounds(state: State) -> Bounds:
     """The bounds of every stage that is not inlined, in stage order."""
     programs = state.programs()
-    readers = {stage: readers_of(stage, programs) for stage in programs}
+    # A read in a branch that is never taken is none.
+    read = {stage: {access.buffer for access in accesses(op)} for stage, op in programs.items()}
+    readers = {
+        stage: [each for each in programs if not read[each].isdisjoint(stage.op.outputs)]
+        for stage in programs
+    }
     for stage in programs:
         _check_placement(state, stage, readers[stage])
     bounds: Bounds = {}

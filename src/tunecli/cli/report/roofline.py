@@ -15,7 +15,12 @@ from tunecli.measure.cpu.limits import Limits
 from tunecli.records.record import Record
 from tunecli.target.host import this_host
 
-_LARGEST_PROBE = 256 << 20
+# Reading less would mostly time the start of the threads.
+_SMALLEST_PROBE, _LARGEST_PROBE = 512 << 10, 256 << 20
+_ABOVE = (
+    " The kernel is above the roof: its instructions do more than a float32 FMA, its data stays "
+    "in a nearer cache, or the machine was busy while the roof was measured."
+)
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,8 @@ def roofline(record: Record, dag: Dag) -> tuple[str, str] | None:
     chart.dot((intensity, speed / 1e9), ORANGE, f"record {record.number}", 6)
     share = speed / min(roof.flops, intensity * roof.bandwidth)
     chart.note((intensity, speed / 1e9), f"{share:.0%} of the roof", "middle", -20)
-    return chart.svg(), f"The best kernel does {number(speed / 1e9)} GFLOP/s. {roof.source}"
+    caption = f"The best kernel does {number(speed / 1e9)} GFLOP/s. {roof.source}"
+    return chart.svg(), caption + _ABOVE * (share > 1.1)
 
 
 def _figure(value: float) -> str:
@@ -68,9 +74,13 @@ def _roof(record: Record, size: int) -> _Roof | None:
         here = task.machine and (task.machine.model, task.machine.threads) == (host.model, threads)
         source = (
             f"The roof was measured for this page on {host.model}, {counted(threads, 'thread')}: "
-            "float32 FMAs, and reading a buffer as large as the arguments."
+            "float32 FMAs, and reading a buffer about as large as the arguments."
         ) + " The kernel's time is from another machine." * (not here)
-        return _Roof(limits.flops(), limits.bandwidth(min(size, _LARGEST_PROBE)), source)
+        return _Roof(
+            limits.flops(),
+            limits.bandwidth(min(max(size, _SMALLEST_PROBE), _LARGEST_PROBE)),
+            source,
+        )
     try:
         gpu = getattr(device_for_task(task, None, DeviceUse.NEVER), "gpu", None)
     except TargetError:
