@@ -3,8 +3,11 @@ import math
 import numpy as np
 import pytest
 
-from support import elementwise
+from support import elementwise, run
 from tunecli import te
+from tunecli.dag.tensor import dag_of
+from tunecli.target.cpu import local_cpu
+from tunecli.target.target import parse_target
 
 FUNCTIONS = {
     "exp": np.exp,
@@ -74,3 +77,15 @@ def test_bfloat16_rounds_as_numpy_does(vectorised):
         rounded = elementwise(lambda v: v.astype("bfloat16"), x, vectorised=vectorised)
         widened = elementwise(lambda v: v.astype("float32"), rounded, vectorised=vectorised)
         np.testing.assert_array_equal(widened, x.astype("bfloat16").astype("float32"))
+
+
+@pytest.mark.parametrize("name", ["erf", "exp"])
+def test_fitted_functions_hold_densely_with_and_without_fma(name):
+    x = np.linspace(-6, 6, 400_001, dtype="float32")
+    X = te.placeholder(x.shape)
+    dag = dag_of([X, te.compute(x.shape, lambda i: getattr(te, name)(X[i]))])
+    exact = FUNCTIONS[name](x.astype(float))
+    for target in ("llvm", "llvm -mcpu=generic"):
+        (result,) = run(dag, [["AN", 1, 0, 2]], [x], cpu=local_cpu(parse_target(target)))
+        assert_within_four_epsilons(result, exact)
+        assert name != "erf" or (np.abs(result).max(), result[0]) == (1, -1)

@@ -45,7 +45,7 @@ def conv(size=56, channels=64, filters=64, window=3, stride=1):
 @workload
 def max_pool(size=112, channels=64):
     X = te.placeholder((1, size, size, channels), name="X")
-    return [X, ops.max_pool(X, 3, 2, 1, layout="NHWC")]
+    return [X, ops.max_pool(X, 3, 2, padding=1, layout="NHWC")]
 
 
 @workload

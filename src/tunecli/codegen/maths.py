@@ -9,12 +9,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 
 from tunecli.codegen.builder import Builder, Value, constant
+from tunecli.codegen.fits import erf_ratio, exp_series, log_scaled_erfc
 from tunecli.ir.dtype import DType
 
 # log(2) as a part with few enough bits to multiply exactly by any exponent, and the rest.
@@ -44,7 +43,7 @@ class Maths:
         fields, r = self._reduced(self._at_most(x, (self.bias + 2) * math.log(2)), 2 * self.bias)
         first = self._integer("shl", self._integer("lshr", fields, 1), self.fraction_bits)
         second = self._integer("sub", self._integer("shl", fields, self.fraction_bits), first)
-        series = self._horner(r, _exp_series(5 if self.single else 11))
+        series = self._horner(r, exp_series(5 if self.single else 11))
         return self._op("fmul", self._op("fmul", series, self._real(first)), self._real(second))
 
     def log(self, x: Value) -> Value:
@@ -84,20 +83,32 @@ class Maths:
         return self._op("fdiv", above, self._op("fadd", small, 1.0))
 
     def erf(self, x: Value) -> Value:
+        size = self.builder.intrinsic("fabs", x)
+        result = self._rational_erf(size) if self.single else self._precise_erf(size)
+        return self.builder.intrinsic("copysign", result, x)
+
+    def _rational_erf(self, size: Value) -> Value:
+        """Towards the end of its range rounding could leave it above 1, or never quite there."""
+        end = 4.0
+        held = self._at_most(size, end)
+        square = self._op("fmul", held, held)
+        above, below = (self._horner(square, side) for side in erf_ratio(end, 5))
+        result = self._at_most(self._op("fdiv", self._op("fmul", held, above), below), 1.0)
+        return self._select(self._compare("oge", size, end), 1.0, result)
+
+    def _precise_erf(self, size: Value) -> Value:
         """Its Taylor series below 1, and `1 - exp(polynomial)` from there until it rounds to 1."""
-        end = 4.0 if self.single else 6.0
-        size = self._at_most(self.builder.intrinsic("fabs", x), end)
-        terms = range(10 if self.single else 18)
+        end = 6.0
+        size = self._at_most(size, end)
         taylor = [
-            (-1) ** k * 2 / math.sqrt(math.pi) / math.factorial(k) / (2 * k + 1) for k in terms
+            (-1) ** k * 2 / math.sqrt(math.pi) / math.factorial(k) / (2 * k + 1) for k in range(18)
         ]
         near = self._op("fmul", size, self._horner(self._op("fmul", size, size), taylor))
         centred = self._fma(size, 2 / (end - 1), -(end + 1) / (end - 1))
-        smooth = self._horner(centred, _log_scaled_erfc(end, 8 if self.single else 24))
+        smooth = self._horner(centred, log_scaled_erfc(end, 24))
         scale, excess = self._exp_parts(self._fma(self._negated(size), size, smooth))
         far = self._op("fsub", 1.0, self._fma(scale, excess, scale))
-        result = self._select(self._compare("olt", size, 1.0), near, far)
-        return self.builder.intrinsic("copysign", result, x)
+        return self._select(self._compare("olt", size, 1.0), near, far)
 
     def pow(self, x: Value, y: Value) -> Value:
         builder = self.builder
@@ -170,24 +181,3 @@ class Maths:
 
     def _real(self, a: Value) -> Value:
         return self.builder.convert("bitcast", a, self.dtype)
-
-
-@cache
-def _log_scaled_erfc(end: float, degree: int) -> list[float]:
-    """A polynomial for `log(erfc(x)) + x * x`, with x from 1 to `end` mapped onto -1 to 1."""
-    nodes = np.cos(np.linspace(0, math.pi, 512))
-    points = (nodes * (end - 1) + end + 1) / 2
-    tails = np.array([math.erfc(x) for x in points])
-    # An error in the logarithm matters only in proportion to what is left of erfc.
-    fit = Chebyshev.fit(nodes, np.log(tails) + points**2, degree, domain=(-1, 1), w=tails**0.25)
-    return [float(c) for c in fit.convert(kind=Polynomial).coef]
-
-
-@cache
-def _exp_series(degree: int) -> list[float]:
-    """A polynomial for `exp(r)` with `|r| <= log(2) / 2`, which is exactly 1 at 0."""
-    # A long Taylor series of (exp(r) - 1) / r, without its highest Chebyshev components.
-    reach = math.log(2) / 2
-    taylor = Polynomial([reach**k / math.factorial(k + 1) for k in range(degree + 6)])
-    short = taylor.convert(kind=Chebyshev).truncate(degree).convert(kind=Polynomial)
-    return [1.0, *(float(c) / reach**k for k, c in enumerate(short.coef))]

@@ -24,6 +24,7 @@ _CHILDREN = 3  # In each generation, for each candidate that is asked for.
 _FEWEST = 6  # New schedules from each part of the search, however short the time.
 _GENERATIONS = 3
 _PARENTS, _FRONT = 12, 3
+_CLAN_CHOICES = 3
 _POOL = 256
 _STALE_ROUNDS = 4
 _RANDOM_SHARE = 1 / 8
@@ -212,12 +213,16 @@ class Evolution:
     def _varied(
         ranked: list[Individual], count: int, earlier: Counter[object] | None = None
     ) -> list[Individual]:
-        """The best, with a handicap for each of the same family that is ahead."""
+        """The best, with a handicap for each that is ahead of it in its family, or in its clan."""
         ahead: Counter[object] = Counter(earlier)
+        clans: Counter[object] = Counter()
         handicapped = []
         for individual in ranked[: 16 * count]:
-            handicapped.append((individual.score + 0.03 * ahead[individual.family], individual))
-            ahead[individual.family] += 1
+            family, clan = individual.family, individual.family[:_CLAN_CHOICES]
+            handicap = 0.02 * ahead[family] + 0.2 * (1 - 0.85 ** clans[clan])
+            handicapped.append((individual.score + handicap, individual))
+            ahead[family] += 1
+            clans[clan] += 1
         return [x for _, x in sorted(handicapped, key=lambda entry: entry[0])[:count]]
 
     def _leftovers(self) -> Iterator[Individual]:

@@ -28,7 +28,7 @@ class Individual:
 
     @property
     def family(self) -> tuple[object, ...]:
-        """The choices that are not sizes."""
+        """The choices that are not sizes. The first few are those that all others depend on."""
         choices = self.candidate.choices or {}
         return tuple(value for value in choices.values() if isinstance(value, str))
 

@@ -100,7 +100,14 @@ class _Model:
             stores = held * core.access_cost(lanes, lanes)
         spills = max(held * len(op.outputs) + 1 - self.cpu.vector_registers, 0) if op.reducer else 0
         traffic = loads + 2 * (spills if op.reducer else stores)
-        step = core.step_cycles(held * core.instructions(op), traffic, bool(op.reducer))
+        # A 16-bit float is converted as it is loaded, and then broadcast if need be.
+        halves = (
+            r for r in reads if r.buffer.dtype.is_half and r.buffer not in self.footprints.producers
+        )
+        converting = sum(moves(r, True) * (1 if vector and r.strides[axis] else 2) for r in halves)
+        step = core.step_cycles(
+            held * core.instructions(op) + converting, traffic, bool(op.reducer)
+        )
         chain_at = tile_at
         while chain_at > nest.own and levels[chain_at - 1].loop.role is not Role.SPATIAL:
             chain_at -= 1

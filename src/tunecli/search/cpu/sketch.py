@@ -182,6 +182,8 @@ class Sketch:
                 continue
             small = tensor.bytes <= self.cpu.cache_bytes[0]
             chance = 0.9 if stride > 1 else 0.6 if stride and not small else 0.1
+            if tensor.dtype.is_half and tensor in self.state.dag.inputs:  # A copy is float32.
+                chance = 0.9
             if group_axis is not None:  # The terms of a group must lie side by side.
                 chance = 1 if stride or read.strides[group_axis] != 1 else 0
             packs = self.chooser.flip(f"{op.name} packs {tensor.name}", chance)
