@@ -2,54 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
 from math import inf
 from pathlib import Path
-from random import Random
 from time import monotonic
 from typing import Any
 
-from tunecli.api.definitions import Arguments, Definitions, definitions_of
+from tunecli.api.definitions import Arguments, Definitions
 from tunecli.api.device import (
-    Device,
     DeviceOptions,
     DeviceUse,
     device_for,
     device_for_task,
     target_set,
 )
-from tunecli.api.examiner import Examiner
-from tunecli.api.fitting import for_target
-from tunecli.api.inputs import Inputs, given_inputs
-from tunecli.api.selection import Selection, by_task
-from tunecli.dag.graph import Dag
-from tunecli.dag.serial import dag_from_json
+from tunecli.api.inputs import Inputs
+from tunecli.api.jobs import Job, batches_of, recorded_jobs, sampled_jobs
+from tunecli.api.selection import Selection
 from tunecli.errors import RecordError, ScheduleError, TunecliError, warn
 from tunecli.frontend.loader import split_name
-from tunecli.frontend.workload import Definition, Function
+from tunecli.frontend.workload import Function
 from tunecli.measure.failure import TrialFailure
-from tunecli.measure.local import LocalMeasurer
-from tunecli.measure.pool import Pool
-from tunecli.measure.services import Services, Timeouts
-from tunecli.records.reader import LogReader
-from tunecli.records.record import Candidate, ErrorKind, Phase, Record, Result, Retiming, Task
+from tunecli.records.record import ErrorKind, Phase, Record, Result, Retiming, Task
 from tunecli.records.writer import LogWriter
 from tunecli.reference.compare import Accuracy
-from tunecli.search.choices import Chooser
-from tunecli.search.individual import candidate_of
-from tunecli.search.templates import TemplateSpace
-from tunecli.stopwatch import Stopwatch
 
 Args = Arguments | Mapping[str, Any] | Sequence[Any] | None
 
-# Other people's schedules, and the loops as written, can be far slower than a search's.
-_TIMEOUTS = Timeouts(build=120, run=600)
-_BATCH = 16
-_SEED = 2**31  # Other data than any search is likely to have had.
-_SAMPLED_SCHEDULES = 8
 _RACE_SECONDS = 0.25
 
 
@@ -82,38 +63,6 @@ class Replayed:
         return self.result.estimate if self.estimated else min(self.result.costs)
 
 
-@dataclass(frozen=True)
-class _Job:
-    definition: Definition
-    device: Device
-    records: Sequence[Record]
-
-    @property
-    def task(self) -> Task:
-        """The task that times measured here belong to."""
-        task = self.definition.task(str(self.device.target), self.device.machine)
-        first = self.records[0]
-        return replace(task, digest=first.task.digest) if first.candidate.variant else task
-
-    def dag(self, record: Record) -> Dag:
-        variant = record.candidate.variant
-        if variant and variant.definition is None:
-            raise ScheduleError(variant.fault)
-        return (
-            dag_from_json(variant.definition)
-            if variant and variant.definition
-            else self.definition.dag
-        )
-
-    def services(self, examiner: Examiner, candidate: Candidate) -> Services:
-        """A definition that a reference found wrong stays so, unless one is there to ask again."""
-        for record in self.records if candidate.variant and not self.definition.reference else ():
-            result = record.result
-            if result.phase == Phase.DEFINITION and record.candidate.identity == candidate.identity:
-                raise TrialFailure(result.error, Phase.DEFINITION, result.message)
-        return examiner.services(candidate)
-
-
 def verify(
     source: str | Path | Function = "records.json",
     *,
@@ -131,20 +80,20 @@ def verify(
     use = DeviceUse.REQUIRED if require_device else DeviceUse.IF_PRESENT
     if callable(source) or split_name(str(source))[0].suffix == ".py":
         targets = target_set(target or "llvm").targets
-        jobs = _sampled_jobs(
+        jobs = sampled_jobs(
             source, arguments, [device_for(x, DeviceOptions(use=use)) for x in targets]
         )
     else:
         selection = Selection(record, everything=all)
         choose = partial(device_for_task, target=target, use=use)
-        jobs = _recorded_jobs(source, selection, Definitions(workload, arguments), target, choose)
+        jobs = recorded_jobs(source, selection, Definitions(workload, arguments), target, choose)
     if reference:
         jobs = [replace(j, definition=replace(j.definition, reference=reference)) for j in jobs]
     return [
         Verdict(each.number, each.task, f"{outcome.kind.label}: {outcome}")
         if isinstance(outcome, TrialFailure)
         else Verdict(each.number, each.task, None, outcome)
-        for _, batch, measurer in _batches(jobs, inputs)
+        for _, batch, measurer in batches_of(jobs, inputs)
         for each, (_, outcome) in zip(batch, measurer.check([r.candidate for r in batch]))
     ]
 
@@ -179,7 +128,7 @@ def replay(
         else DeviceUse.IF_PRESENT
     )
     choose = partial(device_for_task, target=target, use=use, flush_l2=flush_l2)
-    jobs = _recorded_jobs(log, Selection(record, top, all), definitions, target, choose)
+    jobs = recorded_jobs(log, Selection(record, top, all), definitions, target, choose)
     writer = LogWriter(log if append else None)
     replayed = []
     for job, batch in _estimated_batches(jobs) if estimate else _run_batches(jobs, inputs):
@@ -188,17 +137,17 @@ def replay(
     return replayed
 
 
-def _estimated_batches(jobs: Sequence[_Job]) -> Iterator[tuple[_Job, list[Replayed]]]:
+def _estimated_batches(jobs: Sequence[Job]) -> Iterator[tuple[Job, list[Replayed]]]:
     return ((job, [_estimated(job, record) for record in job.records]) for job in jobs)
 
 
 def _run_batches(
-    jobs: Sequence[_Job], inputs: Inputs | None
-) -> Iterator[tuple[_Job, list[Replayed]]]:
+    jobs: Sequence[Job], inputs: Inputs | None
+) -> Iterator[tuple[Job, list[Replayed]]]:
     for obstacle, stand_in in {j.device.obstacle: j.device.stand_in for j in jobs}.items():
         if obstacle:
             warn(f"{obstacle}, so records are checked {stand_in} and nothing is measured")
-    for job, batch, measurer in _batches(jobs, inputs):
+    for job, batch, measurer in batches_of(jobs, inputs):
         candidates = [each.candidate for each in batch]
         if job.device.machine is None:
             outcomes = (outcome for _, outcome in measurer.check(candidates))
@@ -209,7 +158,7 @@ def _run_batches(
 
 
 def _estimated(
-    job: _Job, record: Record, outcome: Accuracy | TrialFailure | None = None
+    job: Job, record: Record, outcome: Accuracy | TrialFailure | None = None
 ) -> Replayed:
     if isinstance(outcome, TrialFailure):
         return Replayed(record, outcome.result(), True)
@@ -222,7 +171,7 @@ def _estimated(
     return Replayed(record, Result.estimated(seconds), True, outcome)
 
 
-def _store(log: LogWriter, job: _Job, batch: list[Replayed]) -> None:
+def _store(log: LogWriter, job: Job, batch: list[Replayed]) -> None:
     task, raced = job.task, []
     for each in batch:
         result = each.result
@@ -230,55 +179,3 @@ def _store(log: LogWriter, job: _Job, batch: list[Replayed]) -> None:
         log.append(record)
         raced += [(record, Retiming(result.costs, result.timestamp))] if result.seconds else []
     log.retime(task, raced)
-
-
-def _recorded_jobs(
-    log: str | Path,
-    selection: Selection,
-    definitions: Definitions,
-    target: str | None,
-    choose: Callable[[Task], Device],
-) -> list[_Job]:
-    reader = LogReader(log)
-    groups = by_task(for_target(selection.of(reader), target, reader.name, strict=False))
-    for message in reader.warnings():
-        warn(message)
-    return [
-        _Job(definitions.require(task), choose(task), records) for task, records in groups.items()
-    ]
-
-
-def _sampled_jobs(source: object, arguments: Arguments | None, devices: list[Device]) -> list[_Job]:
-    jobs, rng, count = [], Random(0), 0
-    for definition, device in product(
-        definitions_of(source, [arguments] if arguments else []), devices
-    ):
-        template, task = definition.template, Task(definition.key, str(device.target))
-        space = TemplateSpace(template, device.space) if template else device.space(definition.dag)
-        choosers = [
-            *map(Chooser, space.openings()),
-            *(Chooser({}, rng) for _ in range(_SAMPLED_SCHEDULES)),
-        ]
-        drawn = [candidate_of(space.derive(chooser), chooser) for chooser in choosers]
-        # Values that a template itself rules out are no fault.
-        drawn = [each for each in drawn if not (each.variant and each.variant.fault)]
-        first = template.samples[0].variant if template else None
-        plain = [Candidate(x.steps, variant=first) for x in device.plain_schedules]
-        distinct = {candidate.identity: candidate for candidate in plain + drawn}.values()
-        records = [Record(task, c, Result([]), number=n) for n, c in enumerate(distinct, count + 1)]
-        jobs.append(_Job(definition, device, records))
-        count += len(records)
-    return jobs
-
-
-def _batches(
-    jobs: Sequence[_Job], inputs: Inputs | None
-) -> Iterator[tuple[_Job, Sequence[Record], LocalMeasurer]]:
-    given = given_inputs(inputs, [job.definition.dag for job in jobs])
-    with Pool(_TIMEOUTS, Stopwatch(), max(len(job.records) for job in jobs)) as pool:
-        for job, own in zip(jobs, given):
-            examiner = Examiner(job.definition, job.device, pool.stopwatch, own)
-            examiner.prepare(_SEED, varied=any(each.candidate.variant for each in job.records))
-            measurer = LocalMeasurer(pool, partial(job.services, examiner))
-            for start in range(0, len(job.records), _BATCH):
-                yield job, job.records[start : start + _BATCH], measurer

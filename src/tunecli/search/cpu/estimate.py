@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import gcd, log2, prod
+from math import log2, prod
 from typing import NamedTuple
 
 from tunecli.dag.analysis import vector_lanes
 from tunecli.ir.expr import Buffer
-from tunecli.schedule.loops import Annotation, Role, ceil_div
+from tunecli.schedule.loops import Annotation, ceil_div
 from tunecli.schedule.state import Stage
 from tunecli.search.cpu import core
-from tunecli.search.footprint import NO_AXIS, Footprints, Level, Nest
-from tunecli.search.reads import Read, reads_of, write_of
+from tunecli.search.cpu.caches import misses, touched
+from tunecli.search.cpu.inner import InnerLoops
+from tunecli.search.footprint import NO_AXIS, Footprints, Nest
+from tunecli.search.reads import reads_of, write_of
 from tunecli.search.space import Description
 from tunecli.target.cpu import Cpu
 
 _DESCRIBED_STAGES = 4
 _LIBRARY_SHARE = 0.7  # Of the peak.
-_LINE, _PAGE = 64, 4096
 # Bytes a cycle into the first-level cache, into the second, and from memory.
 _BANDWIDTHS = (24, 12, 5)
 
@@ -79,89 +80,43 @@ class _Model:
         nest = self.footprints.nest(stage)
         if stage.library:
             return self._library_cost(nest)
-        op, (levels, group) = nest.op, _without_group(nest)
-        lanes = vector_lanes(op, self.cpu.vector_bytes)
-        vector, tile_at = _register_tile(levels, nest.own)
-        length = prod(x.extent for x in levels if vector and x.loop is vector.loop)
-        rows = [x for x in levels[tile_at:] if not vector or x.loop is not vector.loop]
-        vectors, height = ceil_div(length, lanes), prod(x.extent for x in rows)
-        axis = vector.axis if vector else NO_AXIS
-
-        def moves(read: Read, contiguous: bool) -> float:
-            stride = read.strides[axis] * vector.stride if vector else 0
-            each = core.access_cost(1 if contiguous else stride, min(lanes, length))
-            count = prod(x.extent for x in rows if read.strides[x.axis])
-            return read.count * count * (vectors * each if stride else 1)
-
-        reads, held = reads_of(op), vectors * height
-        loads = sum(moves(r, r.buffer in self.packed and axis in r.moves) for r in reads)
-        stores = moves(write_of(op), stage.packed and self._packed_along(stage) == axis)
-        if stage.packed and vector and self._packed_along(stage) != axis:
-            stores = held * core.access_cost(lanes, lanes)
-        spills = max(held * len(op.outputs) + 1 - self.cpu.vector_registers, 0) if op.reducer else 0
-        traffic = loads + 2 * (spills if op.reducer else stores)
-        # A 16-bit float is converted as it is loaded, and then broadcast if need be.
-        halves = (
-            r for r in reads if r.buffer.dtype.is_half and r.buffer not in self.footprints.producers
+        inner, reads = InnerLoops(self.footprints, stage, self.cpu, self.packed), reads_of(nest.op)
+        step, points, terms = (
+            inner.step_cycles(),
+            _points(nest),
+            prod(x.extent for x in inner.chain),
         )
-        converting = sum(moves(r, True) * (1 if vector and r.strides[axis] else 2) for r in halves)
-        step = core.step_cycles(
-            held * core.instructions(op) + converting, traffic, bool(op.reducer)
-        )
-        chain_at = tile_at
-        while chain_at > nest.own and levels[chain_at - 1].loop.role is not Role.SPATIAL:
-            chain_at -= 1
-        chain = levels[chain_at:tile_at]
-        unrolled = prod(x.extent for x in chain if x.loop.annotation is Annotation.UNROLL)
-        ragged, versions = 1.0, 1.0
-        for level in (*rows, *([vector] if vector else ())):
-            side = nest.spans[nest.own][level.axis]
-            extent = side if side > level.extent else nest.spans[0][level.axis]
-            unit = lanes if level is vector else 1
-            ragged *= core.raggedness(extent, level.extent, unit, core.LATENCY / step)
-            versions *= 1.5 if extent % level.extent else 1
-        points = _points(nest)
-        steps = points / (length * height * group) * ragged
-        terms = prod(x.extent for x in chain)
-        merges = 8 * height + held if vector and vector.loop.in_lanes else 0
-        entry = steps / terms * (12 + 1.5 * stores + merges if op.reducer else 0.5)
-        core_cycles = steps * (step + 0.5 / unrolled) + entry
-        runs = prod(x.extent for x in levels[: nest.own])
-        sizes = self._footprints(stage, nest)
-        first, second, third = (self._misses(nest, sizes, c) for c in self.cpu.cache_bytes)
-        third *= sum(r.buffer.bytes for r in (*reads, write_of(op))) > self.cpu.cache_bytes[2]
-        memory = sum(misses / rate for misses, rate in zip((first, second, third), _BANDWIDTHS))
+        ragged, versions = inner.raggedness(step)
+        steps = points / (inner.length * inner.height * inner.group) * ragged
+        entry = steps / terms * inner.entry_cycles()
+        core_cycles = steps * (step + 0.5 / inner.unrolled) + entry
+        runs = prod(x.extent for x in nest.levels[: nest.own])
+        sizes = touched(self.footprints, nest, self.packed)
+        first, second, third = (misses(nest, sizes, size) for size in self.cpu.cache_bytes)
+        third *= sum(r.buffer.bytes for r in (*reads, write_of(nest.op))) > self.cpu.cache_bytes[2]
+        memory = sum(fetched / rate for fetched, rate in zip((first, second, third), _BANDWIDTHS))
         extent, speedup, parallel_axis = self._parallelism(stage)
         total = max(core_cycles, memory) + 0.3 * min(core_cycles, memory) + 5 * runs
         total *= 0.9 if stage.prefetching else 1
-        outside = levels[chain_at - 1] if chain_at else None
+        outside = nest.levels[inner.chain_at - 1] if inner.chain_at else None
+        code = inner.held * core.instructions(nest.op) + inner.loads
         return StageCost(
-            points,
-            total / speedup,
-            core_cycles,
-            entry,
-            first,
-            second,
-            speedup,
-            extent,
-            parallel_axis,
-            axis,
-            length,
-            height,
-            loads / held,
-            ragged,
-            unrolled,
-            terms,
-            outside.axis if outside else NO_AXIS,
-            outside.extent if outside else 0,
-            runs,
-            prod(nest.box),
-            sum(1 << n for n, read in enumerate(reads) if read.buffer in self.packed),
-            sum(size.occupied for size in sizes[max(chain_at - 1, 0)]),
-            sum(size.occupied for size in sizes[max(chain_at - 2, 0)]),
-            (unrolled + versions - 1) * (held * core.instructions(op) + loads)
-            + 2 * versions * stores,
-            stage.prefetching,
+            *(points, total / speedup, core_cycles, entry, first, second),
+            *(speedup, extent, parallel_axis),
+            *(inner.axis, inner.length, inner.height),
+            loads=inner.loads / inner.held,
+            raggedness=ragged,
+            unrolled=inner.unrolled,
+            chain=terms,
+            next_axis=outside.axis if outside else NO_AXIS,
+            next_extent=outside.extent if outside else 0,
+            runs=runs,
+            box=prod(nest.box),
+            packed_reads=sum(1 << n for n, read in enumerate(reads) if read.buffer in self.packed),
+            inner_bytes=sum(size.occupied for size in sizes[max(inner.chain_at - 1, 0)]),
+            outer_bytes=sum(size.occupied for size in sizes[max(inner.chain_at - 2, 0)]),
+            instructions=(inner.unrolled + versions - 1) * code + 2 * versions * inner.stores,
+            prefetching=stage.prefetching,
         )
 
     def _library_cost(self, nest: Nest) -> StageCost:
@@ -169,14 +124,6 @@ class _Model:
         cycles = nest.op.points / (_LIBRARY_SHARE * rate) + core.LAUNCH_CYCLES
         blank = StageCost._make([0] * len(StageCost._fields))
         return blank._replace(points=nest.op.points, cycles=cycles)
-
-    def _packed_along(self, stage: Stage) -> int:
-        """The axis along which a packed result is contiguous: that of its reader's last loop."""
-        for reader, read in self.footprints.readers[stage]:
-            for level in reversed(_without_group(self.footprints.nest(reader))[0]):
-                if level.axis in read.moves:
-                    return read.moves[level.axis][0]
-        return NO_AXIS
 
     def _parallelism(self, stage: Stage) -> tuple[int, float, int]:
         """The extent of the parallel loop around a stage, its speed-up, and its first axis."""
@@ -189,81 +136,6 @@ class _Model:
         extent, first = prod(x.extent for x in parallel), parallel[0]
         filled = min(nest.spans[0][first.axis] / (first.extent * first.stride), 1)
         return extent, max(extent * filled / ceil_div(extent, self.cpu.threads), 1), first.axis
-
-    def _footprints(self, stage: Stage, nest: Nest) -> list[list[_Footprint]]:
-        """For each depth, what each access touches inside it."""
-        columns = []
-        for read in (*reads_of(nest.op), write_of(nest.op)):
-            producer = self.footprints.producers.get(read.buffer)
-            shape = list(read.buffer.shape)
-            temporary = bool(producer and producer.attach_point)
-            if producer and temporary:
-                shape = self.footprints.nest(producer).box
-            column: list[_Footprint] = []
-            for depth in reversed(range(len(nest.spans))):
-                if column and nest.levels[depth].axis not in read.moves:
-                    column.append(column[-1])
-                else:
-                    packed = read.buffer in self.packed
-                    column.append(_footprint(read, nest.spans[depth], shape, packed, temporary))
-            columns.append(column[::-1])
-        return [list(row) for row in zip(*columns)]
-
-    def _misses(self, nest: Nest, sizes: list[list[_Footprint]], capacity: int) -> float:
-        """Bytes fetched into a cache. What fits stays for the next iteration of the loop around."""
-        fits = (n for n, row in enumerate(sizes) if sum(s.occupied for s in row) <= 0.8 * capacity)
-        depth = max(next(fits, len(sizes)) - 1, 0)
-        fetched = sum(s.fetched for s in sizes[depth] if s.scratch_bytes > capacity / 2)
-        return fetched * prod(level.extent for level in nest.levels[:depth])
-
-
-class _Footprint(NamedTuple):
-    """`scratch_bytes` is the size of a temporary, which stays cached if small; else infinite."""
-
-    occupied: float
-    fetched: float
-    scratch_bytes: float
-
-
-def _footprint(
-    read: Read, spans: list[int], shape: list[int], packed: bool, temporary: bool
-) -> _Footprint:
-    """Short runs waste lines and defeat prefetching; strides of a power of two waste cache sets."""
-    item = read.buffer.dtype.bytes
-    run, runs, stride = item, 1, item
-    for dimension, size in zip(reversed(read.dimensions), reversed(shape)):
-        span = min(dimension.span(spans), size)
-        if packed or (run == stride and runs == 1):
-            run, stride = run * span, stride * size
-        else:
-            runs *= span
-    lines = ceil_div(run, _LINE) * _LINE
-    occupied = runs * (max(lines, gcd(stride, _PAGE)) if runs > 8 else lines)
-    scratch = prod(shape) * item if temporary else float("inf")
-    return _Footprint(min(occupied, scratch), runs * (lines + _LINE * (runs > 8)), scratch)
-
-
-def _without_group(nest: Nest) -> tuple[list[Level], int]:
-    """The levels around the instructions, and the terms that each takes into a lane."""
-    match nest.levels[nest.own :][-2:]:
-        case [outer, inner] if outer.loop.annotation is Annotation.VECTORIZE:
-            if inner.loop.role is Role.REDUCE and inner.loop.annotation is Annotation.UNROLL:
-                return nest.levels[:-1], inner.extent
-    return nest.levels, 1
-
-
-def _register_tile(levels: list[Level], own: int) -> tuple[Level | None, int]:
-    """The innermost level if it is a vector, and the depth at which the register tile starts."""
-    start = len(levels)
-    last = levels[-1] if start > own else None
-    is_vector = last and (last.loop.annotation is Annotation.VECTORIZE or last.loop.in_lanes)
-    while start > own:
-        loop = levels[start - 1].loop
-        unrolled = loop.annotation is Annotation.UNROLL and loop.role is Role.SPATIAL
-        if not (unrolled or (last and is_vector and loop is last.loop)):
-            break
-        start -= 1
-    return last if is_vector else None, start
 
 
 def _points(nest: Nest) -> float:

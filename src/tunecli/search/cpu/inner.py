@@ -1,0 +1,126 @@
+"""The innermost loops of a stage, as the core runs them: a register tile and its chain of terms."""
+
+from __future__ import annotations
+
+from math import prod
+
+from tunecli.dag.analysis import vector_lanes
+from tunecli.ir.expr import Buffer
+from tunecli.schedule.loops import Annotation, Role, ceil_div
+from tunecli.schedule.state import Stage
+from tunecli.search.cpu import core
+from tunecli.search.footprint import NO_AXIS, Footprints, Level, Nest
+from tunecli.search.reads import Read, reads_of, write_of
+from tunecli.target.cpu import Cpu
+
+
+class InnerLoops:
+    """A *step* is one pass over the tile. `packed` has the tensors that lie in reading order."""
+
+    def __init__(
+        self, footprints: Footprints, stage: Stage, cpu: Cpu, packed: frozenset[Buffer]
+    ) -> None:
+        self._footprints, self._stage, self._packed = footprints, stage, packed
+        self.nest = nest = footprints.nest(stage)
+        levels, self.group = _without_group(nest)
+        self.lanes, self._registers = vector_lanes(nest.op, cpu.vector_bytes), cpu.vector_registers
+        self.vector, tile_at = _register_tile(levels, nest.own)
+        vector = self.vector
+        self.axis = vector.axis if vector else NO_AXIS
+        self.length = prod(x.extent for x in levels if vector and x.loop is vector.loop)
+        self.rows = [x for x in levels[tile_at:] if not vector or x.loop is not vector.loop]
+        self.height = prod(x.extent for x in self.rows)
+        self.held = ceil_div(self.length, self.lanes) * self.height
+        self.chain_at = tile_at
+        while self.chain_at > nest.own and levels[self.chain_at - 1].loop.role is not Role.SPATIAL:
+            self.chain_at -= 1
+        self.chain = levels[self.chain_at : tile_at]
+        self.unrolled = prod(x.extent for x in self.chain if x.loop.annotation is Annotation.UNROLL)
+        self.loads = sum(
+            self._moves(r, r.buffer in packed and self.axis in r.moves) for r in reads_of(nest.op)
+        )
+        self.stores = self._stores()
+
+    def step_cycles(self) -> float:
+        op, reads, producers = self.nest.op, reads_of(self.nest.op), self._footprints.producers
+        kept = sum(self._moves(read, True) for read in reads if self._slides(read))
+        spills = max(self.held * len(op.outputs) + 1 + kept - self._registers, 0)
+        traffic = self.loads + 2 * (spills if op.reducer else self.stores)
+        # A 16-bit float is converted as it is loaded, and then broadcast if need be.
+        converting = sum(
+            self._moves(read, True) * (1 if self.vector and read.strides[self.axis] else 2)
+            for read in reads
+            if read.buffer.dtype.is_half and read.buffer not in producers
+        )
+        operations = self.held * core.instructions(op) + converting
+        return core.step_cycles(operations, traffic, bool(op.reducer))
+
+    def raggedness(self, step_cycles: float) -> tuple[float, float]:
+        """The slowdown from tiles that are not whole, and the growth of the code from them."""
+        nest, ragged, versions = self.nest, 1.0, 1.0
+        for level in (*self.rows, *([self.vector] if self.vector else ())):
+            side = nest.spans[nest.own][level.axis]
+            extent = side if side > level.extent else nest.spans[0][level.axis]
+            unit = self.lanes if level is self.vector else 1
+            ragged *= core.raggedness(extent, level.extent, unit, core.LATENCY / step_cycles)
+            versions *= 1.5 if extent % level.extent else 1
+        return ragged, versions
+
+    def entry_cycles(self) -> float:
+        """Of starting and ending one chain."""
+        merges = 8 * self.height + self.held if self.vector and self.vector.loop.in_lanes else 0
+        return 12 + 1.5 * self.stores + merges if self.nest.op.reducer else 0.5
+
+    def _moves(self, read: Read, contiguous: bool) -> float:
+        """The loads or stores that a step takes for one access."""
+        stride = read.strides[self.axis] * self.vector.stride if self.vector else 0
+        each = core.access_cost(1 if contiguous else stride, min(self.lanes, self.length))
+        count = prod(x.extent for x in self.rows if read.strides[x.axis])
+        return read.count * count * (ceil_div(self.length, self.lanes) * each if stride else 1)
+
+    def _stores(self) -> float:
+        packed = self._stage.packed
+        in_order = packed and self._packed_along() == self.axis
+        if packed and self.vector and not in_order:
+            return self.held * core.access_cost(self.lanes, self.lanes)
+        return self._moves(write_of(self.nest.op), in_order)
+
+    def _packed_along(self) -> int:
+        """The axis along which a packed result is contiguous: that of its reader's last loop."""
+        for reader, read in self._footprints.readers[self._stage]:
+            for level in reversed(_without_group(self._footprints.nest(reader))[0]):
+                if level.axis in read.moves:
+                    return read.moves[level.axis][0]
+        return NO_AXIS
+
+    def _slides(self, read: Read) -> bool:
+        """Whether unrolled terms read what other rows did, which LLVM then keeps in registers."""
+        unrolled = {x.axis for x in self.chain if x.loop.annotation is Annotation.UNROLL}
+        for dimension in read.dimensions:
+            axes = {axis for axis, _ in dimension.terms}
+            if not axes.isdisjoint(unrolled) and any(row.axis in axes for row in self.rows):
+                return True
+        return False
+
+
+def _without_group(nest: Nest) -> tuple[list[Level], int]:
+    """The levels around the instructions, and the terms that each takes into a lane."""
+    match nest.levels[nest.own :][-2:]:
+        case [outer, inner] if outer.loop.annotation is Annotation.VECTORIZE:
+            if inner.loop.role is Role.REDUCE and inner.loop.annotation is Annotation.UNROLL:
+                return nest.levels[:-1], inner.extent
+    return nest.levels, 1
+
+
+def _register_tile(levels: list[Level], own: int) -> tuple[Level | None, int]:
+    """The innermost level if it is a vector, and the depth at which the register tile starts."""
+    start = len(levels)
+    last = levels[-1] if start > own else None
+    is_vector = last and (last.loop.annotation is Annotation.VECTORIZE or last.loop.in_lanes)
+    while start > own:
+        loop = levels[start - 1].loop
+        unrolled = loop.annotation is Annotation.UNROLL and loop.role is Role.SPATIAL
+        if not (unrolled or (last and is_vector and loop is last.loop)):
+            break
+        start -= 1
+    return last if is_vector else None, start
