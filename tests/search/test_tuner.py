@@ -49,10 +49,10 @@ class Synthetic:
         return [self.result(candidate) for candidate in candidates]
 
 
-def tuned(budget, dag=DAG, seconds=hidden_seconds, seed=0, log=None, related=()):
+def tuned(budget, dag=DAG, seconds=hidden_seconds, seed=0, log=None, related=(), libraries=()):
     log = log or LogWriter(None)
     blank = Record(TASK, Candidate([]), Result([]))
-    evolution = Evolution(CpuSpace(dag, CPU), seed)
+    evolution = Evolution(CpuSpace(dag, CPU, libraries), seed)
     propose = evolution.propose
     evolution.propose = lambda n, _, progress: propose(n, inf, progress)  # So that it repeats.
     tuner = Tuner(blank, evolution, Synthetic(seconds), log, Stopwatch())
@@ -134,3 +134,13 @@ def test_the_search_ends_where_no_single_step_gains():
     CpuSpace(DAG, CPU).derive(chooser)
     steps = [chooser.made | dict([move]) for move in moves(chooser.made, chooser.domains)]
     assert min(map(hidden_seconds, steps)) >= best.seconds
+
+
+def test_a_library_that_met_a_slow_moment_still_wins_the_race():
+    timings = iter([2.5])
+
+    def seconds(choices):
+        return next(timings, 0.9) if "cblas" in choices.values() else 1.0
+
+    best = tuned(Budget(trials=24), seconds=seconds, libraries=("cblas",))[1]
+    assert best.candidate.steps[-1][-1] == "tunecli.library$cblas" and best.number == 1

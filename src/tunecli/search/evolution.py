@@ -84,8 +84,11 @@ class Evolution:
             self._taken.add(individual.identity)
             self._suggested.append(self._pool.pop(individual.identity))
 
-    def open(self) -> None:
-        self.adapt(self._space.openings())
+    def open(self) -> set[Identity]:
+        """Has the space's openings proposed first, and says which they are."""
+        openings = self._space.openings()
+        self.adapt(openings)
+        return {candidate_of(self._space.derive(c), c).identity for c in map(Chooser, openings)}
 
     def estimate(self, candidate: Candidate) -> float:
         return self._space.describe(self._space.replay(candidate)).seconds

@@ -8,7 +8,7 @@ from enum import StrEnum
 from math import inf
 from time import monotonic, time
 
-from tunecli.records.record import Candidate, ErrorKind, Record, Result, Retiming
+from tunecli.records.record import Candidate, ErrorKind, Identity, Record, Result, Retiming
 from tunecli.records.summary import TaskSummary
 from tunecli.records.writer import LogWriter
 from tunecli.search.evolution import Evolution
@@ -56,6 +56,8 @@ class Tuner:
         self.best, self.trials, self.stale = inf, 0, 0
         self._thinking, self._failures, self._anchored = _FIRST_THINKING, 0, False
         self._leaders: list[Record] = []
+        self._openings: set[Identity] = set()
+        self._opened: list[Record] = []
 
     @property
     def in_flight(self) -> int:
@@ -79,7 +81,8 @@ class Tuner:
             estimated.sort(key=lambda record: record.result.estimate or inf)
             self._evolution.suggest([r.candidate for r in estimated], _SHORTLISTED)
             self._evolution.suggest([r.candidate for r in related if r.seconds], _SUGGESTED)
-            self._evolution.open()
+            self._openings = self._evolution.open()
+            self._opened = [r for r in ranked if r.candidate.identity in self._openings]
             self._evolution.adapt(r.candidate.choices or {} for r in nearby[:_SUGGESTED])
 
     def round(self, most: float, deadline: float, progress: float) -> Stop | None:
@@ -120,18 +123,21 @@ class Tuner:
             self.best, self.stale = _steady(record), 0
         others = (r for r in self._leaders if r.candidate.identity != candidate.identity)
         self._leaders = sorted([*others, record], key=_steady)[:_FINALISTS]
+        self._opened += [record] * (candidate.identity in self._openings)
         self._evolution.observe(candidate, result)
         self._on_trial(record)
 
     def race(self, deadline: float) -> None:
-        """One lucky timing must not crown a kernel. The reigning best always takes part."""
+        """One lucky timing must not crown a kernel. The reigning best always takes part, and so
+        does the best opening, such as a library, unless it is far behind."""
         best = self.summary.best
         if not self.trials or best is None or best.seconds is None:
             return
         # Who is fastest by the clock may only have met a quiet moment, and the reverse.
         rivals = [*self._leaders[:-2], *self.summary.fastest()[:3], *self._leaders[-2:]]
-        close = (r for r in rivals if r is not best and _steady(r) < 1.3 * self.best)
-        others = {id(record): record for record in close}.values()
+        close = [r for r in sorted(self._opened, key=_steady)[:1] if _steady(r) < 3 * self.best]
+        close += [r for r in rivals if _steady(r) < 1.3 * self.best]
+        others = {id(record): record for record in close if record is not best}.values()
         affordable = (deadline - monotonic()) / (0.03 + 6 * best.seconds)
         leaders = [best, *others][: int(max(2, min(_FINALISTS, affordable)))]
         results = self._measurer.race([record.candidate for record in leaders], deadline)
