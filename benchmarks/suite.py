@@ -76,7 +76,6 @@ def run(options, folder, started):
         capped = geometric_mean(min(ratio, MOST_RATIO) for ratio in ratios)
         print(f"geometric mean {capped:.2f} (capped at {MOST_RATIO}), least {min(ratios):.2f}")
     print(f"{mean(rates):.1f} trials a second; search and model {mean(thinking):.0%} of the time")
-    print(f"FMA peak {limits().flops() / 1e9:.0f} GFLOP/s")
 
 
 def main():

@@ -107,3 +107,11 @@ def test_ptx_runs_by_its_description_alone(tmp_path):
         context.launch(module, KernelLaunch(**kernel), addresses)
     context.download(arrays[2], addresses[2])
     np.testing.assert_array_equal(arrays[2], arrays[0] @ arrays[1])
+
+
+@needs_cc
+def test_a_call_of_a_library_is_left_for_the_program_to_link(tmp_path):
+    candidate = Candidate([["PR", 2, 0, "tunecli.library$cblas"]])
+    with pytest.warns(UserWarning, match="link your program with -lopenblas"):
+        write(tmp_path, dag_of(matmul()), candidate, "f", "llvm -libs=cblas")
+    assert b"cblas_sgemm" in (tmp_path / "libf.so").read_bytes()

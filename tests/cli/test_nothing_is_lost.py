@@ -87,3 +87,6 @@ def test_failures_explain_themselves(tmp_path):
     fields = cli_json("inspect", "my log", "--record", 3, cwd=tmp_path)["shown"][0]["fields"]
     assert fields["phase"].startswith("build") and "--build-timeout" in fields["message"]
     assert fields["to reproduce"] == "tunecli replay 'my log' --record 3"
+    assert cli_json(*TUNE, "--trials", 1, "--log", "my log", cwd=tmp_path)["tasks"][0]["measured"]
+    first, *_, cured = LogReader(tmp_path / "my log")
+    assert first.result.error and cured.seconds

@@ -1,12 +1,14 @@
 """The search on synthetic timings, which the analytic estimate knows nothing of."""
 
 import random
+from functools import partial
 from math import inf, log2, prod
 from statistics import geometric_mean
 
 from support import CPU, matmul
-from tunecli import te
+from tunecli import get_config, te
 from tunecli.dag.tensor import dag_of
+from tunecli.frontend.workload import Workload
 from tunecli.records.record import NO_TIME, Candidate, ErrorKind, Record, Result, Task
 from tunecli.records.related import nearby_shapes
 from tunecli.records.writer import LogWriter
@@ -15,6 +17,7 @@ from tunecli.search.choices import Chooser, moves
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.evolution import Evolution
 from tunecli.search.sharing import Budget, Share, share_out
+from tunecli.search.templates import TemplateSpace
 from tunecli.search.tuner import Stop, Tuner
 from tunecli.stopwatch import Stopwatch
 
@@ -49,10 +52,10 @@ class Synthetic:
         return [self.result(candidate) for candidate in candidates]
 
 
-def tuned(budget, dag=DAG, seconds=hidden_seconds, seed=0, log=None, related=(), libraries=()):
+def tuned(budget, dag=DAG, seconds=hidden_seconds, seed=0, log=None, related=(), space=None):
     log = log or LogWriter(None)
     blank = Record(TASK, Candidate([]), Result([]))
-    evolution = Evolution(CpuSpace(dag, CPU, libraries), seed)
+    evolution = Evolution(space or CpuSpace(dag, CPU), seed)
     propose = evolution.propose
     evolution.propose = lambda n, _, progress: propose(n, inf, progress)  # So that it repeats.
     tuner = Tuner(blank, evolution, Synthetic(seconds), log, Stopwatch())
@@ -142,5 +145,28 @@ def test_a_library_that_met_a_slow_moment_still_wins_the_race():
     def seconds(choices):
         return next(timings, 0.9) if "cblas" in choices.values() else 1.0
 
-    best = tuned(Budget(trials=24), seconds=seconds, libraries=("cblas",))[1]
+    best = tuned(Budget(trials=24), seconds=seconds, space=CpuSpace(DAG, CPU, ("cblas",)))[1]
     assert best.candidate.steps[-1][-1] == "tunecli.library$cblas" and best.number == 1
+
+
+def test_a_space_that_only_failed_is_tried_again():
+    A = te.placeholder((2,))
+    dag = dag_of([A, te.compute((2,), lambda i: A[i] + 1)])
+    _, best, log = tuned(Budget(trials=8), dag, lambda choices: None)
+    assert best is None and tuned(Budget(trials=8), dag, lambda choices: 1.0, log=log)[1].seconds
+
+
+def test_the_budget_drifts_to_the_variant_that_does_well():
+    def knobbed():
+        get_config().define_knob("scaled", [False, True])
+        A, B, C = matmul(256, 256, 256)
+        return [A, B, C * 1 if get_config()["scaled"].val else C]
+
+    for good in ("false", "true"):
+        space = TemplateSpace(Workload(knobbed).define().template, partial(CpuSpace, cpu=CPU))
+        log = tuned(
+            Budget(trials=64),
+            seconds=lambda c, good=good: 1 + 2 * (c["scaled"] != good),
+            space=space,
+        )[2]
+        assert sum(record.seconds == 1 for record in log.records[-32:]) > 24

@@ -63,8 +63,6 @@ class TaskReport:
         title = self.task.title
         if not self.failures:
             remedy = "--trials" if self.stop is Stop.TRIALS else "--time"
-            if self.stop is Stop.EXHAUSTED:
-                return f"every schedule of {title} has failed before; `tunecli inspect` says why"
             return f"the budget ended before a kernel of {title} was checked; raise {remedy}"
         first, count = max(self.failures.values(), key=lambda failure: failure[1])
         result = first.result

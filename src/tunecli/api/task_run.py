@@ -149,7 +149,7 @@ class TaskRun:
             report.stop = Stop.TIME
             return
         evolution = Evolution(self._space(), shop.seed)
-        for record in self._earlier:
+        for record in self._earlier if report.best else ():
             evolution.exclude(record.candidate)
 
         def on_trial(record: Record) -> None:

@@ -67,16 +67,20 @@ class Tuner:
         self, earlier: Iterable[Record], related: Sequence[Record], nearby: Sequence[Record] = ()
     ) -> None:
         """Learns from the task's earlier trials. The best of `related`, which were timed elsewhere
-        or only estimated, are measured first, and then the choices that won at `nearby` sizes."""
+        or only estimated, are measured first, and then the choices that won at `nearby` sizes.
+
+        If all earlier trials failed they may be tried again, since the user may have cured that.
+        """
         ranked = sorted(earlier, key=_steady)
         with self._stopwatch.phase("search"):
-            for place, record in enumerate(ranked):
+            self.best = min(map(_steady, ranked), default=inf)
+            for record in ranked:
                 self.summary.add(record)
+            for place, record in enumerate(ranked if self.best < inf else ()):
                 if place < _RECALLED and (record.seconds or record.result.error):
                     self._evolution.observe(record.candidate, record.result)
                 elif record.result.estimate is None:
                     self._evolution.exclude(record.candidate)
-            self.best = min(map(_steady, ranked), default=inf)
             estimated = [record for record in (*ranked, *related) if record.result.estimate]
             estimated.sort(key=lambda record: record.result.estimate or inf)
             self._evolution.suggest([r.candidate for r in estimated], _SHORTLISTED)

@@ -59,11 +59,12 @@ class Connection:
             ) from None
 
     def close(self) -> None:
-        for station in self._stations.values():
-            with suppress(Exception):  # What a worker holds ends with it anyway.
-                self._submit(
-                    station.address, remote.finish, self.tasks, list(station.stored)
-                ).result(2)
+        with suppress(Exception):  # What a worker holds ends with it anyway.
+            finishing = [
+                self._submit(station.address, remote.finish, self.tasks, list(station.stored))
+                for station in self._stations.values()
+            ]
+            self._dask.wait(finishing, timeout=1)
         self._client.close()
 
     @property
