@@ -36,9 +36,8 @@ def c_files(dag: Dag, program: Program, cpu: Cpu, entry: Entry) -> dict[str, byt
     # The runtime's own file is named, since only a compiler's package has `libgomp.so`.
     flags = ["-l:libgomp.so.1"] * threaded + ["-lm"]
     if blas:
-        warn(
-            f"{name} calls {', '.join(program.libraries)}, so link your program with {' '.join(blas)}"
-        )
+        called = ", ".join(program.libraries)
+        warn(f"{name} calls {called}, so link your program with {' '.join(blas)}")
     if shared := _linked(files[f"{name}.o"], f"lib{name}.so", cpu, flags):
         files[f"lib{name}.so"] = shared
     return files
