@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 from time import monotonic
 
@@ -14,7 +14,7 @@ from tunecli.dag.analysis import operation_count
 from tunecli.measure.failure import TrialFailure
 from tunecli.records.record import Candidate, Record, Result
 from tunecli.records.related import nearby_shapes, same_shape
-from tunecli.records.summary import summarise
+from tunecli.records.summary import TaskSummary, summarise
 from tunecli.records.writer import LogWriter
 from tunecli.reference.inputs import Given
 from tunecli.search.evolution import Evolution
@@ -34,7 +34,8 @@ _CHECK_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Workshop:
-    """What the tasks of a run have in common. `host` is the target that records name as such."""
+    """What the tasks of a run have in common. `host` is the target that records name as such, and
+    `summaries` has those of the tasks that have started."""
 
     bench: Bench
     log: LogWriter
@@ -42,6 +43,7 @@ class Workshop:
     stopwatch: Stopwatch
     seed: int
     host: str
+    summaries: list[TaskSummary] = field(default_factory=list)
 
 
 class TaskRun:
@@ -90,8 +92,9 @@ class TaskRun:
         self.share.reserve = max(checking, 0) + self._race_seconds()
         evolution = Evolution(self._space(), shop.seed, self._model)
         tuner = Tuner(self._blank, evolution, self._measurer, shop.log, shop.stopwatch, self._count)
-        related = same_shape(shop.log.records, task), nearby_shapes(shop.log.records, task)
-        tuner.resume(self._earlier, *related)
+        known = [*shop.log.records, *(r for summary in shop.summaries for r in summary.fastest())]
+        tuner.resume(self._earlier, same_shape(known, task), nearby_shapes(known, task))
+        shop.summaries.append(tuner.summary)
         return tuner
 
     def _count(self, record: Record) -> None:

@@ -106,7 +106,8 @@ def tune_tasks(
         devices = [bench.device(target, choice) for target in targets.targets]
         groups = [[_report(each, device) for each in definitions] for device in devices]
         reports = [report for group in groups for report in group]
-        shop = Workshop(bench, LogWriter(options.log), observer, stopwatch, options.seed, host)
+        log = LogWriter(options.log, remembers=False)
+        shop = Workshop(bench, log, observer, stopwatch, options.seed, host)
         whole = _whole_budget(options, stopwatch)
         try:
             observer.began(whole, f"the host is '{host}': {targets.host_rule}")

@@ -22,10 +22,12 @@ _RECORD_START = b'{"i": ['
 class LogWriter:
     """Each trial goes out in one write under a lock, so several runs can share a file.
 
-    With no path nothing is written. `records` holds what the file had and what has been added.
+    With no path nothing is written. `records` holds what the file had, and if it `remembers`,
+    what has been added.
     """
 
-    def __init__(self, path: str | Path | None) -> None:
+    def __init__(self, path: str | Path | None, remembers: bool = True) -> None:
+        self._remembers = remembers
         self.path = None if path is None else Path(path)
         self.records: list[Record] = []
         self._size = 0
@@ -63,7 +65,7 @@ class LogWriter:
 
     def _lines(self, record: Record, noted: bool = True) -> list[str]:
         line = record_line(record)
-        self.records.append(record)
+        self.records += [record] * self._remembers
         record.number = self._count = self._count + 1
         if not noted:
             return [line]

@@ -35,6 +35,22 @@ _HOPELESS = log(4)
 _HANDICAP = 0.01 / 40
 
 
+class _Seen:
+    """A set of identities that keeps only their hashes, which is all that grows in a long run."""
+
+    def __init__(self) -> None:
+        self._hashes: set[int] = set()
+
+    def __contains__(self, identity: object) -> bool:
+        return hash(identity) in self._hashes
+
+    def add(self, identity: Identity) -> None:
+        self._hashes.add(hash(identity))
+
+    def update(self, identities: Iterable[Identity]) -> None:
+        self._hashes.update(map(hash, identities))
+
+
 class Evolution:
     """No schedule is proposed twice, nor one that `observe` has been told of."""
 
@@ -42,7 +58,7 @@ class Evolution:
         self._space, self._rng = space, Random(seed)
         self.model = model or CostModel(seed)
         self._task = self.model.enrol()
-        self._taken: set[Identity] = set()
+        self._taken = _Seen()
         self._pool: dict[Identity, Individual] = {}
         self._proposed: dict[Identity, Individual] = {}
         self._leaders: list[Individual] = []
