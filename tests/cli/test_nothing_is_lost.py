@@ -78,7 +78,7 @@ def test_a_log_that_cannot_grow_is_reported_before_any_trial(tuned):
 
 
 def test_failures_explain_themselves(tmp_path):
-    done = cli(*TUNE, "--time", "100s", "--build-timeout", "1e-6", "--log", "my log", cwd=tmp_path)
+    done = cli(*TUNE, "--trials", 40, "--build-timeout", "1e-6", "--log", "my log", cwd=tmp_path)
     assert done.returncode == 1 and "4 trials in a row failed" in done.stderr
     assert "8 of 8 trials failed as build_timeout" in done.stderr
     assert "Raise --build-timeout" in done.stderr

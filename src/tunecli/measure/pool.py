@@ -76,7 +76,9 @@ class Pool:
         try:
             self._runner.submit(service, *call)
             timeout = monotonic() + self.timeouts.run * slowdown
-            return self._runner.result(min(deadline + _GRACE, timeout))
+            return self._runner.result(
+                min(deadline + _GRACE, timeout), self.timeouts.run * slowdown
+            )
         except WorkerTimeout:
             if deadline + _GRACE < timeout:
                 raise OutOfTime from None
@@ -130,7 +132,8 @@ class Pool:
 
     def _collect(self, worker: Worker, services: Services, start: float) -> Built | TrialFailure:
         try:
-            return Built(services, worker.result(monotonic()), monotonic() - start)
+            binary = worker.result(monotonic(), self.timeouts.build)
+            return Built(services, binary, monotonic() - start)
         except WorkerTimeout:
             message = f"it compiled for longer than --build-timeout, {self.timeouts.build:g} s"
             failure = TrialFailure(ErrorKind.BUILD_TIMEOUT, Phase.BUILD, message)

@@ -11,6 +11,7 @@ import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
+from time import monotonic
 
 from tunecli.errors import TunecliError
 
@@ -31,6 +32,7 @@ def serve(descriptor: int) -> None:
     while True:
         failure, value = "", None
         name, action, arguments = connection.recv()
+        start = monotonic()
         try:
             if isinstance(action, str):
                 value = getattr(services[name], action)(*arguments)
@@ -46,7 +48,7 @@ def serve(descriptor: int) -> None:
             place = f"{Path(frame.filename).name}:{frame.lineno}"
             failure = f"{type(error).__name__} at {place}: {error}"
         del action, arguments
-        connection.send((failure, value, _resident_bytes()))
+        connection.send((failure, value, _resident_bytes(), monotonic() - start))
 
 
 def _import_ahead() -> None:

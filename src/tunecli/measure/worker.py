@@ -67,19 +67,22 @@ class Worker:
         self._services = [*(each for each in self._services if each != service), service]
         self._send((service.name, method, arguments))
 
-    def result(self, deadline: float = inf) -> Any:
+    def result(self, deadline: float = inf, limit: float = inf) -> Any:
+        """A job that took longer than `limit` has timed out, even if its answer is there by now."""
         wait = None if deadline == inf else max(deadline - monotonic(), 0)
         if not self.connection.poll(wait):
             self.restart()
             raise WorkerTimeout("it timed out")
         try:
-            failure, value, self._peak = self.connection.recv()
+            failure, value, self._peak, seconds = self.connection.recv()
         except (EOFError, OSError):
             message, killed = self._obituary(), self._process.returncode in _FROM_OUTSIDE
             self.restart()
             raise WorkerError(message, killed=killed) from None
         self._busy = False
         self._grown = self._peak > 2 * self._needed + _MOST_GROWTH
+        if seconds > limit and not failure:
+            raise WorkerTimeout("it timed out")
         if failure:
             raise WorkerError(failure, value)
         return value
