@@ -44,7 +44,8 @@ class Examiner:
         self._definition, self._device, self._stopwatch = definition, device, stopwatch
         self._given, self._searching = given, searching
         self._title = Task(definition.key, "").title
-        self._digest = digest(dag_to_json(definition.dag))
+        data = dag_to_json(definition.dag)
+        self._own = Variant(digest(data), {}, data)
         self._cases: list[Case] = []
         self._services: dict[str, Services] = {}
         self._faults: dict[str, tuple[ErrorKind, str]] = {}
@@ -77,12 +78,11 @@ class Examiner:
                 f"{self._title} does not compute what its reference function does: "
                 f"{fault}{_never_read(self._definition.dag).replace(':', ';', 1)}"
             )
-        self._keep(self._digest, self._definition.dag, self._cases)
+        self._keep(self._own.digest, self._definition.dag, self._cases)
 
     def services(self, candidate: Candidate) -> Services:
         """Raises a TrialFailure if the candidate's definition is at fault."""
-        variant, start = candidate.variant, monotonic()
-        variant = variant or Variant(self._digest, {}, dag_to_json(self._definition.dag))
+        variant, start = candidate.variant or self._own, monotonic()
         if variant.digest not in self._services and variant.digest not in self._faults:
             try:
                 self._examine(variant)
@@ -114,7 +114,7 @@ class Examiner:
         require_memory(dag, self._title)
         with self._stopwatch.phase("reference"):
             cases, keep_time = self._cases, timekeeper(self.deadline)
-            if variant.digest != self._digest:
+            if variant.digest != self._own.digest:
                 cases = [Case.on(dag, case.inputs, keep_time) for case in cases]
             wrong = reference and disagreement(cases, reference)
         if wrong:

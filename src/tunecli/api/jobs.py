@@ -29,7 +29,6 @@ from tunecli.records.reader import LogReader
 from tunecli.records.record import Candidate, Phase, Record, Result, Task
 from tunecli.search.choices import Chooser
 from tunecli.search.individual import candidate_of
-from tunecli.search.templates import TemplateSpace
 from tunecli.stopwatch import Stopwatch
 
 # Other people's schedules, and the loops as written, can be far slower than a search's.
@@ -54,13 +53,11 @@ class Job:
 
     def dag(self, record: Record) -> Dag:
         variant = record.candidate.variant
-        if variant and variant.definition is None:
+        if variant is None:
+            return self.definition.dag
+        if variant.definition is None:
             raise ScheduleError(variant.fault)
-        return (
-            dag_from_json(variant.definition)
-            if variant and variant.definition
-            else self.definition.dag
-        )
+        return dag_from_json(variant.definition)
 
     def services(self, examiner: Examiner, candidate: Candidate) -> Services:
         """A definition that a reference found wrong stays so, unless one is there to ask again."""
@@ -93,7 +90,7 @@ def sampled_jobs(source: object, arguments: Arguments | None, devices: list[Devi
         definitions_of(source, [arguments] if arguments else []), devices
     ):
         template, task = definition.template, Task(definition.key, str(device.target))
-        space = TemplateSpace(template, device.space) if template else device.space(definition.dag)
+        space = definition.space(device.space)
         choosers = [
             *map(Chooser, space.openings()),
             *(Chooser({}, rng) for _ in range(_SAMPLED_SCHEDULES)),

@@ -20,8 +20,6 @@ from tunecli.reference.inputs import Given
 from tunecli.search.evolution import Evolution
 from tunecli.search.model import CostModel
 from tunecli.search.sharing import Budget, Share
-from tunecli.search.space import Space
-from tunecli.search.templates import TemplateSpace
 from tunecli.search.tuner import Stop, Tuner
 from tunecli.stopwatch import Stopwatch
 
@@ -64,6 +62,7 @@ class TaskRun:
         self._budget, self._even_seconds = budget, (budget.deadline - monotonic()) / tasks
         self._blank = Record(report.task, Candidate([]), Result([]), device.hardware, shop.host)
         self._blank.inputs = list(given)
+        self._space = definition.space(device.space)
         self._examiner = Examiner(definition, device, shop.stopwatch, given, searching=True)
         self._measurer = shop.bench.measurer(device, self._examiner.services)
         self._earlier = [record for record in shop.log.records if record.task == report.task]
@@ -80,17 +79,12 @@ class TaskRun:
         self._shop.log.describe(self.report.task)
         return monotonic() - start
 
-    def _space(self) -> Space:
-        definition, space_of = self.report.definition, self.report.device.space
-        template = definition.template
-        return TemplateSpace(template, space_of) if template else space_of(definition.dag)
-
     def _start(self, deadline: float) -> Tuner:
         shop, task = self._shop, self.report.task
         checking = self._prepare(deadline) + _CHECK_SECONDS - _LATE_CHECKS / self._tasks
         self._examiner.deadline = self._budget.last_chance
         self.share.reserve = max(checking, 0) + self._race_seconds()
-        evolution = Evolution(self._space(), shop.seed, self._model)
+        evolution = Evolution(self._space, shop.seed, self._model)
         tuner = Tuner(self._blank, evolution, self._measurer, shop.log, shop.stopwatch, self._count)
         known = [*shop.log.records, *(r for summary in shop.summaries for r in summary.fastest())]
         tuner.resume(self._earlier, same_shape(known, task), nearby_shapes(known, task))
@@ -151,7 +145,7 @@ class TaskRun:
         except TimeoutError:
             report.stop = Stop.TIME
             return
-        evolution = Evolution(self._space(), shop.seed)
+        evolution = Evolution(self._space, shop.seed)
         for record in self._earlier if report.best else ():
             evolution.exclude(record.candidate)
 

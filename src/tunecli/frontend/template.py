@@ -57,7 +57,7 @@ class Template:
         if variant.definition is None:
             raise ScheduleError(variant.fault)
         known = self._definitions.get(variant.digest)
-        return (known or (None, dag_from_json(variant.definition)))[1]
+        return known[1] if known else dag_from_json(variant.definition)
 
     @cached_property
     def samples(self) -> list[Instance]:

@@ -20,6 +20,8 @@ from tunecli.errors import WorkloadError
 from tunecli.frontend.blame import blaming_user
 from tunecli.frontend.template import Template
 from tunecli.records.record import Machine, Task
+from tunecli.search.space import Space
+from tunecli.search.templates import TemplateSpace
 
 Function = Callable[..., Any]
 Sizes = Mapping[Any, float] | Sequence[Any]
@@ -37,6 +39,10 @@ class Definition:
     reference: Function | None = None
     template: Template | None = None
     weight: float = 1
+
+    def space(self, space_of: Callable[[Dag], Space]) -> Space:
+        """`space_of` gives a device's schedules of one graph."""
+        return TemplateSpace(self.template, space_of) if self.template else space_of(self.dag)
 
     def task(self, target: str, machine: Machine | None) -> Task:
         data = dag_to_json(self.dag)

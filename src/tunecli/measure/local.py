@@ -30,7 +30,8 @@ _SAMPLE, _SHORTEST_HEAT, _LONGEST_HEAT = 1e-3, 3e-3, 50e-3
 _COLD_START = 1e-3
 # As multiples of the best time: what is timed just once, and what is timed with care.
 _HOPELESS, _CONTENDER = 4, 1.12
-_OUTDATED = 1.4
+# A kernel that is this many times as fast as the yardstick takes its place.
+OUTDATED = 1.4
 _KEPT_BINARIES = 32
 
 
@@ -115,7 +116,7 @@ class LocalMeasurer:
     def _remember(self, candidate: Candidate, timed: _Timed) -> None:
         self._best = min(self._best, timed.seconds)
         # It is seldom changed, since each change carries one measurement's error into all later.
-        if self._yardstick is None or _OUTDATED * timed.seconds < self._yardstick.seconds:
+        if self._yardstick is None or OUTDATED * timed.seconds < self._yardstick.seconds:
             self._yardstick = timed
         self._leaders[candidate.identity] = timed
         if len(self._leaders) > _KEPT_BINARIES:

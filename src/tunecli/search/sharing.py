@@ -66,8 +66,10 @@ def share_out(shares: Sequence[Share], budget: Budget, evenly: bool = False) -> 
             break
         share = _next(active, shares, evenly)
         # One without a kernel may be hopeless, so it must leave the others their part.
-        waiting = sum(not each.bests for each in active) if not share.bests else len(active)
-        parts = waiting if share.best == inf or not share.bests else 1
+        if not share.bests:
+            parts = sum(not each.bests for each in active)
+        else:
+            parts = len(active) if share.best == inf else 1
         most = min(left if left == inf else ceil(left / parts), _patience_left(share, budget))
         end = deadline if share.best < inf else budget.last_chance
         end = min(end, monotonic() + max((end - monotonic()) / parts, 2 * share.spent))

@@ -16,7 +16,7 @@ from tunecli.errors import ClusterError, TunecliError
 from tunecli.measure.cluster.connection import Connection, Station
 from tunecli.measure.cluster.remote import Hardware, Job
 from tunecli.measure.failure import OutOfTime, TrialFailure
-from tunecli.measure.local import Untuned
+from tunecli.measure.local import OUTDATED, Untuned
 from tunecli.measure.services import Services, Timeouts
 from tunecli.records.record import Candidate, Result
 from tunecli.reference.compare import Accuracy
@@ -87,7 +87,8 @@ class ClusterMeasurer:
         ):
             own = {candidate.identity: candidate for candidate, _ in batch.jobs}
             for candidate, result in outcomes:
-                if result.seconds and (not self._anchor or 1.4 * result.seconds < self._anchor[2]):
+                usual = self._anchor[2] if self._anchor else inf
+                if result.seconds and OUTDATED * result.seconds < usual:
                     self.anchor(own[candidate.identity], result.steady_seconds)
                 yield own[candidate.identity], result
 
