@@ -27,7 +27,7 @@ def write_log(path, count, with_notes):
     from tunecli.records import notes
     from tunecli.records.line import record_line
     from tunecli.records.record import Candidate, Record, Result, Task
-    from tunecli.schedule.steps import steps_of
+    from tunecli.records.steps import steps_of
     from tunecli.search.choices import Chooser
 
     definition, device = load_workloads(str(WORKLOAD))[0].define(), device_for("llvm")

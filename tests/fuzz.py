@@ -18,11 +18,11 @@ from tunecli.codegen.build import build
 from tunecli.lower.cpu.pipeline import lower
 from tunecli.measure.cpu.runner import CpuRunner
 from tunecli.records.record import Layout
+from tunecli.records.steps import replay, steps_of
 from tunecli.reference.case import Case, make_cases
 from tunecli.reference.compare import Expected
 from tunecli.reference.evaluate import Effort, Evaluation
 from tunecli.reference.regions import choose_regions
-from tunecli.schedule.steps import replay, steps_of
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.target.host import this_host

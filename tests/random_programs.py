@@ -6,9 +6,9 @@ from tunecli import te
 from tunecli.dag.operation import Compute
 from tunecli.dag.tensor import dag_of
 from tunecli.errors import ScheduleError
+from tunecli.records.steps import replay
 from tunecli.schedule.bounds import infer_bounds
 from tunecli.schedule.state import readers_of
-from tunecli.schedule.steps import replay
 
 EXTENTS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 20, 35)
 DTYPES = ("float32",) * 5 + ("float64", "float16", "bfloat16", "int32", "int8", "uint16", "int64")

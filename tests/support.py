@@ -18,11 +18,11 @@ from tunecli.lower.cpu.pipeline import lower
 from tunecli.lower.cuda.pipeline import lower as lower_for_gpu
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Layout
+from tunecli.records.steps import replay
 from tunecli.reference.case import make_case
 from tunecli.runtime.cpu.executable import CpuExecutable
 from tunecli.runtime.cuda.context import Emulation
 from tunecli.runtime.cuda.executable import GpuExecutable
-from tunecli.schedule.steps import replay
 from tunecli.target.cpu import local_cpu
 from tunecli.target.gpu import typical_gpu
 from tunecli.target.target import parse_target

@@ -22,8 +22,8 @@ from tunecli.dag.serial import dag_to_json
 from tunecli.dag.tensor import dag_of
 from tunecli.frontend.loader import _run
 from tunecli.records.reader import LogReader
+from tunecli.records.steps import steps_of
 from tunecli.reference.case import Case, make_cases
-from tunecli.schedule.steps import steps_of
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.cuda.space import GpuSpace

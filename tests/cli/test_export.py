@@ -13,8 +13,8 @@ from tunecli.codegen.cuda import KernelLaunch
 from tunecli.dag.tensor import dag_of
 from tunecli.exporters.names import Entry, function_name
 from tunecli.records.record import Candidate, Layout
+from tunecli.records.steps import steps_of
 from tunecli.runtime.cuda.context import Emulation
-from tunecli.schedule.steps import steps_of
 from tunecli.search.choices import Chooser
 
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")

@@ -14,8 +14,8 @@ from tunecli.codegen.cpu import CpuModule
 from tunecli.dag.tensor import dag_of
 from tunecli.lower.cpu.pipeline import lower
 from tunecli.records.record import Layout
+from tunecli.records.steps import replay, steps_of
 from tunecli.reference.case import make_case
-from tunecli.schedule.steps import replay, steps_of
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.target.cpu import cpu_for

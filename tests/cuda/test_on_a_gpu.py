@@ -11,9 +11,9 @@ from random_programs import random_dag
 from support import MATMUL, ROOT, cli_json, matmul
 from tunecli.api.device import device_for
 from tunecli.records.record import Candidate
+from tunecli.records.steps import steps_of
 from tunecli.reference.case import make_case
 from tunecli.runtime.cuda.probe import present_gpu
-from tunecli.schedule.steps import steps_of
 from tunecli.search.choices import Chooser
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not present_gpu(), reason="there is no GPU")]

@@ -25,8 +25,8 @@ from tunecli.lower.cuda.pipeline import lower
 from tunecli.measure.cuda.assembler import linker, spilled_bytes
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Candidate
+from tunecli.records.steps import replay, steps_of
 from tunecli.reference.case import make_case
-from tunecli.schedule.steps import replay, steps_of
 from tunecli.search.choices import Chooser
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import typical_gpu

@@ -9,14 +9,14 @@ from support import CORPUS, CPU, ROOT, corpus_records, matmul, mismatch, needs_s
 from tunecli import get_config, te
 from tunecli.codegen.cpu import CpuModule
 from tunecli.dag.serial import dag_to_json
+from tunecli.frontend.hand_written import format_workload
 from tunecli.frontend.knobs import Config
 from tunecli.frontend.loader import load_workloads
 from tunecli.frontend.workload import Workload
 from tunecli.lower.cpu.pipeline import lower
 from tunecli.records.record import Layout
+from tunecli.records.steps import replay, steps_of
 from tunecli.reference.case import make_case
-from tunecli.schedule.calls import format_workload
-from tunecli.schedule.steps import replay, steps_of
 from tunecli.search.choices import Chooser, every_outcome
 from tunecli.search.cpu.space import CpuSpace
 

@@ -6,7 +6,7 @@ from tunecli.dag.tensor import dag_of
 from tunecli.lower.cpu.pipeline import lower
 from tunecli.lower.program import format_program
 from tunecli.records.record import Candidate
-from tunecli.schedule.steps import replay, steps_of
+from tunecli.records.steps import replay, steps_of
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 
@@ -29,7 +29,7 @@ def einsum(formula, dtype="float32"):
 def with_library(dag):
     """The first schedule that the search measures, and its loop IR."""
     space = CpuSpace(dag, CPU, ("cblas",))
-    schedule = space.derive(Chooser(space.openings()[0]))
+    schedule = space.derive(Chooser(space.required_choices()[0]))
     steps = steps_of(schedule.state)
     assert mismatch(dag, steps, schedule.layout) is None
     return steps, format_program(lower(replay(dag, steps), CPU, schedule.layout))

@@ -10,8 +10,8 @@ from tunecli.dag.tensor import dag_of
 from tunecli.lower.cpu.pipeline import lower
 from tunecli.lower.program import format_program
 from tunecli.records.record import Layout
+from tunecli.records.steps import replay
 from tunecli.reference.case import make_case
-from tunecli.schedule.steps import replay
 
 TILED = [
     ["SP", 2, 0, 0, [4], 1],

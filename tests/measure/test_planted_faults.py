@@ -14,8 +14,8 @@ from tunecli.ir.index import Index
 from tunecli.ir.stmt import NOTHING, For, Store, block, map_bodies, statements_in
 from tunecli.lower.cpu.pipeline import lower
 from tunecli.measure.cpu.runner import CpuRunner
+from tunecli.records.steps import replay
 from tunecli.reference.case import make_cases
-from tunecli.schedule.steps import replay
 
 DOT, RAGGED = (1, 65536, 1), (13, 20, 37)
 TILED = [

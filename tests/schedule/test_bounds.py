@@ -9,9 +9,9 @@ from tunecli import te
 from tunecli.dag.analysis import accesses
 from tunecli.dag.tensor import dag_of
 from tunecli.ir.index import Index
+from tunecli.records.steps import replay
 from tunecli.schedule.bounds import infer_bounds
 from tunecli.schedule.printer import format_loops
-from tunecli.schedule.steps import replay
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -5,14 +5,19 @@ import pytest
 from support import CORPUS, corpus_records, matmul, needs_shared
 from tunecli import ScheduleError
 from tunecli.dag.tensor import dag_of
-from tunecli.schedule.bounds import infer_bounds
-from tunecli.schedule.calls import format_workload
-from tunecli.schedule.steps import STEP_TYPES, replay, sentences, steps_of
+from tunecli.frontend.hand_written import format_workload
+from tunecli.ir.buffer import Scope
+from tunecli.records.steps import PRAGMAS, TAGS, decode, encode, replay, sentences, steps_of
+from tunecli.schedule.hints import CallLibrary, Pack
+from tunecli.schedule.loop_steps import Annotate, AutoUnroll, SplitLoop
+from tunecli.schedule.loops import Annotation
+from tunecli.schedule.stage_steps import CacheRead
+from tunecli.schedule.step import Step
 
 
 def test_all_of_ansors_steps_exist():
     tags = ["AN", "FU", "PR", "RE", "SP", "FSP", "FFSP", "SA", "CA", "CI", "CR", "CHR", "CHW", "RF"]
-    assert sorted(STEP_TYPES) == sorted(tags)
+    assert sorted([*TAGS, "PR"]) == sorted(tags)
 
 
 @pytest.mark.parametrize(
@@ -28,14 +33,44 @@ def test_all_of_ansors_steps_exist():
         ([["SP", 2, 0, 24, [None], 1]], "not a valid lengths"),
         ([["FSP", 2, 0, 0, 1]], "not an earlier SP"),
         ([["RF", 2, 0, 0]], "i is not a reduction loop"),
+        ([["PR", 2, 0, "tunecli.pakc"]], "'tunecli.pakc' is not supported; did you mean"),
+        ([["PR", 2, 0, "tunecli.pack$1"]], "takes 2 arguments"),
+        ([["PR", 2, 0, "auto_unroll_max_step$many"]], "not a valid limit"),
+        ([["PR", 2, 0, "tunecli.library$cbals"]], "no library 'cbals'"),
+        ([["CHR", 0, "shraed", [2]]], "no scope 'shraed'"),
+        ([["CHW", 2, "register"]], "no scope 'register'"),
+        ([["AN", 2, 0, 11]], "annotation 11 is not supported"),
         ([["XX", 2]], "not one of Ansor's steps"),
         ([["CHR", 0, "local", [2]], ["CHW", 3, "local"], ["CA", 1, 4, 0]], "outside loop i of C"),
     ],
 )
 def test_an_illegal_step_is_refused_with_its_reason(steps, reason):
     with pytest.raises(ScheduleError, match=reason) as caught:
-        infer_bounds(replay(dag_of(matmul()), steps))
+        replay(dag_of(matmul()), steps)
     assert f"step {len(steps) - 1}, {json.dumps(steps[-1])}" in str(caught.value)
+
+
+def test_every_kind_of_step_has_a_stored_form():
+    def kinds(base):
+        return {leaf for kind in base.__subclasses__() for leaf in kinds(kind) or [kind]}
+
+    assert kinds(Step) == {*TAGS.values(), *PRAGMAS.values()}
+
+
+@pytest.mark.parametrize(
+    ("raw", "step"),
+    [
+        (["AN", 2, 0, 3], Annotate(2, 0, Annotation.PARALLEL)),
+        (["SP", 2, 1, 40, [8, 2], 1], SplitLoop(2, 1, 40, (8, 2), True)),
+        (["CHR", 0, "shared", [2]], CacheRead(0, Scope.SHARED, (2,))),
+        (["PR", 2, 0, "auto_unroll_max_step$16"], AutoUnroll(2, 0, 16)),
+        (["PR", 2, 1, "tunecli.pack"], Pack(2, 1)),
+        (["PR", 2, 0, "tunecli.library$cblas"], CallLibrary(2, 0, "cblas")),
+    ],
+)
+def test_a_stored_step_is_typed_and_is_stored_the_same_again(raw, step):
+    assert decode(raw) == step
+    assert json.dumps(encode(step)) == json.dumps(raw)
 
 
 def test_sentences_use_numbers_without_a_definition_and_names_with_one():

@@ -9,8 +9,8 @@ from tunecli import ops, te
 from tunecli.dag.tensor import dag_of
 from tunecli.frontend.loader import load_workloads
 from tunecli.records.record import Candidate
+from tunecli.records.steps import steps_of
 from tunecli.schedule.bounds import infer_bounds
-from tunecli.schedule.steps import steps_of
 from tunecli.search.choices import Chooser, every_outcome
 from tunecli.search.cpu.space import CpuSpace
 

@@ -14,8 +14,8 @@ from tunecli.dag.tensor import dag_of
 from tunecli.frontend.workload import Workload
 from tunecli.records.record import NO_TIME, Candidate, ErrorKind, Record, Result, Task
 from tunecli.records.related import nearby_shapes
+from tunecli.records.steps import steps_of
 from tunecli.records.writer import LogWriter
-from tunecli.schedule.steps import steps_of
 from tunecli.search import model
 from tunecli.search.choices import Chooser, moves
 from tunecli.search.cpu.space import CpuSpace

@@ -21,11 +21,11 @@ from tunecli.measure.cpu.builder import CpuBuilder
 from tunecli.measure.cpu.runner import CpuRunner
 from tunecli.measure.services import Service, Services
 from tunecli.records.record import Candidate, Layout, Machine
+from tunecli.records.steps import replay
 from tunecli.reference.case import Case
 from tunecli.runtime.cpu.executable import CpuExecutable
 from tunecli.runtime.cpu.native import link_openmp
 from tunecli.schedule.bounds import infer_bounds
-from tunecli.schedule.steps import replay
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.space import Space
 from tunecli.target.cpu import Cpu, architecture, cannot_run, cpu_for

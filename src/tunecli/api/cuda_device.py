@@ -18,11 +18,11 @@ from tunecli.measure.cuda.emulation import EmulationRunner
 from tunecli.measure.cuda.runner import GpuRunner
 from tunecli.measure.services import Service, Services
 from tunecli.records.record import Candidate, Machine
+from tunecli.records.steps import replay
 from tunecli.reference.case import Case
 from tunecli.runtime.cuda.context import Context, Emulation
 from tunecli.runtime.cuda.driver import Driver
 from tunecli.runtime.cuda.executable import GpuExecutable
-from tunecli.schedule.steps import replay
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import WARP, Gpu, gpu_for
 from tunecli.target.target import Target

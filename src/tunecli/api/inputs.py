@@ -10,7 +10,7 @@ import numpy as np
 
 from tunecli.dag.graph import Dag
 from tunecli.errors import WorkloadError
-from tunecli.ir.expr import Buffer
+from tunecli.ir.buffer import Buffer
 from tunecli.reference.inputs import Given
 from tunecli.reference.values import Array
 from tunecli.target.target import suggestion

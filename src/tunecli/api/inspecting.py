@@ -12,8 +12,8 @@ from tunecli.errors import RecordError, warn
 from tunecli.records.history import TaskHistory
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Candidate, Record, Task
+from tunecli.records.steps import hint_of, libraries_of
 from tunecli.records.writer import LogWriter
-from tunecli.schedule.step import HINT_PREFIX, LIBRARY_HINT
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def distil(records: Iterable[Record], output: str, inputs: Sequence[Path], porta
 
 def calls_library(record: Record) -> bool:
     """Without its hints, such a record's steps are not the program that was timed."""
-    return any(_is_hint(step, LIBRARY_HINT) for step in record.candidate.steps)
+    return bool(libraries_of(record.candidate.steps))
 
 
 def portable_records(records: Iterable[Record]) -> list[Record]:
@@ -75,17 +75,10 @@ def portable_records(records: Iterable[Record]) -> list[Record]:
 
 
 def _portable(record: Record) -> Record:
-    steps = [step for step in record.candidate.steps if not _is_hint(step)]
+    steps = [step for step in record.candidate.steps if not hint_of(step)]
     if len(steps) == len(record.candidate.steps):
         return record
     message = record.result.message or "it was timed with hints that have since been removed"
     hinted = record.candidate
     candidate = Candidate(steps, hinted.layout, hinted.choices, hinted.variant)
     return replace(record, candidate=candidate, result=replace(record.result, message=message))
-
-
-def _is_hint(step: object, prefix: str = HINT_PREFIX) -> bool:
-    match step:
-        case ["PR", _, _, str(text)]:
-            return text.startswith(prefix)
-    return False

@@ -93,7 +93,7 @@ def sampled_jobs(source: object, arguments: Arguments | None, devices: list[Devi
         template, task = definition.template, Task(definition.key, str(device.target))
         space = definition.space(device.space)
         choosers = [
-            *map(Chooser, space.openings()),
+            *map(Chooser, space.required_choices()),
             *(Chooser({}, rng) for _ in range(_SAMPLED_SCHEDULES)),
         ]
         drawn = [candidate_of(space.derive(chooser), chooser) for chooser in choosers]

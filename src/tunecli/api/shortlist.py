@@ -39,7 +39,7 @@ class Shortlist:
         length = _LENGTH if budget.trials is None else min(max(budget.trials, 1), _LONGEST)
         thinking = min(_THINKING_SHARE * (budget.deadline - monotonic()), _LONGEST_THINKING)
         with self.stopwatch.phase("search"):
-            self.evolution.ripen(thinking if budget.trials != 0 else 0)
+            self.evolution.evolve_until_stale(thinking if budget.trials != 0 else 0)
         stored = 0
         for _ in range(_ATTEMPTS * length):
             deadline = budget.deadline if self.report.best else budget.last_chance

@@ -13,10 +13,10 @@ from tunecli.cli.terminal import Terminal
 from tunecli.cli.words import counted, duration, gigaflops, moment
 from tunecli.dag.analysis import operation_count
 from tunecli.dag.graph import Dag
+from tunecli.frontend.hand_written import format_workload
 from tunecli.records.record import ErrorKind, Layout, Phase, Record, Task
-from tunecli.schedule.calls import format_workload
+from tunecli.records.steps import replay, sentences
 from tunecli.schedule.printer import format_loops
-from tunecli.schedule.steps import replay, sentences
 
 _HARDWARE = (
     "cores",

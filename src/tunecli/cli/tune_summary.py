@@ -14,8 +14,8 @@ from tunecli.cli.words import counted, duration, gigaflops, number, tally
 from tunecli.dag.analysis import operation_count
 from tunecli.errors import warn
 from tunecli.records.record import ErrorKind, Noise, Phase, Record
+from tunecli.records.steps import libraries_of
 from tunecli.reference.power import Power
-from tunecli.schedule.step import LIBRARY_HINT
 from tunecli.search.tuner import Stop
 
 _MOST_IN_FULL = 3
@@ -173,9 +173,7 @@ def _totals(run: RunReport) -> dict[str, float | None]:
 
 
 def _libraries(report: TaskReport) -> str:
-    steps = report.best.candidate.steps if report.best else []
-    texts = (step[3] for step in steps if step[0] == "PR" and step[3].startswith(LIBRARY_HINT))
-    return ", ".join(dict.fromkeys(text.removeprefix(LIBRARY_HINT) for text in texts))
+    return ", ".join(libraries_of(report.best.candidate.steps)) if report.best else ""
 
 
 def _fields(report: TaskReport) -> list[tuple[str, str]]:
@@ -210,7 +208,7 @@ def _winner(report: TaskReport) -> str:
     libraries = ", ".join(report.device.target.libraries)
     if used := _libraries(report):
         return f"the best kernel calls {used}"
-    if any(report.device.space(report.dag).openings()):
+    if any(report.device.space(report.dag).required_choices()):
         return f"the best kernel is generated code, not {libraries}"
     return f"{libraries} can compute no stage of this"
 

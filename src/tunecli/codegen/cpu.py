@@ -13,7 +13,7 @@ from functools import partial
 from tunecli.codegen.builder import Builder
 from tunecli.codegen.emitter import Emitter
 from tunecli.codegen.memory import CACHE_LINE
-from tunecli.ir.expr import Buffer
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import Var
 from tunecli.ir.stmt import Allocate, For, LoopKind, Stmt, bodies
 from tunecli.lower.program import Function, Program

@@ -12,8 +12,9 @@ from tunecli.codegen.build import optimised
 from tunecli.codegen.builder import Builder, Value, constant, type_of
 from tunecli.codegen.emitter import Emitter, Known
 from tunecli.codegen.memory import stored_type
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import SHUFFLE, Binary, Buffer, Const, Expr, Load
+from tunecli.ir.expr import SHUFFLE, Binary, Const, Expr, Load
 from tunecli.ir.stmt import Barrier, Stmt, Store, statements_in
 from tunecli.lower.cuda.launch import SHARED_ALIGNMENT, shared_bytes
 from tunecli.lower.cuda.pipeline import GpuKernel, GpuProgram

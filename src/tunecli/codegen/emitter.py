@@ -10,10 +10,10 @@ from tunecli.codegen.builder import Builder, Value, constant
 from tunecli.codegen.dots import dot_product
 from tunecli.codegen.indexing import Indexing
 from tunecli.codegen.memory import Memory
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.expr import (
     FUSED_ADD,
     Binary,
-    Buffer,
     Cast,
     Const,
     Expr,

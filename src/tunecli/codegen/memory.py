@@ -8,8 +8,9 @@ from math import gcd
 from tunecli.codegen import arithmetic
 from tunecli.codegen.builder import Builder, Value, constant, mangled, type_of
 from tunecli.codegen.indexing import Indexing
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Buffer, Load
+from tunecli.ir.expr import Load
 from tunecli.ir.index import ZERO, Index
 
 CACHE_LINE = 64

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tunecli.dag.analysis import accesses
 from tunecli.dag.graph import Dag
-from tunecli.ir.expr import Buffer
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import Index
 
 

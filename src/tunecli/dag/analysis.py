@@ -7,11 +7,11 @@ from functools import lru_cache
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import (
     TRANSCENDENTALS,
     Binary,
-    Buffer,
     Const,
     Expr,
     Load,
@@ -29,7 +29,7 @@ from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import as_index, simplify
 
 # A search derives the same few operations again and again, so what is known of them is kept.
-remembered = lru_cache(maxsize=2048)
+cached = lru_cache(maxsize=2048)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Profile:
     widest_bytes: int
 
 
-@remembered
+@cached
 def accesses(op: Compute) -> tuple[Access, ...]:
     """The distinct reads of `op`."""
     found = []
@@ -63,7 +63,7 @@ def accesses(op: Compute) -> tuple[Access, ...]:
     return tuple(dict.fromkeys(found))
 
 
-@remembered
+@cached
 def inlined(reader: Compute, producers: tuple[Compute, ...]) -> Compute:
     """`reader` with the body of one of `producers` in place of each read of it, however deep."""
     sources = {tensor: op for op in producers for tensor in op.outputs}
@@ -103,7 +103,7 @@ def clamped(index: Expr, size: int) -> Expr:
     return binary("min", above, Const(size - 1, DType.INT64))
 
 
-@remembered
+@cached
 def profile(op: Compute) -> Profile:
     nodes = _value_nodes(op)
     names = [node.op for node in nodes if isinstance(node, Binary | Unary)]

@@ -10,7 +10,8 @@ from itertools import count
 
 from tunecli.dag.operation import Compute, Operation, Placeholder
 from tunecli.errors import WorkloadError
-from tunecli.ir.expr import Buffer, Expr, Load
+from tunecli.ir.buffer import Buffer
+from tunecli.ir.expr import Expr, Load
 from tunecli.ir.index import Var
 
 

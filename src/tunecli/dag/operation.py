@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf, prod
 
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import TRUE, Binary, Buffer, Const, Expr, Load, binary, loads, rewrite
+from tunecli.ir.expr import TRUE, Binary, Const, Expr, Load, binary, loads, rewrite
 from tunecli.ir.index import Var
 
 

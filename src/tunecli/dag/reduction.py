@@ -11,8 +11,9 @@ from tunecli.dag.operation import Reducer
 from tunecli.dag.promotion import literal
 from tunecli.dag.value import ReduceAxis, Value, apply, as_expr, as_value
 from tunecli.errors import WorkloadError
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import TRUE, Buffer, Expr, Load, accepts, cast
+from tunecli.ir.expr import TRUE, Expr, Load, accepts, cast
 from tunecli.ir.index import Var
 
 

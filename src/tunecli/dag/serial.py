@@ -17,10 +17,10 @@ from tunecli.dag.operation import Compute, Operation, Placeholder, Reducer
 from tunecli.dag.promotion import constant
 from tunecli.dag.validate import validate
 from tunecli.errors import WorkloadError
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import (
     Binary,
-    Buffer,
     Cast,
     Const,
     Expr,

@@ -10,8 +10,9 @@ from math import isfinite
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute, Reducer
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Select, Unary, children, walk
+from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, Select, Unary, children, walk
 from tunecli.ir.index import Var
 
 _SYMBOLS = dict(

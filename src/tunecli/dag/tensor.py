@@ -18,8 +18,9 @@ from tunecli.dag.reduction import Reduction
 from tunecli.dag.validate import validate
 from tunecli.dag.value import ReduceAxis, Value, apply, as_dtype, as_expr, as_value, axis_value
 from tunecli.errors import WorkloadError
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Buffer, Load
+from tunecli.ir.expr import Load
 from tunecli.ir.index import Var
 
 _STAGE_NAMES = {

@@ -16,13 +16,11 @@ from tunecli.dag.tensor import producers_of
 from tunecli.errors import ScheduleError
 from tunecli.frontend.stage_calls import StageCalls
 from tunecli.records.record import Layout
-from tunecli.schedule.bounds import infer_bounds
-from tunecli.schedule.loop_steps import Pragma
-from tunecli.schedule.loops import Loop
+from tunecli.records.steps import RawStep, scope_named, steps_of
+from tunecli.schedule.bounds import check_placements
 from tunecli.schedule.stage_steps import CacheRead, CacheWrite, ComputeAt, Rfactor
 from tunecli.schedule.state import Stage, State
 from tunecli.schedule.step import Step
-from tunecli.schedule.steps import RawStep, steps_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +62,6 @@ class HandSchedule:
         self._written = dict(self._stages)
         # Each step, with the stages in the order that they had before it.
         self._steps: list[tuple[Step, list[Stage]]] = []
-        self._hints: list[tuple[Stage, Loop | None, str]] = []
 
     def __getitem__(self, key: Any) -> StageCalls:
         return StageCalls(self, self._stage(key))
@@ -72,11 +69,12 @@ class HandSchedule:
     def cache_read(self, tensor: Any, scope: str, readers: Any) -> AddedTensor:
         """A copy of `tensor` for `readers` to read."""
         listed = readers if isinstance(readers, list | tuple) else [readers]
-        return self._add(CacheRead(self._number(tensor), scope, tuple(map(self._number, listed))))
+        numbers = tuple(map(self._number, listed))
+        return self._add(CacheRead(self._number(tensor), scope_named(scope), numbers))
 
     def cache_write(self, tensor: Any, scope: str) -> AddedTensor:
         """A stage that does the work of `tensor`, which then only copies it."""
-        return self._add(CacheWrite(self._number(tensor), scope))
+        return self._add(CacheWrite(self._number(tensor), scope_named(scope)))
 
     def rfactor(self, tensor: Any, axis: Any, factor_axis: int = 0) -> AddedTensor:
         """A stage with a partial result for each value of the reduction loop `axis`."""
@@ -89,9 +87,6 @@ class HandSchedule:
         self.state.apply(step)
         self._steps.append((step, before))
         self._stages |= {stage.op: stage for stage in self.state.stages}
-
-    def hint(self, stage: Stage, loop: Loop | None, text: str) -> None:
-        self._hints.append((stage, loop, text))
 
     def steps_for(self, arguments: Sequence[Any], dag: Dag) -> list[RawStep]:
         """The steps on `dag`, which is the graph of the returned `arguments`."""
@@ -110,10 +105,9 @@ class HandSchedule:
             final.apply(_renumbered(step, lambda n, before=before: number(before[n])))
             added = (stage for stage in final.stages if stage not in known)
             twin.update(zip((stage for stage in after if stage not in before), added))
-        for stage, loop, text in self._hints:
-            position = stage.loops.index(loop) if loop and loop in stage.loops else 0
-            final.apply(Pragma(number(stage), position, text))
-        infer_bounds(final)
+        for hint in self.state.deferred_steps():
+            final.apply(replace(hint, stage=number(self.state.stages[hint.stage])))
+        check_placements(final)
         return steps_of(final)
 
     def _add(self, step: Step) -> AddedTensor:

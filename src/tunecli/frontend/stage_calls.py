@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import operator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn, Protocol
 
 from tunecli.dag.operation import Compute, Operation
 from tunecli.dag.value import ReduceAxis
 from tunecli.errors import ScheduleError
 from tunecli.ir.index import Var
+from tunecli.records.steps import pragma
 from tunecli.schedule import loop_steps as on_loops
 from tunecli.schedule import stage_steps as on_stages
+from tunecli.schedule.hints import DoubleBuffer, Hint
 from tunecli.schedule.loops import Annotation, Loop, derive_extents
 from tunecli.schedule.state import Stage, State
-from tunecli.schedule.step import DOUBLE_HINT, HINT_PREFIX, Step
+from tunecli.schedule.step import Step
 
 _THREADS = {each.label: each for each in Annotation if each >= Annotation.VTHREAD}
 _THREADS["cthread"] = Annotation.VTHREAD
@@ -24,8 +27,6 @@ class Recorder(Protocol):
     state: State
 
     def apply(self, step: Step) -> None: ...
-
-    def hint(self, stage: Stage, loop: Loop | None, text: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class StageCalls:
             raise ScheduleError("split takes either factor= or nparts=")
         at, length = self.position(parent), _whole(nparts if factor is None else factor, "a split")
         extent = self.leaf_iter_vars[at].extent
-        self._apply(on_loops.SplitLoop, at, extent, (length,), int(factor is not None))
+        self._apply(on_loops.SplitLoop, at, extent, (length,), factor is not None)
         outer, inner = self.leaf_iter_vars[at : at + 2]
         return outer, inner
 
@@ -109,7 +110,7 @@ class StageCalls:
     def bind(self, ivar: Any, thread_ivar: Annotation) -> None:
         if not isinstance(thread_ivar, Annotation):
             raise ScheduleError('bind takes a loop and a te.thread_axis("threadIdx.x")')
-        self._apply(on_loops.Annotate, self.position(ivar), int(thread_ivar))
+        self._apply(on_loops.Annotate, self.position(ivar), thread_ivar)
 
     def compute_at(self, parent: StageCalls, scope: Any) -> None:
         if not isinstance(parent, StageCalls):
@@ -127,16 +128,19 @@ class StageCalls:
         self._apply(on_loops.StorageAlign, self.position(axis), *numbers)
 
     def double_buffer(self) -> None:
-        self._recorder.hint(self.stage, None, DOUBLE_HINT)
+        self._recorder.state.defer(DoubleBuffer, self.stage)
 
     def pragma(self, var: Any, pragma_type: str, pragma_value: Any = None) -> None:
         """`"auto_unroll_max_step"` with a number, or one of tunecli's hints."""
         at = self.position(var)
-        if pragma_type.startswith(HINT_PREFIX):
-            self._recorder.hint(self.stage, self.stage.loops[at], pragma_type)
-        elif pragma_type != "unroll_explicit":  # Here all unrolling is.
-            value = "" if pragma_value is None else f"${_whole(pragma_value, 'a pragma')}"
-            self._apply(on_loops.Pragma, at, pragma_type + value)
+        if pragma_type == "unroll_explicit":  # All unrolling is explicit here.
+            return
+        takes_value = pragma_value is not None and pragma_type == "auto_unroll_max_step"
+        text = f"{pragma_type}${_whole(pragma_value, 'a pragma')}" if takes_value else pragma_type
+        if isinstance(step := pragma(text, self.number, at), Hint):
+            self._recorder.state.defer(partial(pragma, text), self.stage, self.stage.loops[at])
+        else:
+            self._recorder.apply(step)
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
 
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
 from tunecli.ir.index import Index, Var
 
@@ -30,23 +30,6 @@ _UNARY_TRANSCENDENTALS = frozenset(
 _BINARY_TRANSCENDENTALS = frozenset({"pow", "atan2", "hypot"})
 TRANSCENDENTALS = _UNARY_TRANSCENDENTALS | _BINARY_TRANSCENDENTALS
 FLOAT_FUNCTIONS = ROUNDINGS | _UNARY_TRANSCENDENTALS | {"sqrt", "rsqrt"}
-
-
-@dataclass(eq=False)
-class Buffer:
-    """A named array, known by identity."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: DType
-
-    @property
-    def size(self) -> int:
-        return prod(self.shape)
-
-    @property
-    def bytes(self) -> int:
-        return self.size * self.dtype.bytes
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import assert_never, cast
 
-from tunecli.ir.expr import Buffer, Const, Expr, Load, rewrite
+from tunecli.ir.buffer import Buffer
+from tunecli.ir.expr import Const, Expr, Load, rewrite
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import simplify
 

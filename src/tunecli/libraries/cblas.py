@@ -10,11 +10,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tunecli.dag.analysis import remembered
+from tunecli.dag.analysis import cached
 from tunecli.dag.operation import Compute
 from tunecli.errors import TargetError
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Binary, Buffer, Const, Expr, Load
+from tunecli.ir.expr import Binary, Const, Expr, Load
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import simplify
 from tunecli.ir.stmt import Call, For, Stmt
@@ -103,7 +104,7 @@ def _function(name: str) -> Any:
     return None
 
 
-@remembered
+@cached
 def _product(op: Compute) -> _Product | None:
     match op.reducer and op.reducer.op, simplify(op.expressions):
         case "add", (Binary("mul", Load() as a, Load() as b, dtype), Const(1)) if dtype in _LETTERS:

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from tunecli import libraries
 from tunecli.dag.operation import Compute
-from tunecli.ir.expr import Buffer
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.stmt import Stmt
 
 

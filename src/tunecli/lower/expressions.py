@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from tunecli.dag.operation import Reducer
-from tunecli.ir.expr import FUSED_ADD, Binary, Buffer, Expr, Load, binary, cast, rewrite, select
+from tunecli.ir.buffer import Buffer
+from tunecli.ir.expr import FUSED_ADD, Binary, Expr, Load, binary, cast, rewrite, select
 from tunecli.ir.simplify import fold, simplify
 from tunecli.ir.stmt import Store
 from tunecli.lower.layout import Storage, held_in_range

@@ -10,8 +10,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tunecli.dag.analysis import clamped
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Buffer, Const, Expr, Load, binary
+from tunecli.ir.expr import Const, Expr, Load, binary
 from tunecli.ir.index import Atom, Division, Index, Var
 from tunecli.ir.simplify import as_index, simplify
 from tunecli.schedule.loops import ceil_div

@@ -55,7 +55,7 @@ def plan_loops(
         limit = limit if loop.unroll_limit is None else loop.unroll_limit
         if at.stage is not stage:
             continue
-        counter, guests = bounds.counters[loop], tuple(state.guests(stage, loop))
+        counter, guests = bounds.counters[loop], tuple(state.attached(stage, loop))
         kind = _KINDS.get(loop.annotation, LoopKind.SERIAL)
         kind = LoopKind(bound[loop].label) if bound and loop in bound else kind
         if counter.extent > 1:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tunecli.dag.analysis import Access, accesses
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Buffer
 from tunecli.ir.index import ZERO, Index, Var
 from tunecli.ir.simplify import is_negative
 from tunecli.ir.stmt import For, LoopKind, Stmt, Store, branch

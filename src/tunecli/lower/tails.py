@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import gcd
 
-from tunecli.ir.expr import Buffer, Select, walk
+from tunecli.ir.buffer import Buffer
+from tunecli.ir.expr import Select, walk
 from tunecli.ir.index import Index, Var, minimum
 from tunecli.ir.simplify import is_negative, negative_part
 from tunecli.ir.stmt import (

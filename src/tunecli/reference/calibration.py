@@ -14,8 +14,9 @@ from dataclasses import replace
 import numpy as np
 
 from tunecli.dag.operation import Compute
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Buffer, Cast, loads, walk
+from tunecli.ir.expr import Cast, loads, walk
 from tunecli.reference.bounded import Bounded
 from tunecli.reference.expressions import Errors, is_discontinuous
 from tunecli.reference.stage import Stage

@@ -8,7 +8,7 @@ from time import monotonic
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
-from tunecli.ir.expr import Buffer
+from tunecli.ir.buffer import Buffer
 from tunecli.reference.compare import Accuracy, Expected
 from tunecli.reference.evaluate import Effort, Evaluation
 from tunecli.reference.inputs import NEAR_ONE, NONE_GIVEN, Given, random_inputs, signs

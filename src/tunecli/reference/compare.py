@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tunecli.ir.expr import Buffer
+from tunecli.ir.buffer import Buffer
 from tunecli.reference.bounded import Bounded
 from tunecli.reference.power import Power
 from tunecli.reference.regions import Region

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tunecli.dag.graph import Dag
-from tunecli.ir.expr import Buffer, Expr, loads
+from tunecli.ir.buffer import Buffer
+from tunecli.ir.expr import Expr, loads
 from tunecli.reference.regions import axes_in, indices_read
 from tunecli.reference.values import Array
 

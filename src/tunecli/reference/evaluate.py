@@ -10,8 +10,9 @@ import numpy as np
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Buffer, Cast, walk
+from tunecli.ir.expr import Cast, walk
 from tunecli.reference import bounded as ops
 from tunecli.reference.bounded import Bounded
 from tunecli.reference.calibration import PerturbedRuns

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from tunecli.dag.graph import Dag
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Buffer, loads
+from tunecli.ir.expr import loads
 from tunecli.reference.scaling import broadcast_operands, weight_scales
 from tunecli.reference.values import Array
 

@@ -15,7 +15,8 @@ import numpy as np
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
-from tunecli.ir.expr import TRANSCENDENTALS, Binary, Buffer, Const, Expr, loads, walk
+from tunecli.ir.buffer import Buffer
+from tunecli.ir.expr import TRANSCENDENTALS, Binary, Const, Expr, loads, walk
 from tunecli.ir.index import Var
 from tunecli.reference.expressions import index_values
 from tunecli.reference.values import Array

@@ -12,7 +12,8 @@ from math import isfinite, prod, sqrt
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
-from tunecli.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, loads, walk
+from tunecli.ir.buffer import Buffer
+from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, loads, walk
 from tunecli.reference.regions import factors_of
 
 # A graph is deep if this many sums of products follow one another.

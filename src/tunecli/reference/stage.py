@@ -10,7 +10,8 @@ from math import prod, sqrt
 import numpy as np
 
 from tunecli.dag.operation import Compute, Reducer
-from tunecli.ir.expr import Buffer, Const, Expr
+from tunecli.ir.buffer import Buffer
+from tunecli.ir.expr import Const, Expr
 from tunecli.ir.index import Var
 from tunecli.reference import bounded as ops
 from tunecli.reference.bounded import Bounded

@@ -16,7 +16,7 @@ from tunecli.ir.index import ZERO, Index, Var
 from tunecli.ir.interval import Interval, full_ranges, interval_of
 from tunecli.schedule.loops import Loop, derive_extents, derive_values, overshoots
 from tunecli.schedule.state import Stage, State
-from tunecli.schedule.steps import step_error, steps_of
+from tunecli.schedule.step import StepError
 from tunecli.schedule.threads import Residence, residence
 
 
@@ -46,15 +46,7 @@ Bounds = dict[Stage, StageBounds]
 
 def infer_bounds(state: State) -> Bounds:
     """The bounds of every stage that is not inlined, in stage order."""
-    programs = state.programs()
-    # A read in a branch that is never taken is none.
-    read = {stage: {access.buffer for access in accesses(op)} for stage, op in programs.items()}
-    readers = {
-        stage: [each for each in programs if not read[each].isdisjoint(stage.op.outputs)]
-        for stage in programs
-    }
-    for stage in programs:
-        _check_placement(state, stage, readers[stage])
+    programs, readers = state.programs(), check_placements(state)
     bounds: Bounds = {}
     homes: dict[Stage, Residence] = {}
     for stage, op in reversed(programs.items()):
@@ -65,18 +57,21 @@ def infer_bounds(state: State) -> Bounds:
     return dict(reversed(bounds.items()))
 
 
-def _check_placement(state: State, stage: Stage, readers: list[Stage]) -> None:
-    at = stage.attach_point
-    if at is None:
-        return
-    outside = [reader.name for reader in readers if at not in reader.nest()]
-    if at.stage.inlined or outside:
-        reason = (
-            f"{at.stage.name} is inlined, so it has no loops"
-            if at.stage.inlined
-            else f"{outside[0]} reads {stage.name} outside loop {at.loop.name} of {at.stage.name}"
-        )
-        raise step_error(stage.placed_by, steps_of(state)[stage.placed_by], reason)
+def check_placements(state: State) -> dict[Stage, list[Stage]]:
+    """Requires each stage to lie in a loop around all its readers, and returns those readers."""
+    # A read in a branch that is never taken does not count.
+    read = {stage: {x.buffer for x in accesses(op)} for stage, op in state.programs().items()}
+    readers = {s: [each for each in read if not read[each].isdisjoint(s.op.outputs)] for s in read}
+    for stage in readers:
+        if (at := stage.attach_point) is None:
+            continue
+        if at.stage.inlined:
+            raise StepError(stage.placed_by, f"{at.stage.name} is inlined, so it has no loops")
+        for reader in readers[stage]:
+            if at not in reader.nest():
+                place = f"outside loop {at.loop.name} of {at.stage.name}"
+                raise StepError(stage.placed_by, f"{reader.name} reads {stage.name} {place}")
+    return readers
 
 
 def _box(

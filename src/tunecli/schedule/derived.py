@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tunecli.dag.analysis import remembered
+from tunecli.dag.analysis import cached
 from tunecli.dag.operation import Compute
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import FALSE, Buffer, Const, Expr, Load, binary, select, substitute
+from tunecli.ir.expr import FALSE, Const, Expr, Load, binary, select, substitute
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import spell_out
 from tunecli.schedule.loops import (
@@ -23,14 +24,14 @@ from tunecli.schedule.loops import (
 from tunecli.schedule.state import Stage
 
 
-@remembered
+@cached
 def copy_of(tensors: tuple[Buffer, ...], name: str) -> Compute:
     axes = _numbered_axes(tensors[0].shape)
     body = tuple(Load(tensor, axes) for tensor in tensors)
     return Compute(name, _like(tensors, name, tensors[0].shape), axes, body)
 
 
-@remembered
+@cached
 def redirected(reader: Compute, old: tuple[Buffer, ...], new: tuple[Buffer, ...]) -> Compute:
     copies = dict(zip(old, new))
 
@@ -42,7 +43,7 @@ def redirected(reader: Compute, old: tuple[Buffer, ...], new: tuple[Buffer, ...]
     return reader.rewritten(rule)
 
 
-@remembered
+@cached
 def write_cached(op: Compute, scope: str) -> tuple[Compute, Compute]:
     """`op` computing into a cache, and the copy from there to its own tensors."""
     name = f"{op.name}.{scope}"

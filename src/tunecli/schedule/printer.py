@@ -35,6 +35,6 @@ def _lines(state: State, bounds: Bounds, stage: Stage, indent: str) -> Iterator[
             kind = f"{loop.annotation.label} " if loop.annotation else "lanes " * loop.in_lanes
             yield f"{indent}{kind}for {loop.name} in range({extent}):"
             indent += "  "
-        for guest in state.guests(stage, loop):
-            yield from _lines(state, bounds, guest, indent)
+        for inner in state.attached(stage, loop):
+            yield from _lines(state, bounds, inner, indent)
     yield indent + format_compute(bounds[stage].op) + "  # packed" * stage.packed

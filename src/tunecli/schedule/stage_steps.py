@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tunecli.dag.operation import Compute
 from tunecli.errors import ScheduleError
+from tunecli.ir.buffer import Scope
 from tunecli.schedule import derived
 from tunecli.schedule.loops import Role
 from tunecli.schedule.state import AttachPoint, Stage, State
@@ -19,7 +20,6 @@ class ComputeAt(Step):
     That every reader lies inside the loop is checked with the bounds, once all steps are in.
     """
 
-    tag = "CA"
     host: int
     loop: int
 
@@ -39,13 +39,11 @@ class ComputeAt(Step):
 class ComputeInline(Step):
     """`B[i] = A[i] + 1` then `C[i] = 2 * B[i]` becomes `C[i] = 2 * (A[i] + 1)`."""
 
-    tag = "CI"
-
     def apply(self, state: State) -> None:
         stage = _movable(state, self.stage)
         if stage.compute.reducer:
             raise ScheduleError(f"{stage.name} is a reduction, which needs loops of its own")
-        _require_no_guests(state, stage)
+        _require_none_attached(state, stage)
         stage.attach_point, stage.inlined = None, True
 
     def sentence(self, names: Names) -> str:
@@ -55,8 +53,6 @@ class ComputeInline(Step):
 @dataclass(frozen=True)
 class ComputeRoot(Step):
     """Undoes CA or CI."""
-
-    tag = "CR"
 
     def apply(self, state: State) -> None:
         stage = state.stage(self.stage)
@@ -70,8 +66,7 @@ class ComputeRoot(Step):
 class CacheRead(Step):
     """`C[i] = f(A[i])` becomes `A.local[i] = A[i]` then `C[i] = f(A.local[i])`."""
 
-    tag = "CHR"
-    scope: str
+    scope: Scope
     readers: tuple[int, ...]
 
     def apply(self, state: State) -> None:
@@ -98,12 +93,13 @@ class CacheRead(Step):
 class CacheWrite(Step):
     """`C[i] = f(i)` becomes `C.local[i] = f(i)` then `C[i] = C.local[i]`."""
 
-    tag = "CHW"
-    scope: str
+    scope: Scope
 
     def apply(self, state: State) -> None:
         stage = state.stage(self.stage)
-        _divide(state, self.stage, *derived.write_cached(stage.compute, self.scope), self.scope)
+        _replace_by_two(
+            state, self.stage, *derived.write_cached(stage.compute, self.scope), self.scope
+        )
 
     def sentence(self, names: Names) -> str:
         return f"compute {names.stage(self.stage)} in {self.scope} memory, then copy it out"
@@ -113,7 +109,6 @@ class CacheWrite(Step):
 class Rfactor(Step):
     """`B = sum(A[k.0, k.1])` becomes `B.rf[k.1] = sum(A[k.0, k.1] for k.0)`, `B = sum(B.rf)`."""
 
-    tag = "RF"
     loop: int
     position: int
 
@@ -126,7 +121,7 @@ class Rfactor(Step):
             raise ScheduleError(f"{stage.name} has a loop that fuses spatial and reduction axes")
         if not 0 <= self.position <= len(stage.compute.axes):
             raise ScheduleError(f"{stage.name} has no position {self.position} for the new axis")
-        _divide(state, self.stage, *derived.factored(stage, loop, self.position), "")
+        _replace_by_two(state, self.stage, *derived.factored(stage, loop, self.position), None)
 
     def sentence(self, names: Names) -> str:
         loop = names.loops(self.stage, self.loop)
@@ -142,14 +137,16 @@ def _movable(state: State, position: int) -> Stage:
     return stage
 
 
-def _require_no_guests(state: State, stage: Stage) -> None:
-    for guest in state.guests(stage):
-        raise ScheduleError(f"{guest.name} is computed inside the loops of {stage.name}")
+def _require_none_attached(state: State, stage: Stage) -> None:
+    for inner in state.attached(stage):
+        raise ScheduleError(f"{inner.name} is computed inside the loops of {stage.name}")
 
 
-def _divide(state: State, position: int, first: Compute, second: Compute, scope: str) -> None:
+def _replace_by_two(
+    state: State, position: int, first: Compute, second: Compute, scope: Scope | None
+) -> None:
     """Puts two fresh stages in the place of one."""
     stage = state.stages[position]
-    _require_no_guests(state, stage)
+    _require_none_attached(state, stage)
     stage.restart(second)
     state.stages.insert(position, Stage(first, scope))

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from tunecli.dag.analysis import inlined
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute, Operation
 from tunecli.errors import ScheduleError
-from tunecli.ir.expr import Buffer
+from tunecli.ir.buffer import Buffer, Scope
 from tunecli.schedule.loops import Fuse, Loop, Relation, Role, Split
+from tunecli.schedule.step import Step
+
+# Makes a hint from the positions of its stage and its loop.
+HintAt = Callable[[int, int], Step]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,9 +26,10 @@ class AttachPoint:
 
 
 class Stage:
-    """One operation with its loops. `roots` has a loop for each of the operation's axes."""
+    """One operation with its loops. `roots` has a loop for each of the operation's axes.
+    `scope` is the one that a cache step asked for."""
 
-    def __init__(self, op: Operation, scope: str = "") -> None:
+    def __init__(self, op: Operation, scope: Scope | None = None) -> None:
         self.scope = scope
         self.restart(op)
 
@@ -41,7 +45,7 @@ class Stage:
         self.attach_point: AttachPoint | None = None
         self.placed_by = 0  # The number of the step that set the attach point.
         self.inlined = False
-        self.packed = self.doubled = self.prefetching = self.widened = False
+        self.packed = self.double_buffered = self.prefetching = self.widened = False
         self.library = ""
         self.alignments: dict[int, tuple[int, int]] = {}
 
@@ -72,23 +76,32 @@ class Stage:
         return self.enclosing() + [AttachPoint(self, loop) for loop in self.loops]
 
 
-class Edit(Protocol):
-    """What the state needs of a step."""
-
-    def apply(self, state: State) -> None: ...
-
-
 class State:
     """A graph under the steps applied so far."""
 
     def __init__(self, dag: Dag) -> None:
         self.dag = dag
         self.stages = [Stage(op) for op in dag.operations]
-        self.history: list[Edit] = []
+        self.history: list[Step] = []
+        self._deferred: list[tuple[HintAt, Stage, Loop | None]] = []
 
-    def apply(self, step: Edit) -> None:
-        step.apply(self)
-        self.history.append(step)
+    def apply(self, *steps: Step) -> None:
+        for step in steps:
+            step.apply(self)
+            self.history.append(step)
+
+    def defer(self, hint: HintAt, stage: Stage, loop: Loop | None = None) -> None:
+        """Keeps a hint for `deferred_steps`. Hints are applied after all other steps, so that a
+        schedule without them is a prefix whose steps keep their numbers."""
+        self._deferred.append((hint, stage, loop))
+
+    def deferred_steps(self) -> list[Step]:
+        """The hints, with the positions that their stages and loops have now."""
+        return [
+            hint(self.stages.index(stage), stage.loops.index(loop) if loop in stage.loops else 0)
+            for hint, stage, loop in self._deferred
+            if stage.loops
+        ]
 
     def stage(self, position: int) -> Stage:
         if not 0 <= position < len(self.stages):
@@ -98,7 +111,7 @@ class State:
     def is_output(self, stage: Stage) -> bool:
         return any(tensor in self.dag.outputs for tensor in stage.op.outputs)
 
-    def guests(self, host: Stage, loop: Loop | None = None) -> list[Stage]:
+    def attached(self, host: Stage, loop: Loop | None = None) -> list[Stage]:
         """The stages attached to `host`, or to one loop of it, in the order in which they run."""
         return [
             stage
@@ -156,8 +169,8 @@ class State:
     def fuse(self, stage: Stage, first: int, count: int) -> None:
         parts = stage.loops[first : first + count]
         for part in parts[:-1]:
-            for guest in self.guests(stage, part):
-                raise ScheduleError(f"{guest.name} is computed at {part.name}, which would vanish")
+            for inner in self.attached(stage, part):
+                raise ScheduleError(f"{inner.name} is computed at {part.name}, which would vanish")
         roles = {part.role for part in parts} or {Role.SPATIAL}
         role = roles.pop() if len(roles) == 1 else Role.MIXED
         fused = Loop("".join(f"{part.name}@" for part in parts), role)
@@ -169,8 +182,8 @@ class State:
         for old in stage.loops[first : first + count]:
             if old.unroll_limit is not None:
                 new[0].unroll_limit = old.unroll_limit
-            for guest in self.guests(stage, old):
-                guest.attach_point = AttachPoint(stage, new[-1])
+            for inner in self.attached(stage, old):
+                inner.attach_point = AttachPoint(stage, new[-1])
         stage.loops[first : first + count] = new
 
 

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING
 
-from tunecli.schedule.state import State
+from tunecli.errors import ScheduleError
 
-HINT_PREFIX = "tunecli."
-PACK_HINT = HINT_PREFIX + "pack"
-DOUBLE_HINT = HINT_PREFIX + "double_buffer"
-PREFETCH_HINT = HINT_PREFIX + "prefetch"
-WIDEN_HINT = HINT_PREFIX + "widen"
-LIBRARY_HINT = HINT_PREFIX + "library$"  # The name of the library follows.
-LANES_HINT = HINT_PREFIX + "lanes"
+if TYPE_CHECKING:
+    from tunecli.schedule.state import State
+
+
+class StepError(ScheduleError):
+    """A fault that shows only after later steps. Steps are numbered from 0."""
+
+    def __init__(self, position: int, reason: str) -> None:
+        super().__init__(position, reason)
+        self.position, self.reason = position, reason
+
+    def __str__(self) -> str:
+        return f"step {self.position} does not apply: {self.reason}"
 
 
 @dataclass(frozen=True)
@@ -36,12 +42,8 @@ class Names:
 
 @dataclass(frozen=True)
 class Step(ABC):
-    """A change to one stage. In a record it is its tag followed by its fields, in their order.
+    """A change to one stage. Stages and loops are given by their positions before the step."""
 
-    Stages and loops are given by their positions at the moment of the step.
-    """
-
-    tag: ClassVar[str]
     stage: int
 
     @abstractmethod

@@ -7,20 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from enum import Enum
 
+from tunecli.ir.buffer import Scope
 from tunecli.schedule.loops import Annotation, Loop, Role
 from tunecli.schedule.state import Stage
 
 BLOCK_AXES = (Annotation.BLOCK_X, Annotation.BLOCK_Y, Annotation.BLOCK_Z)
 THREAD_AXES = (Annotation.THREAD_X, Annotation.THREAD_Y, Annotation.THREAD_Z)
 WITHIN_BLOCK = frozenset((*THREAD_AXES, Annotation.VTHREAD))
-
-
-class Scope(Enum):
-    GLOBAL = "global"
-    SHARED = "shared"  # One copy for each block, which its threads compute together.
-    LOCAL = "local"  # One copy for each thread.
 
 
 @dataclass(frozen=True)
@@ -60,7 +54,9 @@ def residence(
         for each in (reader, *(at.stage for at in reader.enclosing()))
     )
     scope = (
-        Scope.SHARED if stage.scope == "shared" or read_together or not dividing else Scope.LOCAL
+        Scope.SHARED
+        if stage.scope is Scope.SHARED or read_together or not dividing
+        else Scope.LOCAL
     )
     scope = scope if enclosing else Scope.GLOBAL
     taken = dividing if scope is Scope.LOCAL else set()

@@ -31,7 +31,7 @@ def arrange(state: State, stage: Stage, bands: Sequence[Sequence[Piece]]) -> lis
         extents = [piece.extent for band in kept for piece in band if piece.axis == axis]
         position = stage.loops.index(loop)
         if len(extents) > 1:
-            state.apply(SplitLoop(number, position, prod(extents), tuple(extents[1:]), 1))
+            state.apply(SplitLoop(number, position, prod(extents), tuple(extents[1:]), True))
         pieces[axis] = stage.loops[position : position + len(extents)]
     unused = [loop for axis, loop in enumerate(before) if not pieces[axis]]
     loops = [{piece.axis: pieces[piece.axis].pop(0) for piece in band} for band in kept]
@@ -42,7 +42,7 @@ def arrange(state: State, stage: Stage, bands: Sequence[Sequence[Piece]]) -> lis
 
 
 def annotate(state: State, stage: Stage, loop: Loop, annotation: Annotation) -> None:
-    state.apply(Annotate(state.stages.index(stage), stage.loops.index(loop), int(annotation)))
+    state.apply(Annotate(state.stages.index(stage), stage.loops.index(loop), annotation))
 
 
 def attach(state: State, stage: Stage, host: Stage, loop: Loop) -> None:
@@ -53,7 +53,7 @@ def attach(state: State, stage: Stage, host: Stage, loop: Loop) -> None:
 def split(state: State, stage: Stage, loop: Loop, extent: int, *lengths: int) -> list[Loop]:
     """What is left of the loop, and then a loop for each length, even one of 1."""
     position = stage.loops.index(loop)
-    state.apply(SplitLoop(state.stages.index(stage), position, extent, lengths, 1))
+    state.apply(SplitLoop(state.stages.index(stage), position, extent, lengths, True))
     return stage.loops[position : position + len(lengths) + 1]
 
 

@@ -103,7 +103,7 @@ class Evolution:
 
     def open(self) -> set[Identity]:
         """Has the space's openings proposed first, and says which they are."""
-        openings = self._space.openings()
+        openings = self._space.required_choices()
         self.adapt(openings)
         return {candidate_of(self._space.derive(c), c).identity for c in map(Chooser, openings)}
 
@@ -129,7 +129,7 @@ class Evolution:
         self._proposed, any_left = {}, bool(self._proposed)
         return any_left
 
-    def ripen(self, seconds: float) -> None:
+    def evolve_until_stale(self, seconds: float) -> None:
         """Evolves with no measurement in between, until that stops gaining or the time is up."""
         deadline, best, stale = monotonic() + seconds, inf, 0
         sketch = self._space.derive

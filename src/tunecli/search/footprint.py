@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tunecli.dag.operation import Compute
+from tunecli.ir.buffer import Scope
 from tunecli.schedule.loops import Fuse, Loop, ceil_div
 from tunecli.schedule.state import Stage, State
 from tunecli.schedule.threads import WITHIN_BLOCK
@@ -86,7 +87,7 @@ class Footprints:
         shape, readers = self.programs[stage].shape, self.readers[stage]
         if self.state.is_output(stage) or not readers:
             return list(shape)
-        shared = stage.scope == "shared"
+        shared = stage.scope is Scope.SHARED
         if len(readers) == 1:
             reader, read = readers[0]
             spans = self.nest(reader).spans_at(depth, shared)
@@ -115,7 +116,7 @@ class Footprints:
             levels = [x._replace(axis=NO_AXIS) for x in host.levels[: depths[at.loop]]]
             for reader, read in self.readers[stage][:1]:
                 levels = _followed(self.nest(reader).levels[: len(levels)], read)
-        if stage.scope == "shared":  # It runs once for all threads.
+        if stage.scope is Scope.SHARED:  # It runs once for all threads.
             levels = [
                 x._replace(extent=1) if x.loop.annotation in WITHIN_BLOCK else x for x in levels
             ]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from math import inf
 
 from tunecli.records.record import Candidate, Identity
-from tunecli.schedule.steps import steps_of
+from tunecli.records.steps import steps_of
 from tunecli.search.choices import Chooser, Domain
 from tunecli.search.space import Description, Schedule
 

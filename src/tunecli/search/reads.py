@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil, inf
 
-from tunecli.dag.analysis import Access, accesses, remembered
+from tunecli.dag.analysis import Access, accesses, cached
 from tunecli.dag.operation import Compute
-from tunecli.ir.expr import Buffer
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import Index, Minimum, Var
 
 
@@ -53,7 +53,7 @@ class Read:
         return not self.from_data and inf not in self.strides
 
 
-@remembered
+@cached
 def reads_of(op: Compute) -> tuple[Read, ...]:
     merged: dict[object, Read] = {}
     for access in accesses(op):
@@ -69,7 +69,7 @@ def reads_of(op: Compute) -> tuple[Read, ...]:
     return tuple(merged.values())
 
 
-@remembered
+@cached
 def write_of(op: Compute) -> Read:
     """The store of `op`, in the form of a read."""
     access = Access(op.outputs[0], tuple(map(Index.of, op.axes)), frozenset(op.axes))

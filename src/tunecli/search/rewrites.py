@@ -7,7 +7,7 @@ from math import prod
 
 from tunecli.dag.analysis import Access, accesses, profile
 from tunecli.dag.operation import Compute
-from tunecli.ir.expr import Buffer
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import Index
 from tunecli.schedule.loop_steps import SplitLoop
 from tunecli.schedule.loops import ceil_div
@@ -75,7 +75,7 @@ def split_reduction(footprints: Footprints, stage: Stage, parts: int) -> Stage:
     number, longest = state.stages.index(stage), max(axis.extent for axis in op.reduce_axes)
     axis = next(axis for axis in op.reduce_axes if axis.extent >= min(4 * parts, longest))
     position = op.all_axes.index(axis)
-    state.apply(SplitLoop(number, position, axis.extent, (ceil_div(axis.extent, parts),), 1))
+    state.apply(SplitLoop(number, position, axis.extent, (ceil_div(axis.extent, parts),), True))
     state.apply(Rfactor(number, position, 0))
     footprints.refresh()
     return state.stages[number]

@@ -8,9 +8,8 @@ from typing import Protocol
 
 from tunecli.dag.graph import Dag
 from tunecli.records.record import Candidate, Choices, Layout, Result, Variant
-from tunecli.schedule.bounds import infer_bounds
+from tunecli.records.steps import replay
 from tunecli.schedule.state import State
-from tunecli.schedule.steps import replay
 from tunecli.search.choices import Chooser
 from tunecli.search.footprint import Footprints
 
@@ -27,9 +26,7 @@ class Schedule:
 
 
 def replayed(dag: Dag, candidate: Candidate) -> Schedule:
-    state = replay(dag, candidate.steps)
-    infer_bounds(state)
-    return Schedule(Footprints(state), candidate.layout)
+    return Schedule(Footprints(replay(dag, candidate.steps)), candidate.layout)
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Description:
 
 
 class Space(Protocol):
-    def openings(self) -> list[Choices]:
+    def required_choices(self) -> list[Choices]:
         """Choices that must be measured, however the model ranks them."""
 
     def derive(self, chooser: Chooser) -> Schedule:

@@ -44,12 +44,12 @@ class TemplateSpace:
     family: Family
     space_of: Callable[[Dag], Space]
 
-    def openings(self) -> list[Choices]:
+    def required_choices(self) -> list[Choices]:
         """Each definition gets a trial, whatever the estimate thinks of it."""
         return [
             sample.choices | opening
             for sample in self.family.samples[:_MOST_OPENINGS]
-            for opening in [{}, *self.space_of(self.family.dag(sample.variant)).openings()]
+            for opening in [{}, *self.space_of(self.family.dag(sample.variant)).required_choices()]
         ]
 
     def derive(self, chooser: Chooser) -> Schedule:

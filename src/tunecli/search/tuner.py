@@ -19,6 +19,7 @@ from tunecli.records.record import (
     Result,
     Retiming,
 )
+from tunecli.records.steps import decode, encode
 from tunecli.records.summary import TaskSummary
 from tunecli.records.writer import LogWriter
 from tunecli.schedule.loop_steps import Annotate
@@ -212,10 +213,10 @@ def finalists(run_seconds: float, race_seconds: float) -> int:
 def _without_threads(candidate: Candidate) -> Candidate:
     """The annotations stay as steps that do nothing, since other steps may count them."""
     steps = [
-        [*step[:-1], int(Annotation.NONE)]
-        if step[0] == Annotate.tag and step[-1] == Annotation.PARALLEL
-        else step
-        for step in candidate.steps
+        encode(replace(step, annotation=Annotation.NONE))
+        if isinstance(step, Annotate) and step.annotation is Annotation.PARALLEL
+        else encode(step)
+        for step in map(decode, candidate.steps)
     ]
     return Candidate(steps, candidate.layout, candidate.choices, candidate.variant)
 

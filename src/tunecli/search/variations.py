@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tunecli.dag.analysis import remembered
+from tunecli.dag.analysis import cached
 from tunecli.records.record import Candidate
+from tunecli.records.steps import decode, encode
+from tunecli.schedule.loop_steps import SplitLoop
 from tunecli.search.choices import Chooser
 from tunecli.search.space import Schedule, Space
 
@@ -21,20 +23,20 @@ class Variations:
 
     def derive(self, chooser: Chooser) -> Schedule:
         steps = []
-        for number, step in enumerate(self.original.steps):
-            if step[0] == "SP":
-                lengths = [
-                    chooser.pick(f"step {number} length {n}", _lengths(length, step[3]))
-                    for n, length in enumerate(step[4])
-                ]
-                step = [*step[:4], lengths, step[5]]
-            steps.append(step)
+        for number, step in enumerate(map(decode, self.original.steps)):
+            if isinstance(step, SplitLoop):
+                lengths = (
+                    chooser.pick(f"step {number} length {n}", _lengths(length, step.extent))
+                    for n, length in enumerate(step.lengths)
+                )
+                step = replace(step, lengths=tuple(lengths))
+            steps.append(encode(step))
         return self.space.replay(
             Candidate(steps, self.original.layout, None, self.original.variant)
         )
 
 
-@remembered
+@cached
 def _lengths(length: int, extent: int) -> dict[int, float]:
     """Powers of two and divisors of the extent, within a factor of four of the length."""
     near = range(max(length // 4, 1), min(4 * length, max(extent, length), _LONGEST) + 1)

@@ -19,8 +19,8 @@ from tunecli.errors import ScheduleError, TunecliError, WorkloadError
 from tunecli.records.history import TaskHistory
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Record, Task
+from tunecli.records.steps import replay, sentences
 from tunecli.schedule.printer import format_loops
-from tunecli.schedule.steps import replay, sentences
 
 _START = """<!DOCTYPE html>
 <html lang="en">

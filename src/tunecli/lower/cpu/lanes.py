@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tunecli.ir.expr import FALSE, Buffer, Expr, Load, select
+from tunecli.ir.buffer import Buffer
+from tunecli.ir.expr import FALSE, Expr, Load, select
 from tunecli.ir.index import ZERO, Index, Var
 from tunecli.ir.simplify import fold, is_negative, simplify
 from tunecli.ir.stmt import Stmt, Store

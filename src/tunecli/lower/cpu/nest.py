@@ -8,7 +8,7 @@ from functools import partial
 
 from tunecli.dag.analysis import profile, vector_lanes
 from tunecli.dag.operation import Compute
-from tunecli.ir.expr import Buffer
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.stmt import Allocate, LoopKind, Stmt, block
 from tunecli.libraries.registry import known_libraries
 from tunecli.lower.cpu.prefetch import prefetches
@@ -69,7 +69,7 @@ class Nests:
     def _library_calls(self, stage: Stage, op: Compute) -> Stmt | None:
         """The hint holds for a stage on its own, all of whose tensors are whole, plain arrays."""
         library = known_libraries().get(stage.library) if stage.library else None
-        if not library or stage.attach_point or self.state.guests(stage) or not library.takes(op):
+        if not library or stage.attach_point or self.state.attached(stage) or not library.takes(op):
             return None
         stored = {tensor: self.storage[tensor] for tensor in op.inputs + op.outputs}
         for tensor, storage in stored.items():

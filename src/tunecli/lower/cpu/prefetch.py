@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tunecli.dag.analysis import accesses
-from tunecli.ir.expr import Buffer, Load
+from tunecli.ir.buffer import Buffer
+from tunecli.ir.expr import Load
 from tunecli.ir.index import Index
 from tunecli.lower.layout import Storage
 from tunecli.schedule.bounds import Bounds

@@ -12,8 +12,9 @@ from math import prod
 
 from tunecli.dag.analysis import profile
 from tunecli.dag.operation import Compute
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Binary, Buffer, Cast, Const, Expr, Load, Unary, binary, select
+from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, Unary, binary, select
 from tunecli.ir.index import Index
 from tunecli.ir.stmt import Allocate, LoopKind, Stmt, Store, block
 from tunecli.lower.layout import Storage

@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from tunecli.dag.operation import Reducer
-from tunecli.ir.expr import Buffer, Expr, Load
+from tunecli.ir.buffer import Buffer
+from tunecli.ir.expr import Expr, Load
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import is_negative
 from tunecli.ir.stmt import Allocate, For, LoopKind, Stmt, block, branch

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import dataclass, replace
 
-from tunecli.ir.expr import Buffer, loads
+from tunecli.ir.buffer import Buffer
+from tunecli.ir.expr import loads
 from tunecli.ir.stmt import (
     Allocate,
     Barrier,

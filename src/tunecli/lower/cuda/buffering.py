@@ -14,7 +14,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
-from tunecli.ir.expr import Buffer, Load, loads
+from tunecli.ir.buffer import Buffer
+from tunecli.ir.expr import Load, loads
 from tunecli.ir.index import ZERO, Index, Var
 from tunecli.ir.simplify import is_negative
 from tunecli.ir.stmt import (

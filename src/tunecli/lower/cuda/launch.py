@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tunecli.ir.expr import Buffer
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import Index, Var
 from tunecli.schedule.bounds import StageBounds
 from tunecli.schedule.loops import Annotation, Role

@@ -8,7 +8,8 @@ from functools import partial
 
 from tunecli.dag.analysis import accesses
 from tunecli.errors import ScheduleError
-from tunecli.ir.expr import FALSE, TRUE, Buffer, Const, Expr, binary, select
+from tunecli.ir.buffer import Buffer, Scope
+from tunecli.ir.expr import FALSE, TRUE, Const, Expr, binary, select
 from tunecli.ir.index import Index
 from tunecli.ir.simplify import fold, is_negative
 from tunecli.ir.stmt import Allocate, Collective, Stmt, block, branch
@@ -21,7 +22,7 @@ from tunecli.lower.stage import StageLoops
 from tunecli.schedule.bounds import Bounds, StageBounds
 from tunecli.schedule.loops import Role
 from tunecli.schedule.state import Stage, State
-from tunecli.schedule.threads import THREAD_AXES, Scope
+from tunecli.schedule.threads import THREAD_AXES
 
 _VECTOR_BYTES = 16
 
@@ -73,8 +74,8 @@ class Nests:
             return body
         buffers = tuple(target.buffer for target in targets)
         self.shared += buffers
-        simple = not op.reducer and not self.state.guests(stage)
-        return Collective(body, doubled=buffers if stage.doubled and simple else ())
+        simple = not op.reducer and not self.state.attached(stage)
+        return Collective(body, doubled=buffers if stage.double_buffered and simple else ())
 
     def _before(self, stages: Sequence[Stage], body: Stmt) -> Stmt:
         buffers = tuple(self.storage[t].memory for stage in stages for t in stage.op.outputs)

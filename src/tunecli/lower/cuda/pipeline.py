@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Buffer, Load, Select, loads, walk
+from tunecli.ir.expr import Load, Select, loads, walk
 from tunecli.ir.index import Index
 from tunecli.ir.printer import format_stmt
 from tunecli.ir.stmt import (

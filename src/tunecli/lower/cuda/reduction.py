@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tunecli.dag.operation import Reducer
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import SHUFFLE, Binary, Buffer, Const, Expr, Load
+from tunecli.ir.expr import SHUFFLE, Binary, Const, Expr, Load
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import is_negative
 from tunecli.ir.stmt import Allocate, Collective, For, LoopKind, Stmt, block, branch

@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 
-from tunecli.ir.expr import Binary, Buffer, Expr, Load, walk
+from tunecli.ir.buffer import Buffer
+from tunecli.ir.expr import Binary, Expr, Load, walk
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import is_negative
 from tunecli.ir.stmt import (

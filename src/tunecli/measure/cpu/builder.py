@@ -10,8 +10,8 @@ from tunecli.ir.index import Index
 from tunecli.ir.stmt import For, Stmt, map_bodies, store_count, trip_count
 from tunecli.lower.cpu.pipeline import lower
 from tunecli.records.record import Candidate
+from tunecli.records.steps import replay
 from tunecli.schedule.state import State
-from tunecli.schedule.steps import replay
 from tunecli.target.cpu import Cpu
 
 _SLICE_STORES = 1 << 24

@@ -11,7 +11,7 @@ from tunecli.lower.cuda.pipeline import lower
 from tunecli.measure.cuda.assembler import spilled_bytes
 from tunecli.measure.cuda.sampling import Sample, sample_blocks
 from tunecli.records.record import Candidate
-from tunecli.schedule.steps import replay
+from tunecli.records.steps import replay
 from tunecli.target.gpu import Gpu
 
 

@@ -14,7 +14,7 @@ from math import prod
 import numpy as np
 
 from tunecli.dag.analysis import accesses
-from tunecli.ir.expr import Buffer
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import ZERO, Atom, Index, Minimum, Var
 from tunecli.ir.interval import Interval, full_ranges, interval_of
 from tunecli.ir.stmt import store_count

@@ -17,7 +17,7 @@ import numpy as np
 
 from tunecli.codegen.build import object_code
 from tunecli.codegen.builder import Builder
-from tunecli.ir.expr import Buffer
+from tunecli.ir.buffer import Buffer
 from tunecli.runtime.arrays import Array, aligned_zeros
 from tunecli.runtime.cpu.native import Library
 from tunecli.runtime.cpu.threads import THREAD_LIMIT

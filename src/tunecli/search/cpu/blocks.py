@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
-from tunecli.dag.analysis import remembered, vector_lanes
+from tunecli.dag.analysis import cached, vector_lanes
 from tunecli.dag.operation import Compute
 from tunecli.schedule.loops import Annotation, Loop, ceil_div
 from tunecli.schedule.state import Stage, State
@@ -156,7 +156,7 @@ class Blocking:
         return options[self.chooser.pick(f"{self.op.name} unroll", weights)]
 
 
-@remembered
+@cached
 def _block_sizes(count: int, streams: bool) -> dict[int, float]:
     """Powers of two, and sizes that cut `count` tiles into a few nearly equal blocks."""
     sizes = {ceil_div(count, blocks) for blocks in (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)}
@@ -166,7 +166,7 @@ def _block_sizes(count: int, streams: bool) -> dict[int, float]:
     return weights | {count: len(sizes) if streams else 2.0}
 
 
-@remembered
+@cached
 def _pass_sizes(count: int) -> dict[int, float]:
     sizes = {4 * ceil_div(count, 4 * passes) for passes in (2, 3, 4, 6, 8, 16, 32, 64)}
     weights = {size: 1.0 for size in sorted(sizes) if _SHORTEST_PASS <= size < count}

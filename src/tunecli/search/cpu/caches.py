@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import gcd, prod
 from typing import NamedTuple
 
-from tunecli.ir.expr import Buffer
+from tunecli.ir.buffer import Buffer
 from tunecli.schedule.loops import ceil_div
 from tunecli.search.footprint import Footprints, Nest
 from tunecli.search.reads import Read, reads_of, write_of

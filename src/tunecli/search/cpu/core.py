@@ -5,7 +5,7 @@ It need only rank choices sensibly. The learned model corrects it as times come 
 
 from __future__ import annotations
 
-from tunecli.dag.analysis import profile, remembered
+from tunecli.dag.analysis import cached, profile
 from tunecli.dag.operation import Compute
 from tunecli.schedule.loops import ceil_div
 
@@ -15,7 +15,7 @@ PORTS = 2  # Vector operations a cycle, and as many loads.
 LAUNCH_CYCLES = 2500  # Waking the other threads and waiting for them.
 
 
-@remembered
+@cached
 def instructions(op: Compute) -> int:
     """Vector instructions for one evaluation of a body. Half of the arithmetic is taken to fuse."""
     counts = profile(op)

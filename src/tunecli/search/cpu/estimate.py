@@ -7,7 +7,7 @@ from math import log2, prod
 from typing import NamedTuple
 
 from tunecli.dag.analysis import vector_lanes
-from tunecli.ir.expr import Buffer
+from tunecli.ir.buffer import Buffer
 from tunecli.schedule.loops import Annotation, ceil_div
 from tunecli.schedule.state import Stage
 from tunecli.search.cpu import core

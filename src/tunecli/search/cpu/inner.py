@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from tunecli.dag.analysis import vector_lanes
-from tunecli.ir.expr import Buffer
+from tunecli.ir.buffer import Buffer
 from tunecli.schedule.loops import Annotation, Role, ceil_div
 from tunecli.schedule.state import Stage
 from tunecli.search.cpu import core

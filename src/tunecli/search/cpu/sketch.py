@@ -7,19 +7,19 @@ computed inside them, a block or a single tile at a time.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 
 from tunecli.dag.analysis import vector_lanes
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
-from tunecli.ir.expr import Buffer
+from tunecli.ir.buffer import Buffer, Scope
 from tunecli.libraries.registry import known_libraries
 from tunecli.records.record import Layout
-from tunecli.schedule.loop_steps import Pragma
+from tunecli.schedule.hints import CallLibrary, Pack, Prefetch, VectorizeReduction, Widen
 from tunecli.schedule.loops import Loop
 from tunecli.schedule.stage_steps import CacheRead, CacheWrite
 from tunecli.schedule.state import Stage, State
-from tunecli.schedule.step import LANES_HINT, LIBRARY_HINT, PACK_HINT, PREFETCH_HINT, WIDEN_HINT
 from tunecli.search.arrange import attach
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu import core
@@ -51,9 +51,8 @@ class Sketch:
         self._places: dict[Loop, tuple[Stage, str]] = {}
         self._lent: dict[Stage, Tile] = {}
         self._at_root: set[Stage] = set()
-        # Hints wait until the standard steps are all in.
+        # For each stage that is to be packed, the axis that will be contiguous.
         self._packed: dict[Stage, int | None] = {}
-        self._hints: list[tuple[Stage, Loop | None, str]] = []
 
     def derive(self) -> Schedule:
         state, footprints = self.state, self.footprints
@@ -67,10 +66,9 @@ class Sketch:
             self._schedule(waiting[-1])
             done.add(waiting[-1])
         self._prefetch()
-        for stage, loop, text in [*self._hints, *((s, None, PACK_HINT) for s in self._packed)]:
-            if stage.loops:
-                position = stage.loops.index(loop) if loop else 0
-                state.apply(Pragma(state.stages.index(stage), position, text))
+        for stage in self._packed:
+            state.defer(Pack, stage)
+        state.apply(*state.deferred_steps())
         return Schedule(footprints, Layout.PREPACKED if self.prepacked else Layout.PLAIN)
 
     def _cycles(self, op: Compute) -> float:
@@ -83,7 +81,7 @@ class Sketch:
         name = self.chooser.pick(f"{op.name}{BY}", {GENERATED: 1.0} | dict.fromkeys(able, 0.1))
         if name != GENERATED:
             self._called.add(stage)
-            self._hints.append((stage, None, LIBRARY_HINT + name))
+            self.state.defer(partial(CallLibrary, library=name), stage)
         return name != GENERATED
 
     def _split_among_threads(self, stage: Stage, op: Compute) -> bool:
@@ -102,7 +100,7 @@ class Sketch:
         reuses = any(is_reused(read, op) for read in reads_of(op))
         chance = 0.15 if reuses and self.state.is_output(stage) else 0
         if self.chooser.flip(f"{op.name} cached", chance):
-            self.state.apply(CacheWrite(self.state.stages.index(stage), "local"))
+            self.state.apply(CacheWrite(self.state.stages.index(stage), Scope.LOCAL))
             self.footprints.refresh()
 
     def _schedule(self, stage: Stage) -> None:
@@ -127,7 +125,7 @@ class Sketch:
         arranged = blocking.apply(self.state, stage, self._in_parallel(stage))
         self._places |= {loop: (stage, name) for loop, name in arranged.places.items()}
         if arranged.in_lanes:
-            self._hints.append((stage, arranged.in_lanes, LANES_HINT))
+            self.state.defer(VectorizeReduction, stage, arranged.in_lanes)
         if op.reducer and tile.vector_axis is not None:
             self._pack_operands(stage, tile)
 
@@ -197,7 +195,7 @@ class Sketch:
                     read.moves[vector_axis][0] if vector_axis in read.moves else None
                 )
             if widens:
-                self._hints.append((source, None, WIDEN_HINT))
+                self.state.defer(Widen, source)
 
     def _own_source(self, reader: Stage, tensor: Buffer) -> Stage:
         """The stage that makes `tensor`, if `reader` may say how it is stored; else a copy."""
@@ -206,7 +204,7 @@ class Sketch:
         computed = source in footprints.programs and not source.compute.reducer
         if computed and len(footprints.readers[source]) == 1 and not state.is_output(source):
             return source
-        state.apply(CacheRead(number, "local", (state.stages.index(reader),)))
+        state.apply(CacheRead(number, Scope.LOCAL, (state.stages.index(reader),)))
         footprints.refresh()
         return state.stages[number + 1]
 
@@ -227,7 +225,7 @@ class Sketch:
             busiest = max(streaming, key=lambda stage: self._cycles(programs[stage]), default=None)
             chance = 0.7 if len(stages) > 2 else 0.3
             if busiest and self.chooser.flip(f"{root.name} prefetched", chance):
-                self._hints.append((busiest, None, PREFETCH_HINT))
+                self.state.defer(Prefetch, busiest)
 
 
 def prepacked_inputs(footprints: Footprints) -> frozenset[Buffer]:

@@ -20,7 +20,7 @@ class CpuSpace:
     cpu: Cpu
     libraries: tuple[str, ...] = ()
 
-    def openings(self) -> list[Choices]:
+    def required_choices(self) -> list[Choices]:
         """Each library on all that it can compute, so that the winner is never slower than it."""
         chooser = Chooser()
         if self.libraries:

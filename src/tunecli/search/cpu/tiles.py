@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from itertools import product
 from math import prod
 
-from tunecli.dag.analysis import remembered, vector_lanes
+from tunecli.dag.analysis import cached, vector_lanes
 from tunecli.dag.operation import Compute
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Binary, Buffer, Cast, Const
+from tunecli.ir.expr import Binary, Cast, Const
 from tunecli.schedule.loops import ceil_div
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu import core
@@ -55,7 +56,7 @@ def reduction_tile(
     return Tile(vector, lengths)
 
 
-@remembered
+@cached
 def _group(op: Compute, vector: int, cpu: Cpu) -> tuple[int, int] | None:
     """A reduce axis, and how many of its terms one of the CPU's dot products takes."""
     match op.reducer and op.reducer.op, op.body, op.where:
@@ -118,7 +119,7 @@ def _pick_axis(chooser: Chooser, op: Compute, role: str, weights: Mapping[int, f
     return names[chooser.pick(f"{op.name} {role} axis", named)]
 
 
-@remembered
+@cached
 def _vector_axes(
     op: Compute, extents: tuple[int, ...], cpu: Cpu, prepacked: frozenset[Buffer]
 ) -> dict[int, float]:
@@ -152,7 +153,7 @@ def _row_axes(op: Compute, box: Sequence[int], vector: int, taken: list[int]) ->
     return weights
 
 
-@remembered
+@cached
 def _shapes(
     op: Compute, extents: tuple[int, ...], vector: int, rows: tuple[int, ...], cpu: Cpu
 ) -> dict[str, float]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from math import log2
 
-from tunecli.dag.analysis import remembered
+from tunecli.dag.analysis import cached
 from tunecli.schedule.loops import ceil_div
 
 VECTOR_BYTES = 16
 
 
-@remembered
+@cached
 def lengths_for(extent: int, most: int) -> dict[int, float]:
     """Powers of two and divisors, weighted by how little of the last tile is wasted."""
     lengths = [n for n in range(1, min(most, 2 * extent - 1) + 1) if n.bit_count() == 1]
@@ -18,13 +18,13 @@ def lengths_for(extent: int, most: int) -> dict[int, float]:
     return {n: (extent / (ceil_div(extent, n) * n)) ** 4 for n in sorted(lengths) if n <= extent}
 
 
-@remembered
+@cached
 def vector_lengths(row: int, item_bytes: int) -> dict[int, float]:
     """The vectors that a row is made of. Lowering keeps one only if it is aligned."""
     return {n: n for n in (1, 2, 4, 8, 16) if row % n == 0 and n * item_bytes <= VECTOR_BYTES}
 
 
-@remembered
+@cached
 def thread_counts(extent: int, most: int, typical: int, least: int = 32) -> dict[int, float]:
     """Powers of two, up to the first that covers the extent."""
     top = min(1 << (extent - 1).bit_length(), 1 << most.bit_length() - 1)

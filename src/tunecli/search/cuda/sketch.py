@@ -6,12 +6,12 @@ from math import prod
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
+from tunecli.ir.buffer import Scope
 from tunecli.records.record import Layout
-from tunecli.schedule.loop_steps import Pragma
+from tunecli.schedule.hints import DoubleBuffer
 from tunecli.schedule.loops import Loop
 from tunecli.schedule.stage_steps import CacheRead, CacheWrite
 from tunecli.schedule.state import Stage, State
-from tunecli.schedule.step import DOUBLE_HINT
 from tunecli.search.arrange import attach
 from tunecli.search.choices import Chooser
 from tunecli.search.cuda.rows import Place, Threading
@@ -41,7 +41,6 @@ class Sketch:
         # For the host of each tiled reduction: that reduction, and the host's axis for each of its.
         self._tiled: dict[Stage, tuple[Stage, list[int | None]]] = {}
         self._done: set[Stage] = set()
-        self._doubled: list[Stage] = []
 
     def derive(self) -> Schedule:
         state, footprints = self.state, self.footprints
@@ -58,8 +57,7 @@ class Sketch:
                 self._tile(stage)
             elif stage not in self._done:
                 self._thread(stage)
-        for stage in self._doubled:
-            state.apply(Pragma(state.stages.index(stage), 0, DOUBLE_HINT))
+        state.apply(*state.deferred_steps())
         return Schedule(footprints, Layout.PLAIN)
 
     def _split(self, stage: Stage) -> Stage:
@@ -97,7 +95,7 @@ class Sketch:
             chance = 0.9 if is_reused(read, op) else 0.5
             if self.chooser.flip(f"{op.name} shares {read.buffer.name}", chance):
                 numbers = tuple(map(state.stages.index, readers))
-                state.apply(CacheRead(state.stages.index(source), "shared", numbers))
+                state.apply(CacheRead(state.stages.index(source), Scope.SHARED, numbers))
                 room -= tile_bytes(read, least)
         self.footprints.refresh()
 
@@ -123,7 +121,7 @@ class Sketch:
                     self._tiled[reader] = fused
                     return
         number = self.state.stages.index(stage)
-        self.state.apply(CacheWrite(number, "local"))
+        self.state.apply(CacheWrite(number, Scope.LOCAL))
         footprints.refresh()
         self._tiled[stage] = self.state.stages[number], list(range(len(stage.compute.axes)))
 
@@ -131,11 +129,12 @@ class Sketch:
         stage, axes = self._tiled[host]
         op, producers = self.footprints.programs[stage], self.footprints.producers
         sources = {producers[r.buffer]: r for r in reads_of(op) if r.buffer in producers}
-        fetched = {source: read for source, read in sources.items() if source.scope == "shared"}
+        fetched = {source: read for source, read in sources.items() if source.scope is Scope.SHARED}
         tiling = Tiling(self.chooser, self.gpu, op, fetched)
         tiling.apply(self.state, host, stage, axes)
         self._done |= {stage, *fetched}
-        self._doubled += tiling.doubled
+        for fetch in tiling.doubled:
+            self.state.defer(DoubleBuffer, fetch)
 
     def _thread(self, stage: Stage) -> None:
         op = self.footprints.programs[stage]
@@ -207,7 +206,7 @@ class Sketch:
 
     def _is_full(self, place: Place, op: Compute) -> bool:
         """Whether the shared memory that merging across warps takes might run out."""
-        guests = [guest.compute for guest in self.state.guests(place.host)]
+        guests = [guest.compute for guest in self.state.attached(place.host)]
         slots = self.gpu.threads // WARP + _MOST_HELD + 2
         needed = sum(8 * slots * len(each.outputs) for each in (op, place.host.compute, *guests))
         return needed > self.gpu.shared_bytes

@@ -18,7 +18,7 @@ class GpuSpace:
     dag: Dag
     gpu: Gpu
 
-    def openings(self) -> list[Choices]:
+    def required_choices(self) -> list[Choices]:
         return []
 
     def derive(self, chooser: Chooser) -> Schedule:

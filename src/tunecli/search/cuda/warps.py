@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from tunecli.dag.analysis import remembered
+from tunecli.dag.analysis import cached
 from tunecli.target.gpu import WARP
 
 SECTOR, LINE = 32, 128
@@ -23,7 +23,7 @@ def _addresses(digits: Digits) -> list[int]:
     return addresses
 
 
-@remembered
+@cached
 def bank_cycles(digits: Digits, width: int) -> int:
     """Shared memory gives one word from each bank a cycle, to however many threads want it."""
     starts = {address // _WORD for address in _addresses(digits)}
@@ -31,7 +31,7 @@ def bank_cycles(digits: Digits, width: int) -> int:
     return max(*Counter(word % _BANKS for word in words).values(), width // 8)
 
 
-@remembered
+@cached
 def lines_and_sectors(digits: Digits) -> tuple[int, int]:
     """The cache handles one line a cycle, and memory moves whole sectors."""
     addresses = _addresses(digits)

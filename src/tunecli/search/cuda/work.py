@@ -8,6 +8,7 @@ from math import gcd, inf, prod
 
 from tunecli.dag.analysis import profile
 from tunecli.dag.operation import Compute
+from tunecli.ir.buffer import Scope
 from tunecli.schedule.loops import Annotation, Loop, Role, ceil_div, derive_extents
 from tunecli.schedule.state import Stage
 from tunecli.schedule.threads import BLOCK_AXES, THREAD_AXES
@@ -73,7 +74,7 @@ class KernelCounter:
             self._count(stage, footprints.nest(stage))
 
     def _count(self, stage: Stage, nest: Nest) -> None:
-        work, op, shared = self.work, nest.op, stage.scope == "shared"
+        work, op, shared = self.work, nest.op, stage.scope is Scope.SHARED
         around = [at.loop for at in stage.enclosing()]
         around = [x for x in around if not (shared and x.annotation is Annotation.VTHREAD)]
         loops = [loop for loop in around + stage.loops if loop.annotation not in _LAUNCHED]
@@ -93,7 +94,7 @@ class KernelCounter:
         if loaded:
             in_flight = _GUARDED_IN_FLIGHT if profile(op).conditions else _LOADS_IN_FLIGHT
             waits = passes * max(1 / overlap, loads / in_flight)
-            work.round_trips += waits * (0.25 if stage.doubled else 1)
+            work.round_trips += waits * (0.25 if stage.double_buffered else 1)
         results = self._product([x for x in loops if x.role is Role.SPATIAL])
         stored = [x for x in levels if x.loop.role is Role.SPATIAL]
         runs = (results if op.reducer else trips) / prod(x.extent for x in stored)
@@ -101,12 +102,12 @@ class KernelCounter:
         if op.reducer:
             self._count_reduction(stage, nest, loops, trips, loads)
         if shared:
-            copies = 1 + stage.doubled
+            copies = 1 + stage.double_buffered
             item = sum(tensor.dtype.arithmetic.bytes for tensor in op.outputs)
             work.shared_bytes += copies * _strides(stage, nest.box)[1] * item
             work.barriers = max(work.barriers, 2 / copies * self._product(around, _LAUNCHED))
-            work.held += self._product(stage.loops, _LAUNCHED) * stage.doubled
-            work.doubled |= stage.doubled
+            work.held += self._product(stage.loops, _LAUNCHED) * stage.double_buffered
+            work.doubled |= stage.double_buffered
             work.other_instructions += self._index_instructions(stage, nest) * trips
 
     def _count_reduction(
@@ -168,7 +169,7 @@ class KernelCounter:
         """Counts the accesses within `levels`, and returns how many instructions they take."""
         work, producer = self.work, self._footprints.producers.get(read.buffer)
         on_chip = self._is_on_chip(read)
-        if producer and on_chip and producer.scope != "shared":
+        if producer and on_chip and producer.scope is not Scope.SHARED:
             return 0
         strides, item = read.strides, read.buffer.dtype.bytes
         if producer and on_chip:
@@ -205,7 +206,7 @@ class KernelCounter:
 
     def _lanes(self, stage: Stage, nest: Nest) -> list[Level]:
         """The levels that threads run along, the fastest first."""
-        levels = nest.levels[nest.own * (stage.scope == "shared") :]
+        levels = nest.levels[nest.own * (stage.scope is Scope.SHARED) :]
         return [x for axis in THREAD_AXES for x in levels[::-1] if x.loop.annotation is axis]
 
     def _is_on_chip(self, read: Read) -> bool:
@@ -261,7 +262,7 @@ def _fetched(stage: Stage, nest: Nest, read: Read) -> float:
     """The sectors, in bytes, that a block reads in all: a fetch each tile anew, others once."""
     inside = [n for n, x in enumerate(nest.levels) if x.loop.annotation not in BLOCK_AXES]
     outside = min(inside, default=len(nest.levels))
-    depth = max(nest.own, outside) if stage.scope == "shared" else outside
+    depth = max(nest.own, outside) if stage.scope is Scope.SHARED else outside
     run, runs, whole = read.buffer.dtype.bytes, 1, True
     for dimension in reversed(read.dimensions):
         span = dimension.span(nest.spans[depth])

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.source import Identifiers, definition_lines
+from tunecli.records.steps import RawStep, encode, replay
 from tunecli.schedule import loop_steps as on_loops
 from tunecli.schedule import stage_steps as on_stages
+from tunecli.schedule.hints import Hint
 from tunecli.schedule.loops import Annotation, Loop, Split
 from tunecli.schedule.state import Stage, State
 from tunecli.schedule.step import Step
-from tunecli.schedule.steps import RawStep, apply_raw, decode
 
 _METHODS = {
     Annotation.UNROLL: "unroll",
@@ -20,13 +21,13 @@ _METHODS = {
 }
 
 
-def format_workload(name: str, dag: Dag, steps: Iterable[RawStep], layout: int) -> str:
+def format_workload(name: str, dag: Dag, steps: Sequence[RawStep], layout: int) -> str:
     """A file that `tunecli tune` takes, and that gives the same program."""
     names = Identifiers()
     definition = definition_lines(dag, names)
     writer = _Writer(State(dag), names, layout if dag.layout_free else None)
-    for raw in steps:
-        writer.write(raw)
+    for step in replay(dag, steps).history:
+        writer.write(step)
     arguments = ", ".join(names[tensor] for tensor in dag.inputs + dag.outputs)
     function = f"@workload\ndef {names.new(object(), name)}():\n    return s, [{arguments}]"
     parts = ["from tunecli import te, workload", "\n".join(definition), "\n".join(writer.lines)]
@@ -43,12 +44,12 @@ class _Writer:
         option = "" if layout is None else f", layout={layout:d}"
         self.lines = [f"s = te.create_schedule([{outputs}]{option})"]
 
-    def write(self, raw: RawStep) -> None:
+    def write(self, step: Step) -> None:
         state = self._state
         before = {stage: (list(stage.loops), len(stage.relations)) for stage in state.stages}
         declared = {stage: list(stage.roots) for stage in state.stages}
-        apply_raw(state, raw)
-        step, stages = decode(raw), list(before)
+        state.apply(step)
+        stages = list(before)
         stage = stages[step.stage]
         loops, relations = before[stage]
         added = [each for each in state.stages if each not in before]
@@ -71,7 +72,7 @@ class _Writer:
             return ", ".join(self._names[loops[n]] for n in positions)
 
         match step:
-            case on_loops.Annotate(_, loop, number) if annotation := Annotation(number):
+            case on_loops.Annotate(_, loop, annotation) if annotation:
                 if annotation in _METHODS:
                     return f"{_METHODS[annotation]}({listed([loop])})"
                 return f'bind({listed([loop])}, te.thread_axis("{annotation.label}"))'
@@ -79,10 +80,10 @@ class _Writer:
                 return f"fuse({listed(positions)})"
             case on_loops.Reorder(_, order):
                 return f"reorder({listed(order)})"
-            case on_loops.Pragma(_, loop, _) if step.unroll_limit is not None:
-                return f'pragma({listed([loop])}, "auto_unroll_max_step", {step.unroll_limit})'
-            case on_loops.Pragma(_, loop, text):
-                return f"pragma({listed([loop])}, {text!r})"
+            case on_loops.AutoUnroll(_, loop, limit):
+                return f'pragma({listed([loop])}, "auto_unroll_max_step", {limit})'
+            case Hint(_, loop):
+                return f"pragma({listed([loop])}, {encode(step)[-1]!r})"
             case on_loops.StorageAlign(_, loop, factor, offset):
                 return f"storage_align({listed([loop])}, {factor}, {offset})"
             case on_stages.ComputeAt(_, host, loop):
@@ -108,9 +109,9 @@ class _Writer:
         match step:
             case on_stages.CacheRead(_, scope, readers):
                 names = ", ".join(self._names[stages[n]] for n in readers)
-                call = f"cache_read({source}, {scope!r}, [{names}])"
+                call = f"cache_read({source}, {scope.value!r}, [{names}])"
             case on_stages.CacheWrite(_, scope):
-                call = f"cache_write({source}, {scope!r})"
+                call = f"cache_write({source}, {scope.value!r})"
             case on_stages.Rfactor(_, loop, position):
                 call = f"rfactor({source}, {self._names[loops[loop]]}, {position})"
         self.lines.append(f"{self._name(added, added.name)} = s.{call}")

@@ -1,0 +1,85 @@
+"""Buffers: named arrays, each with its scope, its index map and its alignment."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from math import prod
+
+from tunecli.ir.dtype import DType
+
+
+class Scope(StrEnum):
+    """Who has a copy of a buffer."""
+
+    GLOBAL = "global"  # All threads see one copy.
+    SHARED = "shared"  # Each block of a GPU has a copy.
+    LOCAL = "local"  # Each thread has a copy.
+    REGISTER = "register"  # Like LOCAL, and indexed only by constants once loops are unrolled.
+
+
+@dataclass(frozen=True)
+class Digit:
+    """`index // divisor % radix` of one dimension. A dimension's top digit takes no remainder."""
+
+    dimension: int
+    divisor: int
+    radix: int
+    top: bool = True
+
+
+@dataclass(frozen=True)
+class IndexMap:
+    """An element's address is the sum of its digits times their strides, and less than `size`.
+
+    Distinct elements have distinct addresses, so the choice of a map never changes a result.
+    """
+
+    digits: tuple[Digit, ...]
+    strides: tuple[int, ...]
+    size: int
+
+    @staticmethod
+    def of(digits: Sequence[Digit], pads: Mapping[int, tuple[int, int]] | None = None) -> IndexMap:
+        """The digits laid out in order, the last one contiguous. The stride of a dimension that
+        has `(factor, offset)` in `pads` grows until `stride % factor == offset`."""
+        strides, size = [], 1
+        for digit in reversed(digits):
+            if pads and digit.top and digit.dimension in pads:
+                factor, offset = pads[digit.dimension]
+                size += (offset - size) % factor
+            strides.append(size)
+            size *= digit.radix
+        return IndexMap(tuple(digits), tuple(reversed(strides)), size)
+
+
+def row_major(shape: Sequence[int]) -> list[Digit]:
+    return [Digit(dimension, 1, size) for dimension, size in enumerate(shape)]
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A named array, known by identity. It is row-major unless it has a `layout`, and its first
+    element lies at a multiple of `alignment` bytes."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+    scope: Scope = Scope.GLOBAL
+    layout: IndexMap | None = None
+    alignment: int = 1
+
+    @cached_property
+    def index_map(self) -> IndexMap:
+        return self.layout or IndexMap.of(row_major(self.shape))
+
+    @property
+    def size(self) -> int:
+        """The elements that it occupies, padding included."""
+        return self.layout.size if self.layout else prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.bytes

@@ -1,0 +1,99 @@
+"""The steps that Ansor lacks. They change speed, never which elements are computed from which.
+
+Lowering ignores a hint that the target or the stage's final loops cannot honour.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tunecli.errors import ScheduleError
+from tunecli.libraries.registry import known_libraries
+from tunecli.schedule.loops import Loop, Role
+from tunecli.schedule.state import Stage, State
+from tunecli.schedule.step import Names, Step
+from tunecli.target.target import suggestion
+
+
+@dataclass(frozen=True)
+class Hint(Step):
+    """A hint on a whole stage may name any of its loops."""
+
+    loop: int
+
+    def located(self, state: State) -> tuple[Stage, Loop]:
+        stage = state.stage(self.stage)
+        return stage, stage.loop(self.loop)
+
+
+@dataclass(frozen=True)
+class Pack(Hint):
+    """`B.local[k, j]`, read under `for j.0: for k: for j.1`, is stored as `[j.0][k][j.1]`."""
+
+    def apply(self, state: State) -> None:
+        self.located(state)[0].packed = True
+
+    def sentence(self, names: Names) -> str:
+        return f"store {names.stage(self.stage)} in the order in which it is read"
+
+
+@dataclass(frozen=True)
+class DoubleBuffer(Hint):
+    """`for k: fetch(k); use(k)` becomes `fetch(0); for k: fetch(k + 1); use(k)` on a GPU."""
+
+    def apply(self, state: State) -> None:
+        self.located(state)[0].double_buffered = True
+
+    def sentence(self, names: Names) -> str:
+        return f"fetch the next tile of {names.stage(self.stage)} while this one is in use"
+
+
+@dataclass(frozen=True)
+class Prefetch(Hint):
+    """`for i: B[j] = f(A[i, j])` also prefetches `A[i + 1, j]`."""
+
+    def apply(self, state: State) -> None:
+        self.located(state)[0].prefetching = True
+
+    def sentence(self, names: Names) -> str:
+        return f"while computing {names.stage(self.stage)}, fetch what is needed next"
+
+
+@dataclass(frozen=True)
+class Widen(Hint):
+    """A temporary of int8 or uint8 is stored as int16."""
+
+    def apply(self, state: State) -> None:
+        self.located(state)[0].widened = True
+
+    def sentence(self, names: Names) -> str:
+        return f"keep the 8-bit integers of {names.stage(self.stage)} in 16 bits"
+
+
+@dataclass(frozen=True)
+class VectorizeReduction(Hint):
+    """`for k in 8: s += x[k]` becomes `partial[0:8] += x[0:8]`, merged into `s` at the end."""
+
+    def apply(self, state: State) -> None:
+        _, loop = self.located(state)
+        loop.in_lanes = loop.role is Role.REDUCE
+
+    def sentence(self, names: Names) -> str:
+        loop = names.loops(self.stage, self.loop)
+        return f"reduce {loop} in the lanes of a vector, and merge them at the end"
+
+
+@dataclass(frozen=True)
+class CallLibrary(Hint):
+    """The loops of a stage become calls of a vendor library."""
+
+    library: str
+
+    def apply(self, state: State) -> None:
+        if self.library not in known_libraries():
+            others = suggestion(self.library, known_libraries())
+            raise ScheduleError(f"there is no library {self.library!r}{others}")
+        self.located(state)[0].library = self.library
+
+    def sentence(self, names: Names) -> str:
+        return f"let {self.library} compute {names.stage(self.stage)}"
