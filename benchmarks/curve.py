@@ -12,9 +12,9 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import tunecli
-from tunecli.api.selection import Selection
 from tunecli.cli.report.chart import BLUE, Axis, Chart
 from tunecli.records.reader import LogReader
+from tunecli.records.selection import Selection
 from tunecli.records.writer import LogWriter
 
 MOMENTS = (3, 4, 5, 7, 10, 15, 20)

@@ -21,7 +21,7 @@ WORKLOAD = Path(__file__).parent.parent / "workloads" / "conv_bias_relu.py"
 
 
 def write_log(path, count, with_notes):
-    from tunecli.api.device import device_for
+    from tunecli.backends.choice import device_for
     from tunecli.dag.serial import dag_to_json
     from tunecli.frontend.loader import load_workloads
     from tunecli.records import notes

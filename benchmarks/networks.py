@@ -16,7 +16,7 @@ from pathlib import Path
 from contenders import best_time, contenders, our_call, tune
 from rivals import relative_error
 
-from tunecli.api.definitions import definitions_of
+from tunecli.frontend.definitions import definitions_of
 from tunecli.records.record import Task
 from tunecli.reference.case import make_case
 from tunecli.target.host import this_host

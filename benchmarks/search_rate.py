@@ -12,8 +12,8 @@ import sys
 from pathlib import Path
 from time import perf_counter
 
-from tunecli.api.definitions import Definitions
-from tunecli.api.device import device_for
+from tunecli.backends.choice import device_for
+from tunecli.frontend.definitions import Definitions
 from tunecli.records.reader import LogReader
 from tunecli.search.evolution import Evolution
 

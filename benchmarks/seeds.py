@@ -10,8 +10,8 @@ from contenders import tune
 from rivals import SUITE
 
 import tunecli
-from tunecli.api.selection import Selection
 from tunecli.records.reader import LogReader
+from tunecli.records.selection import Selection
 from tunecli.records.writer import LogWriter
 
 SEEDS, RACES = range(5), 3

@@ -15,9 +15,6 @@ from support import (
     run,
 )
 from tunecli import te
-from tunecli.api.cases import disagreement
-from tunecli.api.examiner import Examiner
-from tunecli.api.inputs import given_inputs
 from tunecli.dag.serial import dag_to_json
 from tunecli.dag.tensor import dag_of
 from tunecli.frontend.loader import _run
@@ -28,6 +25,9 @@ from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import typical_gpu
+from tunecli.validation.cases import disagreement
+from tunecli.validation.checker import Examiner
+from tunecli.validation.inputs import given_inputs
 
 AWKWARD = _run(SHARED / "cases" / "awkward.py") if SHARED.is_dir() else ({}, [])
 REPORTED = _run(SHARED / "cases" / "reported.py") if SHARED.is_dir() else ({}, [])

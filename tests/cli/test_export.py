@@ -8,7 +8,7 @@ import pytest
 
 from support import cli, cli_json, matmul
 from tunecli import TargetError, TunecliWarning, te
-from tunecli.api.device import DeviceOptions, DeviceUse, device_for
+from tunecli.backends.choice import DeviceOptions, DeviceUse, device_for
 from tunecli.codegen.cuda import KernelLaunch
 from tunecli.dag.tensor import dag_of
 from tunecli.exporters.names import Entry, function_name

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from support import MATMUL, SHARED, cli, cli_json, needs_shared
-from tunecli.api.definitions import Definitions, is_source
 from tunecli.cli.explanation import explain
+from tunecli.frontend.definitions import Definitions, is_source
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Candidate, Record, Result, Task
 

@@ -3,8 +3,8 @@ import pytest
 
 import tunecli
 from support import MATMUL, ROOT, cli, cli_json
-from tunecli.api.definitions import definitions_of
 from tunecli.dag.analysis import operation_count
+from tunecli.frontend.definitions import definitions_of
 
 
 def test_sizes_with_weights_and_one_callable_for_them(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 import tunecli
 from support import MATMUL, cli, cli_json
-from tunecli.api.device import target_set
+from tunecli.backends.choice import target_set
 from tunecli.records.reader import LogReader
 
 TUNE = ("tune", MATMUL, "--args", "16,12,24")

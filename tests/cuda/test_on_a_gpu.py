@@ -9,7 +9,7 @@ import pytest
 import tunecli
 from random_programs import random_dag
 from support import MATMUL, ROOT, cli_json, matmul
-from tunecli.api.device import device_for
+from tunecli.backends.choice import device_for
 from tunecli.records.record import Candidate
 from tunecli.records.steps import steps_of
 from tunecli.reference.case import make_case

@@ -11,7 +11,7 @@ import pytest
 
 from dying import DyingBuilder
 from support import CPU, matmul
-from tunecli.api.device import device_for
+from tunecli.backends.choice import device_for
 from tunecli.codegen.build import Binary, object_code
 from tunecli.codegen.cpu import Workspace
 from tunecli.dag.serial import dag_to_json

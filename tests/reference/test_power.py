@@ -11,13 +11,13 @@ import tunecli
 from deep_graphs import Net, perceptron, transformer
 from support import cli, cli_json, matmul, mismatch
 from tunecli import ops, te
-from tunecli.api.cases import disagreement
-from tunecli.api.device import device_for
-from tunecli.api.examiner import Examiner
+from tunecli.backends.choice import device_for
 from tunecli.dag.tensor import dag_of
 from tunecli.frontend.workload import Workload
 from tunecli.reference.case import make_case
 from tunecli.stopwatch import Stopwatch
+from tunecli.validation.cases import disagreement
+from tunecli.validation.checker import Examiner
 
 NETS = {
     "perceptron": perceptron,

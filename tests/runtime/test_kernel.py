@@ -8,7 +8,7 @@ import pytest
 
 from support import matmul
 from tunecli import ArgumentError, Kernel
-from tunecli.api.device import device_for
+from tunecli.backends.choice import device_for
 from tunecli.dag.tensor import dag_of
 from tunecli.records.record import Candidate, Layout
 

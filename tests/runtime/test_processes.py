@@ -13,7 +13,7 @@ import pytest
 import tunecli
 from support import NO_GPU, matmul
 from tunecli import Kernel, ops, te
-from tunecli.api.device import device_for
+from tunecli.backends.choice import device_for
 from tunecli.dag.aliasing import in_place_pairs
 from tunecli.dag.tensor import dag_of
 from tunecli.frontend.workload import Workload

@@ -1,1 +1,1 @@
-"""`tune`, `load`, `replay` and `verify`: wires the packages together, and prints nothing."""
+"""The public functions: `tune`, `load`, `verify`, `replay` and `export`. They print nothing."""

@@ -10,23 +10,23 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from tunecli.api.definitions import Arguments, Definitions, is_source
-from tunecli.api.device import (
+from tunecli.backends.choice import (
     DeviceOptions,
     DeviceUse,
     device_for,
     device_for_task,
     target_set,
 )
-from tunecli.api.inputs import Inputs
-from tunecli.api.jobs import Job, batches_of, recorded_jobs, sampled_jobs
-from tunecli.api.selection import Selection
 from tunecli.errors import RecordError, ScheduleError, TunecliError, warn
+from tunecli.frontend.definitions import Arguments, Definitions, is_source
 from tunecli.frontend.workload import Function
 from tunecli.measure.failure import TrialFailure
 from tunecli.records.record import ErrorKind, Phase, Record, Result, Retiming, Task
+from tunecli.records.selection import Selection
 from tunecli.records.writer import LogWriter
 from tunecli.reference.compare import Accuracy
+from tunecli.validation.inputs import Inputs
+from tunecli.validation.jobs import Job, batches_of, recorded_jobs, sampled_jobs
 
 Args = Arguments | Mapping[str, Any] | Sequence[Any] | None
 

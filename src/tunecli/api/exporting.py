@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tunecli.api.checking import Args, verify
-from tunecli.api.definitions import Arguments, Definitions, is_source
-from tunecli.api.device import DeviceUse, device_for_task
-from tunecli.api.fitting import best_fits, for_target, required_workload, with_arguments
-from tunecli.api.selection import Selection
+from tunecli.backends.choice import DeviceUse, device_for_task
+from tunecli.backends.fitting import best_fits, for_target
 from tunecli.dag.graph import unique_names
 from tunecli.errors import CheckError, TunecliError
 from tunecli.exporters.names import MARK, Entry, function_name
+from tunecli.frontend.definitions import Arguments, Definitions, is_source
 from tunecli.frontend.loader import split_name
 from tunecli.frontend.workload import Function
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Record
+from tunecli.records.selection import Selection, required_workload, with_arguments
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ def export(
     arguments = None if args is None else Arguments.of(args)
     chosen = for_target(Selection(record).of(reader), target, reader.name)
     if isinstance(workload, str) and not (is_source(workload) or split_name(workload)[0].is_file()):
-        chosen = with_arguments(required_workload(chosen, workload, reader.name), arguments)
+        chosen = required_workload(chosen, workload, reader.name)
+        if arguments:
+            chosen = with_arguments(chosen, arguments.by_position())
         workload = args = arguments = None
     definitions = Definitions(workload, arguments)
     records = best_fits(chosen, target, each_device=True)

@@ -7,26 +7,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tunecli.api.definitions import Arguments, Definitions, is_source
-from tunecli.api.device import device_for_task
-from tunecli.api.fitting import (
-    best_fits,
-    for_target,
-    of_workload,
-    required_workload,
-    with_arguments,
-)
-from tunecli.api.options import require_in_range
-from tunecli.api.selection import Selection
+from tunecli.backends.choice import device_for_task
+from tunecli.backends.fitting import best_fits, for_target
 from tunecli.dag.graph import Dag
 from tunecli.errors import CheckError, RecordError
+from tunecli.frontend.definitions import Arguments, Definitions, is_source
 from tunecli.frontend.loader import split_name
 from tunecli.frontend.workload import Function
 from tunecli.records.reader import LogReader
 from tunecli.records.record import ErrorKind, Record
+from tunecli.records.selection import Selection, of_workload, required_workload, with_arguments
 from tunecli.runtime.kernel import Kernel
 from tunecli.runtime.sizes import Size, SizedKernel
 from tunecli.target.cpu import MOST_THREADS
+from tunecli.tuning.options import require_in_range
 
 
 def load(
@@ -53,7 +47,9 @@ def load(
         name = split_name(workload)[1]
     named = of_workload(records, name) if defines else required_workload(records, name, str(log))
     arguments = None if args is None else Arguments.of(args)
-    fitting = with_arguments(named, arguments) if named else records
+    fitting = named or records
+    if named and arguments:
+        fitting = with_arguments(named, arguments.by_position())
     chosen = best_fits(fitting, target, False, threads)
     definitions = Definitions(workload if defines else None, None if named else arguments)
     if len({each.task.name for each in chosen}) > 1:

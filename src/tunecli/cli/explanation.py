@@ -7,12 +7,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from tunecli.api.definitions import Definitions
-from tunecli.api.device import DeviceUse, device_for_task
+from tunecli.backends.choice import DeviceUse, device_for_task
 from tunecli.cli.terminal import Terminal
 from tunecli.cli.words import counted, duration, gigaflops, moment
 from tunecli.dag.analysis import operation_count
 from tunecli.dag.graph import Dag
+from tunecli.frontend.definitions import Definitions
 from tunecli.frontend.hand_written import format_workload
 from tunecli.records.record import ErrorKind, Layout, Phase, Record, Task
 from tunecli.records.steps import replay, sentences

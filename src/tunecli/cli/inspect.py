@@ -42,13 +42,14 @@ def inspect(
 
     A LOG may come from tunecli or from TVM's Ansor, and be compressed; - is standard input.
     """
-    from tunecli.api.definitions import Definitions
-    from tunecli.api.fitting import for_target
-    from tunecli.api.inspecting import distil, portable_records, survey
-    from tunecli.api.selection import Selection, best_of
+    from tunecli.backends.fitting import for_target
     from tunecli.cli import explanation, overview
+    from tunecli.frontend.definitions import Definitions
+    from tunecli.records.distil import distil, portable_records
     from tunecli.records.reader import LogReader
+    from tunecli.records.selection import Selection, best_of
     from tunecli.records.summary import summarise
+    from tunecli.records.survey import survey
 
     options.at_most_one(record=record, best=best)
     if target and show not in ("ir", "llvm", "asm"):

@@ -13,7 +13,7 @@ import click
 from tunecli.errors import TunecliError, WorkloadError
 
 if TYPE_CHECKING:
-    from tunecli.api.definitions import Arguments
+    from tunecli.frontend.definitions import Arguments
     from tunecli.frontend.workload import Function
 
 DEFAULT_LOG = "records.json"
@@ -40,7 +40,7 @@ class Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
 def parse_arguments(text: str) -> Arguments:
     """`512,k=64,float32,(3,3)`: Python literals, with a bare word standing for a string."""
-    from tunecli.api.definitions import Arguments
+    from tunecli.frontend.definitions import Arguments
 
     try:
         call = ast.parse(f"f({text})", mode="eval").body if len(text) <= _LONGEST_ARGS else None

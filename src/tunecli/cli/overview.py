@@ -6,15 +6,15 @@ from bisect import bisect_right
 from math import log
 from typing import Any
 
-from tunecli.api.definitions import Definitions
-from tunecli.api.inspecting import Survey
 from tunecli.cli.terminal import Terminal
 from tunecli.cli.words import counted, duration, gigaflops, tally
 from tunecli.dag.analysis import operation_count
 from tunecli.errors import WorkloadError, warn
+from tunecli.frontend.definitions import Definitions
 from tunecli.records.history import TaskHistory
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Task
+from tunecli.records.survey import Survey
 
 _PLOT_WIDTH, _PLOT_HEIGHT = 56, 5
 _MOST_PLOTS = 3

@@ -14,13 +14,13 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from tunecli.api.reports import Observer, TaskReport
 from tunecli.cli.terminal import Terminal
 from tunecli.cli.words import counted, duration, gigaflops, printable, tally
 from tunecli.dag.analysis import operation_count
 from tunecli.errors import warn
 from tunecli.records.record import Record, Task
 from tunecli.search.sharing import Budget
+from tunecli.tuning.reports import Observer, TaskReport
 
 _FAILURES_BEFORE_DETAIL = 4
 

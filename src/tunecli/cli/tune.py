@@ -76,13 +76,13 @@ def tune(
     With neither --time nor --trials, it runs until the search stops gaining, at most 60 s a task.
     """
     stopwatch = Stopwatch()
-    from tunecli.api.definitions import definitions_of
-    from tunecli.api.options import TuneOptions
-    from tunecli.api.tuning import tune_tasks
     from tunecli.cli import tune_summary
     from tunecli.cli.progress import progress
+    from tunecli.frontend.definitions import definitions_of
     from tunecli.frontend.workload import weight_of
     from tunecli.measure.services import Timeouts
+    from tunecli.tuning.options import TuneOptions
+    from tunecli.tuning.run import tune_tasks
 
     timeouts = Timeouts(build_timeout, run_timeout)
     chosen = TuneOptions(targets or ("llvm",), timeouts=timeouts, **settings)

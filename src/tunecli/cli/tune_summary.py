@@ -6,7 +6,6 @@ import shlex
 from statistics import median
 from typing import Any
 
-from tunecli.api.reports import RunReport, TaskReport
 from tunecli.cli.checks import describe_accuracy, describe_power, power_as_json
 from tunecli.cli.options import DEFAULT_LOG
 from tunecli.cli.terminal import Terminal
@@ -17,6 +16,7 @@ from tunecli.records.record import ErrorKind, Noise, Phase, Record
 from tunecli.records.steps import libraries_of
 from tunecli.reference.power import Power
 from tunecli.search.tuner import Stop
+from tunecli.tuning.reports import RunReport, TaskReport
 
 _MOST_IN_FULL = 3
 _UNSTEADY = Noise(spread=1.75, waiting=0.15)

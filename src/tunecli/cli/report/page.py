@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
-from tunecli.api.definitions import Definitions
-from tunecli.api.inspecting import Survey
 from tunecli.cli.overview import place_of
 from tunecli.cli.report.course import Course
 from tunecli.cli.report.roofline import roofline
@@ -16,10 +14,12 @@ from tunecli.cli.words import counted, duration, gigaflops, printable, tally
 from tunecli.dag.analysis import operation_count
 from tunecli.dag.graph import Dag
 from tunecli.errors import ScheduleError, TunecliError, WorkloadError
+from tunecli.frontend.definitions import Definitions
 from tunecli.records.history import TaskHistory
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Record, Task
 from tunecli.records.steps import replay, sentences
+from tunecli.records.survey import Survey
 from tunecli.schedule.printer import format_loops
 
 _START = """<!DOCTYPE html>

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
-from tunecli.api.device import DeviceUse, device_for_task
+from tunecli.backends.choice import DeviceUse, device_for_task
 from tunecli.cli.report.chart import GREY, ORANGE, Axis, Chart
 from tunecli.cli.words import counted, number
 from tunecli.dag.analysis import operation_count

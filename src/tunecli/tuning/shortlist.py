@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from time import monotonic
 
-from tunecli.api.bench import TaskMeasurer
-from tunecli.api.reports import TaskReport
 from tunecli.errors import SpillError
 from tunecli.measure.failure import TrialFailure
 from tunecli.records.record import Candidate, Record, Result
@@ -16,6 +14,8 @@ from tunecli.search.evolution import Evolution
 from tunecli.search.sharing import Budget
 from tunecli.search.tuner import Stop
 from tunecli.stopwatch import Stopwatch
+from tunecli.tuning.executor import TaskMeasurer
+from tunecli.tuning.reports import TaskReport
 
 _LENGTH, _LONGEST = 8, 64
 _THINKING_SHARE, _LONGEST_THINKING = 0.4, 10.0

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import TYPE_CHECKING, Protocol
 
-from tunecli.api.device import Device, DeviceOptions, device_for, device_on
+from tunecli.backends.choice import DeviceOptions, device_for, device_on
+from tunecli.backends.device import Device
 from tunecli.errors import ClusterError, TargetError
 from tunecli.measure.failure import TrialFailure
 from tunecli.measure.local import LocalMeasurer, Untuned

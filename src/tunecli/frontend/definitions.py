@@ -9,7 +9,7 @@ from typing import Any
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import dag_from_json
-from tunecli.errors import WorkloadError, warn
+from tunecli.errors import RecordError, WorkloadError, warn
 from tunecli.frontend.loader import load_workloads, split_name
 from tunecli.frontend.workload import Definition, Workload
 from tunecli.records.record import Record, Task
@@ -27,6 +27,12 @@ class Arguments:
         if isinstance(given, Mapping):
             return Arguments((), given)
         return Arguments(given if isinstance(given, tuple | list) else (given,))
+
+    def by_position(self) -> Sequence[Any]:
+        """For comparing with a workload key, which holds no names."""
+        if self.named:
+            raise RecordError("a log knows arguments by position only; give `args` as a tuple")
+        return self.positional
 
     def define(self, workload: Workload) -> Definition:
         return workload.define(self.positional, self.named)

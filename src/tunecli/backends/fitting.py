@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from tunecli.api.definitions import Arguments
-from tunecli.api.device import DeviceOptions, DeviceUse, device_for, one_target
-from tunecli.errors import RecordError, TargetError
+from tunecli.backends.choice import DeviceOptions, DeviceUse, device_for, one_target
+from tunecli.errors import TargetError
 from tunecli.records.record import Record
 from tunecli.target.sets import lacks_device
-from tunecli.target.target import DEVICES, suggestion
+from tunecli.target.target import DEVICES
 
 
 def for_target(
@@ -56,34 +54,3 @@ def _most_fitting(records: list[Record], target: str | None, options: DeviceOpti
         return *first, *closeness, bool(record.seconds), -(record.seconds or 0)
 
     return max(records, key=fit)
-
-
-def of_workload(records: Sequence[Record], name: object) -> list[Record]:
-    """Those whose workload has this name or this title; all if the name is None."""
-    return [each for each in records if name in (None, each.task.name, each.task.title)]
-
-
-def required_workload(records: Sequence[Record], name: object, log: str) -> list[Record]:
-    if named := of_workload(records, name):
-        return named
-    known = sorted({each.task.name for each in records})
-    others = suggestion(str(name), known) or f"; it has {', '.join(known)}"
-    raise RecordError(f"{log} has no kernel of the workload {name!r}{others}")
-
-
-def with_arguments(records: list[Record], arguments: Arguments | None) -> list[Record]:
-    """Those whose key starts with the arguments. A key does not hold their names."""
-    if arguments is None:
-        return records
-    if arguments.named:
-        raise RecordError("a log knows arguments by position only; give `args` as a tuple")
-    wanted = _flattened(arguments.positional)
-    found = [r for r in records if _flattened(r.task.call[1])[: len(wanted)] == wanted]
-    if not found:
-        titles = ", ".join(dict.fromkeys(record.task.title for record in records))
-        raise RecordError(f"no kernel has the arguments {tuple(wanted)}; there are {titles}")
-    return found
-
-
-def _flattened(values: Sequence[Any]) -> list[Any]:
-    return [x for v in values for x in (_flattened(v) if isinstance(v, list | tuple) else [v])]

@@ -5,18 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Protocol
 
-from tunecli.dag.graph import Dag
-from tunecli.dag.serial import Json
+from tunecli.backends.device import Device
 from tunecli.errors import DeviceError, TargetError, warn
-from tunecli.exporters.names import Entry
 from tunecli.libraries.registry import known_libraries
-from tunecli.measure.services import Services
-from tunecli.records.record import Candidate, Machine, Task
-from tunecli.reference.case import Case
-from tunecli.runtime.kernel import Executable
-from tunecli.search.space import Space
+from tunecli.records.record import Task
 from tunecli.target.cpu import MOST_THREADS
 from tunecli.target.gpu import Gpu
 from tunecli.target.host import Host, this_host
@@ -24,52 +17,6 @@ from tunecli.target.openmp import requested_threads
 from tunecli.target.resources import usable_cpus
 from tunecli.target.sets import TargetSet, parse_targets
 from tunecli.target.target import DEVICES, Target
-
-
-class Device(Protocol):
-    @property
-    def target(self) -> Target: ...
-
-    @property
-    def description(self) -> str: ...
-
-    @property
-    def machine(self) -> Machine | None:
-        """What times are taken on. None if nothing can be timed, and there are only estimates."""
-
-    @property
-    def obstacle(self) -> str:
-        """Why nothing can be timed, if that is so."""
-
-    @property
-    def stand_in(self) -> str:
-        """Where candidates are checked if nothing can be timed."""
-
-    @property
-    def hardware(self) -> list[int]:
-        """Ansor's hardware parameters."""
-
-    @property
-    def plain_schedules(self) -> list[Candidate]:
-        """The loops as written, if they can run here."""
-
-    def space(self, dag: Dag) -> Space: ...
-
-    def services(
-        self, definition: Json, cases: Sequence[Case], searching: bool = False
-    ) -> Services:
-        """Kernels are checked on all the cases, and timed on the first."""
-
-    def executable(self, dag: Dag, candidate: Candidate) -> Executable: ...
-
-    def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
-        """A candidate's code as `ir`, `llvm` or `asm`."""
-
-    def export(self, dag: Dag, candidate: Candidate, entry: Entry) -> dict[str, bytes]:
-        """Files by name, for use without Python."""
-
-    def packing(self, dag: Dag, candidate: Candidate) -> str:
-        """What a candidate does with layout-free inputs, in words."""
 
 
 class DeviceUse(Enum):
@@ -127,10 +74,10 @@ def default_threads() -> int:
 def device_on(host: Host, gpu: Gpu | None, target: Target, options: DeviceOptions) -> Device:
     """As a machine with this CPU and this GPU serves the target."""
     if target.kind == "llvm":
-        from tunecli.api.cpu_device import CpuDevice
+        from tunecli.backends.cpu import CpuDevice
 
         return CpuDevice.of(target, options.threads, host)
-    from tunecli.api.cuda_device import CudaDevice
+    from tunecli.backends.cuda import CudaDevice
 
     return CudaDevice.of(target, gpu, options.flush_l2)
 

@@ -6,10 +6,6 @@ from dataclasses import dataclass, field, replace
 from math import inf
 from time import monotonic
 
-from tunecli.api.bench import Bench
-from tunecli.api.examiner import Examiner
-from tunecli.api.reports import Observer, TaskReport
-from tunecli.api.shortlist import Shortlist
 from tunecli.dag.analysis import operation_count
 from tunecli.measure.failure import OutOfTime, TrialFailure
 from tunecli.measure.services import Services
@@ -23,6 +19,10 @@ from tunecli.search.model import CostModel
 from tunecli.search.sharing import Budget, Share
 from tunecli.search.tuner import Stop, Tuner, finalists
 from tunecli.stopwatch import Stopwatch
+from tunecli.tuning.executor import Bench
+from tunecli.tuning.reports import Observer, TaskReport
+from tunecli.tuning.shortlist import Shortlist
+from tunecli.validation.checker import Examiner
 
 # The last race takes this share of a task's time, within these seconds.
 _RACE_SHARE, _SHORTEST_RACE, _LONGEST_RACE = 0.08, 0.1, 2.0

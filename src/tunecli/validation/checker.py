@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from math import inf
 from time import monotonic
 
-from tunecli.api.cases import disagreement, require_memory, timekeeper
-from tunecli.api.device import Device
+from tunecli.backends.device import Device
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import dag_from_json, dag_to_json, digest
 from tunecli.errors import CheckError, warn
@@ -25,6 +24,7 @@ from tunecli.reference.evaluate import Effort
 from tunecli.reference.inputs import NONE_GIVEN, Given
 from tunecli.reference.power import Power
 from tunecli.stopwatch import Stopwatch
+from tunecli.validation.cases import disagreement, require_memory, timekeeper
 
 _KEPT_SERVICES = 6
 # The seconds that one evaluation of the reference may take, where no budget asks for less.

@@ -1,49 +1,16 @@
-"""Surveys logs in one pass, and copies chosen records to a new one."""
+"""Copies chosen records to a new log, optionally with Ansor's own steps alone."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from tunecli.api.selection import best_of, no_such_record
 from tunecli.errors import RecordError, warn
-from tunecli.records.history import TaskHistory
-from tunecli.records.reader import LogReader
-from tunecli.records.record import Candidate, Record, Task
+from tunecli.records.record import Candidate, Record
 from tunecli.records.steps import hint_of, libraries_of
 from tunecli.records.writer import LogWriter
-
-
-@dataclass(frozen=True)
-class Survey:
-    name: str
-    tasks: list[TaskHistory]
-    wanted: Record | None
-
-    @property
-    def records(self) -> int:
-        return sum(history.records for history in self.tasks)
-
-    def chosen(self) -> list[Record]:
-        """The record that was asked for, or else the best of each task."""
-        return [self.wanted] if self.wanted else best_of(self.tasks, 1, self.name)
-
-
-def survey(reader: LogReader, number: int | None = None) -> Survey:
-    histories: dict[Task, TaskHistory] = {}
-    task, wanted = None, None
-    for record in reader.required():
-        if record.task is not task:  # Records of one task mostly come in runs.
-            task = record.task
-            history = histories.get(task) or histories.setdefault(task, TaskHistory(task))
-        history.add(record)
-        wanted = record if record.number == number else wanted
-    found = Survey(reader.name, list(histories.values()), wanted)
-    if number is not None and wanted is None:
-        raise no_such_record(reader.name, found.records, number)
-    return found
 
 
 def distil(records: Iterable[Record], output: str, inputs: Sequence[Path], portable: bool) -> int:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
 
-from tunecli.api.inputs import Inputs
 from tunecli.errors import TunecliError
 from tunecli.measure.services import Timeouts
 from tunecli.target.cpu import MOST_THREADS
+from tunecli.validation.inputs import Inputs
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tunecli.api.device import Device
+from tunecli.backends.device import Device
 from tunecli.dag.graph import Dag
 from tunecli.frontend.workload import Definition
 from tunecli.measure.local import Untuned

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tunecli.errors import CheckError, RecordError
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Record, Task
 from tunecli.records.summary import TaskSummary, summarise
+from tunecli.target.target import suggestion
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,33 @@ def by_task(records: Iterable[Record]) -> dict[Task, list[Record]]:
     for record in records:
         groups.setdefault(record.task, []).append(record)
     return groups
+
+
+def of_workload(records: Sequence[Record], name: object) -> list[Record]:
+    """Those whose workload has this name or this title; all if the name is None."""
+    return [each for each in records if name in (None, each.task.name, each.task.title)]
+
+
+def required_workload(records: Sequence[Record], name: object, log: str) -> list[Record]:
+    if named := of_workload(records, name):
+        return named
+    known = sorted({each.task.name for each in records})
+    others = suggestion(str(name), known) or f"; it has {', '.join(known)}"
+    raise RecordError(f"{log} has no kernel of the workload {name!r}{others}")
+
+
+def with_arguments(records: list[Record], arguments: Sequence[Any]) -> list[Record]:
+    """Those whose key starts with the arguments."""
+    wanted = _flattened(arguments)
+    found = [r for r in records if _flattened(r.task.call[1])[: len(wanted)] == wanted]
+    if not found:
+        titles = ", ".join(dict.fromkeys(record.task.title for record in records))
+        raise RecordError(f"no kernel has the arguments {tuple(wanted)}; there are {titles}")
+    return found
+
+
+def _flattened(values: Sequence[Any]) -> list[Any]:
+    return [x for v in values for x in (_flattened(v) if isinstance(v, list | tuple) else [v])]
 
 
 def _numbered(reader: LogReader, number: int) -> Record:

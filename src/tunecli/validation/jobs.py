@@ -9,17 +9,12 @@ from itertools import product
 from pathlib import Path
 from random import Random
 
-from tunecli.api.definitions import Arguments, Definitions, definitions_of
-from tunecli.api.device import (
-    Device,
-)
-from tunecli.api.examiner import Examiner
-from tunecli.api.fitting import for_target
-from tunecli.api.inputs import Inputs, given_inputs
-from tunecli.api.selection import Selection, by_task
+from tunecli.backends.device import Device
+from tunecli.backends.fitting import for_target
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import dag_from_json
 from tunecli.errors import ScheduleError, warn
+from tunecli.frontend.definitions import Arguments, Definitions, definitions_of
 from tunecli.frontend.workload import Definition
 from tunecli.measure.failure import TrialFailure
 from tunecli.measure.local import LocalMeasurer
@@ -27,10 +22,13 @@ from tunecli.measure.pool import Pool
 from tunecli.measure.services import Services, Timeouts
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Candidate, Phase, Record, Result, Task
+from tunecli.records.selection import Selection, by_task
 from tunecli.reference.power import Power
 from tunecli.search.choices import Chooser
 from tunecli.search.individual import candidate_of
 from tunecli.stopwatch import Stopwatch
+from tunecli.validation.checker import Examiner
+from tunecli.validation.inputs import Inputs, given_inputs
 
 # Other people's schedules, and the loops as written, can be far slower than a search's.
 _TIMEOUTS = Timeouts(build=120, run=600)

@@ -1,0 +1,62 @@
+"""What the rest of tunecli needs of a back end."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from tunecli.dag.graph import Dag
+from tunecli.dag.serial import Json
+from tunecli.exporters.names import Entry
+from tunecli.measure.services import Services
+from tunecli.records.record import Candidate, Machine
+from tunecli.reference.case import Case
+from tunecli.runtime.kernel import Executable
+from tunecli.search.space import Space
+from tunecli.target.target import Target
+
+
+class Device(Protocol):
+    @property
+    def target(self) -> Target: ...
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def machine(self) -> Machine | None:
+        """What times are taken on. None if nothing can be timed, and there are only estimates."""
+
+    @property
+    def obstacle(self) -> str:
+        """Why nothing can be timed, if that is so."""
+
+    @property
+    def stand_in(self) -> str:
+        """Where candidates are checked if nothing can be timed."""
+
+    @property
+    def hardware(self) -> list[int]:
+        """Ansor's hardware parameters."""
+
+    @property
+    def plain_schedules(self) -> list[Candidate]:
+        """The loops as written, if they can run here."""
+
+    def space(self, dag: Dag) -> Space: ...
+
+    def services(
+        self, definition: Json, cases: Sequence[Case], searching: bool = False
+    ) -> Services:
+        """Kernels are checked on all the cases, and timed on the first."""
+
+    def executable(self, dag: Dag, candidate: Candidate) -> Executable: ...
+
+    def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
+        """A candidate's code as `ir`, `llvm` or `asm`."""
+
+    def export(self, dag: Dag, candidate: Candidate, entry: Entry) -> dict[str, bytes]:
+        """Files by name, for use without Python."""
+
+    def packing(self, dag: Dag, candidate: Candidate) -> str:
+        """What a candidate does with layout-free inputs, in words."""
