@@ -26,7 +26,7 @@ from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import typical_gpu
 from tunecli.validation.cases import disagreement
-from tunecli.validation.checker import Examiner
+from tunecli.validation.checker import Checker
 from tunecli.validation.inputs import given_inputs
 
 AWKWARD = _run(SHARED / "cases" / "awkward.py") if SHARED.is_dir() else ({}, [])
@@ -71,17 +71,17 @@ def test_data_that_does_not_fit_is_refused(inputs, words):
 
 
 def test_a_winner_that_fails_on_fresh_data_loses_its_place(tmp_path, monkeypatch):
-    fresh, seeds = Examiner.fresh_services, []
+    fresh, seeds = Checker.fresh_setup, []
 
-    def wrong_at_first(examiner, dag, seed):
+    def wrong_at_first(checker, dag, seed):
         seeds.append(seed)
         if len(seeds) > 1:
-            return fresh(examiner, dag, seed)
+            return fresh(checker, dag, seed)
         (case,) = make_cases(dag, seed)
         case.inputs[0][0, 0] += 1
-        return examiner._device.services(dag_to_json(dag), [case])
+        return checker._device.trial_setup(dag_to_json(dag), [case])
 
-    monkeypatch.setattr(Examiner, "fresh_services", wrong_at_first)
+    monkeypatch.setattr(Checker, "fresh_setup", wrong_at_first)
     tunecli.tune(matmul, trials=3, log=tmp_path / "log.json")
     *records, failed = LogReader(tmp_path / "log.json")
     (verdict,) = tunecli.verify(tmp_path / "log.json")

@@ -18,7 +18,7 @@ from tunecli.dag.serial import dag_to_json
 from tunecli.dag.tensor import dag_of
 from tunecli.measure.local import LocalMeasurer
 from tunecli.measure.pool import Pool
-from tunecli.measure.services import Service, Timeouts
+from tunecli.measure.trial_setup import Factory, Timeouts
 from tunecli.measure.worker import Worker
 from tunecli.records.record import Candidate, ErrorKind
 from tunecli.reference.case import make_case
@@ -26,7 +26,7 @@ from tunecli.stopwatch import Stopwatch
 
 DAG = dag_of(matmul())
 GOOD = Candidate([["AN", 2, 0, 3]])
-SERVICES = device_for("llvm").services(dag_to_json(DAG), [make_case(DAG)])
+SERVICES = device_for("llvm").trial_setup(dag_to_json(DAG), [make_case(DAG)])
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +109,7 @@ def test_a_candidate_that_would_exhaust_memory(pool, measurer, monkeypatch):
     ],
 )
 def test_a_builder_that_dies_costs_one_trial(pool, ending, kind, words):
-    dying = replace(SERVICES, builder=Service(partial(DyingBuilder, ending)))
+    dying = replace(SERVICES, builder=Factory(partial(DyingBuilder, ending)))
     measurer = LocalMeasurer(pool, lambda candidate: SERVICES if candidate.steps else dying)
     failed, passed = results(measurer, Candidate([]), GOOD)
     assert (failed.error, failed.phase) == (kind, "build") and words in failed.message
@@ -127,7 +127,7 @@ def test_a_worker_that_is_killed_between_trials_costs_none(pool, measurer):
 def test_time_for_which_the_process_was_stopped_is_no_timeout(monkeypatch):
     """The clock jumps by an hour while a job runs, as it seems to after Ctrl-Z."""
     process, readings = Worker(), count()
-    process.submit(Service(threading.Event), "wait", 0.25)
+    process.submit(Factory(threading.Event), "wait", 0.25)
     monkeypatch.setattr(
         "tunecli.measure.worker.monotonic", lambda: time.monotonic() + 3600 * (next(readings) > 1)
     )

@@ -17,7 +17,7 @@ from tunecli.frontend.workload import Workload
 from tunecli.reference.case import make_case
 from tunecli.stopwatch import Stopwatch
 from tunecli.validation.cases import disagreement
-from tunecli.validation.checker import Examiner
+from tunecli.validation.checker import Checker
 
 NETS = {
     "perceptron": perceptron,
@@ -112,7 +112,7 @@ def test_a_reference_may_round_temporaries_that_kernels_keep_wide():
             return (a.astype(float) @ b).astype("float16").astype(float) @ w * factor
 
         definition = Workload(layers, reference=rounding).define()
-        Examiner(definition, device_for("llvm"), Stopwatch()).prepare(0)
+        Checker(definition, device_for("llvm"), Stopwatch()).prepare(0)
 
     with pytest.warns(tunecli.TunecliWarning, match="only if that rounds 16-bit temporaries"):
         prepare(1)

@@ -127,11 +127,11 @@ def test_threads_follow_the_argument_and_then_the_environment(log, monkeypatch):
 def test_workers_keep_all_cpus_when_openmp_binds_threads(log):
     text = """
 from functools import partial
-from tunecli.measure.services import Service
+from tunecli.measure.trial_setup import Factory
 from tunecli.measure.worker import Worker
 tunecli.load(log, "softmax")
 worker = Worker()
-worker.submit(Service(partial(os.sched_getaffinity, 0)), "__len__")
+worker.submit(Factory(partial(os.sched_getaffinity, 0)), "__len__")
 print(len(os.sched_getaffinity(0)), worker.result())
 """
     assert python(text, log, OMP_PROC_BIND="true") == ["1", str(len(usable_cpus()))]

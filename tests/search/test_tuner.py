@@ -20,7 +20,7 @@ from tunecli.search import model
 from tunecli.search.choices import Chooser, moves
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.evolution import Evolution
-from tunecli.search.sharing import Budget, Share, share_out
+from tunecli.search.task_scheduler import Budget, TaskBudget, schedule_tasks
 from tunecli.search.templates import TemplateSpace
 from tunecli.search.tuner import Stop, Tuner
 from tunecli.stopwatch import Stopwatch
@@ -46,7 +46,7 @@ class Synthetic:
         seconds = self.seconds(candidate.choices)
         return Result([seconds]) if seconds else Result([NO_TIME], ErrorKind.RUNTIME)
 
-    def anchor(self, candidate, seconds):
+    def set_baseline(self, candidate, seconds):
         self.anchored = candidate
 
     def measure(self, candidates, deadline):
@@ -64,8 +64,8 @@ def tuned(budget, dag=DAG, seconds=hidden_seconds, seed=0, log=None, related=(),
     evolution.propose = lambda n, _, progress: propose(n, inf, progress)  # So that it repeats.
     tuner = Tuner(blank, evolution, Synthetic(seconds), log, Stopwatch())
     tuner.resume(list(log.records), related)
-    share = Share(lambda deadline: tuner)
-    share_out([share], budget)
+    share = TaskBudget(lambda deadline: tuner)
+    schedule_tasks([share], budget)
     tuner.race(inf)
     return share.stop, tuner.summary.best, log
 

@@ -151,7 +151,9 @@ def _estimated_batches(jobs: Sequence[Job]) -> Iterator[tuple[Job, list[Replayed
 def _run_batches(
     jobs: Sequence[Job], inputs: Inputs | None
 ) -> Iterator[tuple[Job, list[Replayed]]]:
-    for obstacle, stand_in in {j.device.obstacle: j.device.stand_in for j in jobs}.items():
+    for obstacle, stand_in in {
+        j.device.why_not_timed: j.device.where_checked for j in jobs
+    }.items():
         if obstacle:
             warn(f"{obstacle}, so records are checked {stand_in} and nothing is measured")
     for job, batch, measurer, power in batches_of(jobs, inputs):

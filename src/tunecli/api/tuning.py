@@ -12,7 +12,7 @@ from tunecli.backends.choice import target_set
 from tunecli.errors import CheckError, WorkloadError
 from tunecli.frontend.definitions import Arguments, workloads_of
 from tunecli.frontend.workload import Function
-from tunecli.measure.services import Timeouts
+from tunecli.measure.trial_setup import Timeouts
 from tunecli.runtime.kernel import Kernel
 from tunecli.stopwatch import Stopwatch
 from tunecli.tuning.options import TuneOptions

@@ -59,7 +59,7 @@ def device_for(target: str | Target, options: DeviceOptions = _DEFAULTS) -> Devi
     device = device_on(this_host(), present, parsed, options)
     if options.use is DeviceUse.REQUIRED and device.machine is None:
         raise DeviceError(
-            f"{device.obstacle}, and --require-device forbids estimating; "
+            f"{device.why_not_timed}, and --require-device forbids estimating; "
             "run this on a machine that has one, or leave the option out"
         )
     return device

@@ -19,7 +19,7 @@ from tunecli.lower.program import format_program
 from tunecli.lower.storage import packed_input, why_unpacked
 from tunecli.measure.cpu.builder import CpuBuilder
 from tunecli.measure.cpu.runner import CpuRunner
-from tunecli.measure.services import Service, Services
+from tunecli.measure.trial_setup import Factory, TrialSetup
 from tunecli.records.record import Candidate, Layout, Machine
 from tunecli.records.steps import replay
 from tunecli.reference.case import Case
@@ -56,13 +56,13 @@ class CpuDevice:
         return f"{model} ({cpu.name}, {cpu.threads} thread{'s' * (cpu.threads > 1)}{libraries})"
 
     @property
-    def obstacle(self) -> str:
+    def why_not_timed(self) -> str:
         lacking = self.cpu.lacking
         needed = lacking if lacking.endswith("CPU") else f"a CPU with {lacking}"
         return lacking and f"this machine cannot run '{self.target}': measuring it needs {needed}"
 
     @property
-    def stand_in(self) -> str:
+    def where_checked(self) -> str:
         return "as compiled for this machine's CPU"
 
     @property
@@ -78,13 +78,13 @@ class CpuDevice:
     def plain_schedules(self) -> list[Candidate]:
         return [Candidate([])]
 
-    def services(
+    def trial_setup(
         self, definition: Json, cases: Sequence[Case], searching: bool = False
-    ) -> Services:
+    ) -> TrialSetup:
         here = cpu_for(Target("llvm"), self.cpu.threads) if self.cpu.lacking else self.cpu
-        runner, *checkers = (Service(partial(CpuRunner, c, here), c.bytes) for c in cases)
-        builder = Service(partial(CpuBuilder, definition, self.cpu, here))
-        return Services(builder, runner, (*checkers,))
+        runner, *checkers = (Factory(partial(CpuRunner, c, here), c.bytes) for c in cases)
+        builder = Factory(partial(CpuBuilder, definition, self.cpu, here))
+        return TrialSetup(builder, runner, (*checkers,))
 
     def space(self, dag: Dag) -> Space:
         return CpuSpace(dag, self.cpu, self.target.libraries)

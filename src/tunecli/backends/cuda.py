@@ -16,7 +16,7 @@ from tunecli.lower.cuda.pipeline import lower
 from tunecli.measure.cuda.builder import EmulationBuilder, GpuBuilder
 from tunecli.measure.cuda.emulation import EmulationRunner
 from tunecli.measure.cuda.runner import GpuRunner
-from tunecli.measure.services import Service, Services
+from tunecli.measure.trial_setup import Factory, TrialSetup
 from tunecli.records.record import Candidate, Machine
 from tunecli.records.steps import replay
 from tunecli.reference.case import Case
@@ -61,11 +61,11 @@ class CudaDevice:
         return Machine(self.gpu.model, features, threads) if self.present else None
 
     @property
-    def obstacle(self) -> str:
+    def why_not_timed(self) -> str:
         return "" if self.present else "no CUDA device was found"
 
     @property
-    def stand_in(self) -> str:
+    def where_checked(self) -> str:
         return "in the emulator"
 
     @property
@@ -80,22 +80,22 @@ class CudaDevice:
     def space(self, dag: Dag) -> GpuSpace:
         return GpuSpace(dag, self.gpu)
 
-    def services(
+    def trial_setup(
         self, definition: Json, cases: Sequence[Case], searching: bool = False
-    ) -> Services:
+    ) -> TrialSetup:
         if self.present:
             flushed = 2 * self.gpu.cache_bytes * self.flush_l2
             runner, *checkers = (
-                Service(partial(GpuRunner, case, flushed * (case is cases[0])), case.bytes)
+                Factory(partial(GpuRunner, case, flushed * (case is cases[0])), case.bytes)
                 for case in cases
             )
-            return Services(
-                Service(partial(GpuBuilder, definition, self.gpu)), runner, (*checkers,)
+            return TrialSetup(
+                Factory(partial(GpuBuilder, definition, self.gpu)), runner, (*checkers,)
             )
         effort = _SEARCH_EFFORT if searching else _CHECK_EFFORT
         builder = partial(EmulationBuilder, definition, self.gpu, effort, refuses_spills=searching)
-        emulator = Service(partial(EmulationRunner, cases), sum(case.bytes for case in cases))
-        return Services(Service(builder), emulator, slowdown=_EMULATOR_SLOWDOWN * len(cases))
+        emulator = Factory(partial(EmulationRunner, cases), sum(case.bytes for case in cases))
+        return TrialSetup(Factory(builder), emulator, timeout_scale=_EMULATOR_SLOWDOWN * len(cases))
 
     def executable(self, dag: Dag, candidate: Candidate) -> GpuExecutable:
         binary = build(lower(replay(dag, candidate.steps), self.gpu), self.gpu)

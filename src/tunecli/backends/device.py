@@ -8,7 +8,7 @@ from typing import Protocol
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json
 from tunecli.exporters.names import Entry
-from tunecli.measure.services import Services
+from tunecli.measure.trial_setup import TrialSetup
 from tunecli.records.record import Candidate, Machine
 from tunecli.reference.case import Case
 from tunecli.runtime.kernel import Executable
@@ -28,11 +28,11 @@ class Device(Protocol):
         """What times are taken on. None if nothing can be timed, and there are only estimates."""
 
     @property
-    def obstacle(self) -> str:
+    def why_not_timed(self) -> str:
         """Why nothing can be timed, if that is so."""
 
     @property
-    def stand_in(self) -> str:
+    def where_checked(self) -> str:
         """Where candidates are checked if nothing can be timed."""
 
     @property
@@ -45,9 +45,9 @@ class Device(Protocol):
 
     def space(self, dag: Dag) -> Space: ...
 
-    def services(
+    def trial_setup(
         self, definition: Json, cases: Sequence[Case], searching: bool = False
-    ) -> Services:
+    ) -> TrialSetup:
         """Kernels are checked on all the cases, and timed on the first."""
 
     def executable(self, dag: Dag, candidate: Candidate) -> Executable: ...

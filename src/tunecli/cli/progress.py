@@ -19,7 +19,7 @@ from tunecli.cli.words import counted, duration, gigaflops, printable, tally
 from tunecli.dag.analysis import operation_count
 from tunecli.errors import warn
 from tunecli.records.record import Record, Task
-from tunecli.search.sharing import Budget
+from tunecli.search.task_scheduler import Budget
 from tunecli.tuning.reports import Observer, TaskReport
 
 _FAILURES_BEFORE_DETAIL = 4
@@ -54,10 +54,10 @@ class _Progress(Observer):
         resumed = f", resuming after {counted(report.resumed, 'record')}" * bool(report.resumed)
         self._terminal.line(f"tuning {report.task.title} for {device.description}{resumed}")
         if device.machine is None:
-            self._terminal.line(f"  {device.obstacle}")
+            self._terminal.line(f"  {device.why_not_timed}")
             self._terminal.line(
                 "  nothing is measured: candidates are ranked by an estimate, and the best are "
-                f"checked {device.stand_in}"
+                f"checked {device.where_checked}"
             )
         self._draw(report)
 

@@ -80,7 +80,7 @@ def tune(
     from tunecli.cli.progress import progress
     from tunecli.frontend.definitions import definitions_of
     from tunecli.frontend.workload import weight_of
-    from tunecli.measure.services import Timeouts
+    from tunecli.measure.trial_setup import Timeouts
     from tunecli.tuning.options import TuneOptions
     from tunecli.tuning.run import tune_tasks
 

@@ -45,7 +45,7 @@ class Guarded:
         return None
 
 
-class Arguments:
+class GuardedArguments:
     """The inputs and the outputs of a case."""
 
     def __init__(self, case: Case) -> None:

@@ -17,7 +17,7 @@ from typing import Any
 
 from tunecli.measure.failure import OutOfTime, TrialFailure
 from tunecli.measure.pool import Built, Job, Pool
-from tunecli.measure.services import Services
+from tunecli.measure.trial_setup import TrialSetup
 from tunecli.records.record import LONG_RUN, Candidate, Identity, Phase, Result
 from tunecli.reference.compare import Accuracy
 
@@ -55,7 +55,7 @@ class LocalMeasurer:
 
     width, in_flight = 1, 0
 
-    def __init__(self, pool: Pool, services: Callable[[Candidate], Services]) -> None:
+    def __init__(self, pool: Pool, services: Callable[[Candidate], TrialSetup]) -> None:
         self._pool, self._services = pool, services
         self._yardstick: _Timed | None = None
         self._best = inf
@@ -65,7 +65,7 @@ class LocalMeasurer:
     def is_anchored(self) -> bool:
         return self._yardstick is not None
 
-    def anchor(self, candidate: Candidate, seconds: float) -> None:
+    def set_baseline(self, candidate: Candidate, seconds: float) -> None:
         for built in self._build([candidate]).values():
             if isinstance(built, Built):
                 self._yardstick, self._best = _Timed(built, seconds), seconds
@@ -204,7 +204,7 @@ class LocalMeasurer:
         services = built.services
         for checker in services.checkers:
             call = ("hold", built.binary, built.name, ())
-            self._pool.run(Phase.CHECK, checker, call, deadline, services.slowdown)
+            self._pool.run(Phase.CHECK, checker, call, deadline, services.timeout_scale)
 
     def _sample(
         self, built: Built, duration: float, beside: Sequence[Built], deadline: float
@@ -214,7 +214,7 @@ class LocalMeasurer:
 
     def _call(self, phase: Phase, built: Built, deadline: float, method: str, *more: Any) -> Any:
         services, call = built.services, (method, built.binary, *more)
-        return self._pool.run(phase, services.runner, call, deadline, services.slowdown)
+        return self._pool.run(phase, services.runner, call, deadline, services.timeout_scale)
 
     def _build(
         self, candidates: Sequence[Candidate], last_start: float = inf, deadline: float = inf

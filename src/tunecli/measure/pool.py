@@ -14,7 +14,7 @@ from uuid import uuid4
 
 from tunecli.errors import CheckError, DeviceCompileError, DeviceError, ScheduleError, SpillError
 from tunecli.measure.failure import OutOfTime, TrialFailure
-from tunecli.measure.services import Binary, Service, Services, Timeouts
+from tunecli.measure.trial_setup import Binary, Factory, Timeouts, TrialSetup
 from tunecli.measure.worker import POLL_SECONDS, Worker, WorkerError, WorkerTimeout
 from tunecli.records.record import Candidate, ErrorKind, Phase
 from tunecli.stopwatch import Stopwatch
@@ -35,13 +35,13 @@ _GRACE = 0.25
 class Built:
     """`seconds` is how long it took to build. A runner knows a binary by its `name`."""
 
-    services: Services
+    services: TrialSetup
     binary: Binary
     seconds: float
     name: str = field(default_factory=lambda: uuid4().hex)
 
 
-Job = tuple[Services, Candidate]
+Job = tuple[TrialSetup, Candidate]
 
 
 class Pool:
@@ -65,22 +65,22 @@ class Pool:
     def run(
         self,
         phase: Phase,
-        service: Service,
+        service: Factory,
         call: tuple[Any, ...],
         deadline: float,
-        slowdown: float = 1,
+        timeout_scale: float = 1,
     ) -> Any:
         """Has the runner make a call: the name of a method of `service`, and its arguments."""
         if monotonic() >= deadline:
             raise OutOfTime
         try:
             self._runner.submit(service, *call)
-            return self._runner.result(deadline + _GRACE, self.timeouts.run * slowdown)
+            return self._runner.result(deadline + _GRACE, self.timeouts.run * timeout_scale)
         except WorkerTimeout as timeout:
             if timeout.is_late:
                 raise OutOfTime from None
             message = f"it ran for longer than --run-timeout, {self.timeouts.run:g} s"
-            message += f", times {slowdown:g} for the emulator" * (slowdown != 1)
+            message += f", times {timeout_scale:g} for the emulator" * (timeout_scale != 1)
             raise TrialFailure(ErrorKind.RUN_TIMEOUT, phase, message) from None
         except WorkerError as error:
             if isinstance(error.cause, DeviceError):  # It may have spoilt the whole process.
@@ -88,7 +88,7 @@ class Pool:
             kind = _KINDS.get(type(error.cause), ErrorKind.RUNTIME)
             raise TrialFailure(kind, phase, str(error)) from None
 
-    def ask_builder(self, service: Service, method: str, deadline: float) -> Any:
+    def ask_builder(self, service: Factory, method: str, deadline: float) -> Any:
         """None if the call fails."""
         with suppress(WorkerError):
             self._builders[0].submit(service, method)
@@ -126,7 +126,7 @@ class Pool:
                     worker.result(deadline + _GRACE)
         return done
 
-    def _collect(self, worker: Worker, services: Services, start: float) -> Built | TrialFailure:
+    def _collect(self, worker: Worker, services: TrialSetup, start: float) -> Built | TrialFailure:
         try:
             binary = worker.result(limit=self.timeouts.build)
             return Built(services, binary, monotonic() - start)

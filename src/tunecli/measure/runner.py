@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import Generic, TypeVar
 
 from tunecli.errors import CheckError
-from tunecli.measure.guards import Arguments, Guarded
+from tunecli.measure.guards import Guarded, GuardedArguments
 from tunecli.records.record import Noise
 from tunecli.reference.case import Case
 from tunecli.reference.compare import Accuracy
@@ -51,7 +51,7 @@ class Runner(ABC, Generic[B]):
     """`B` is the type of a device's binaries."""
 
     def __init__(self, case: Case) -> None:
-        self.case, self.arguments = case, Arguments(case)
+        self.case, self.arguments = case, GuardedArguments(case)
         self._held: dict[str, _Loaded] = {}
         self._sampled = self._waited = 0.0
 

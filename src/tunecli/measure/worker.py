@@ -16,7 +16,7 @@ from typing import Any
 
 from tunecli.errors import TunecliError
 from tunecli.measure.channel import send
-from tunecli.measure.services import Service
+from tunecli.measure.trial_setup import Factory
 from tunecli.target.openmp import bound_cpus
 
 _BOOT = (
@@ -76,7 +76,7 @@ class Worker:
     timer: JobTimer  # Of the last job.
     _busy: bool
     _grown: bool
-    _services: list[Service]
+    _services: list[Factory]
     # The most memory that it has used, and the part of that which making services took.
     _peak: int
     _needed: int
@@ -84,7 +84,7 @@ class Worker:
     def __init__(self) -> None:
         self._start()
 
-    def submit(self, service: Service, method: str, *arguments: object) -> None:
+    def submit(self, service: Factory, method: str, *arguments: object) -> None:
         """The service is made first, unless it is one of the few that were used last."""
         if self._busy or self._grown or self._process.poll() is not None:
             self.restart()
@@ -143,7 +143,7 @@ class Worker:
         self._busy = self._grown = False
         self._services, self._peak, self._needed = [], 0, 0
 
-    def _make(self, service: Service) -> None:
+    def _make(self, service: Factory) -> None:
         kept = self._services[1 - _MOST_SERVICES :]
         while sum(each.bytes for each in kept) > max(_MOST_IDLE_BYTES, 2 * service.bytes):
             del kept[0]

@@ -66,7 +66,7 @@ class Measurer(Protocol):
     def in_flight(self) -> int:
         """The candidates that it was given, whose results are still to come."""
 
-    def anchor(self, candidate: Candidate, seconds: float) -> None:
+    def set_baseline(self, candidate: Candidate, seconds: float) -> None:
         """Tells of an earlier run's best, so that paces are on the same scale as that run's."""
 
     def measure(

@@ -116,7 +116,7 @@ class Tuner:
         """Up to `most` trials, of which some may still be in flight afterwards. `progress` is the
         share of the budget that is spent. It says if the search has come to an end of its own."""
         if not self._anchored and (best := self.summary.best) and best.seconds:
-            self._measurer.anchor(best.candidate, _steady(best))
+            self._measurer.set_baseline(best.candidate, _steady(best))
         self._anchored = True
         size = max(
             _ROUND if self.trials >= 2 * _FIRST_ROUND else _FIRST_ROUND, self._measurer.width

@@ -15,7 +15,7 @@ from tunecli.errors import ClusterError, TargetError
 from tunecli.measure.failure import TrialFailure
 from tunecli.measure.local import LocalMeasurer, Untuned
 from tunecli.measure.pool import Pool
-from tunecli.measure.services import Services, Timeouts
+from tunecli.measure.trial_setup import Timeouts, TrialSetup
 from tunecli.records.record import Candidate
 from tunecli.reference.compare import Accuracy
 from tunecli.search.space import Measurer
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from tunecli.measure.cluster.connection import Connection
     from tunecli.measure.cluster.remote import Hardware
 
-ServicesOf = Callable[[Candidate], Services]
+ServicesOf = Callable[[Candidate], TrialSetup]
 
 
 class TaskMeasurer(Measurer, Protocol):
@@ -117,5 +117,5 @@ def _offer(hardware: Hardware, target: Target, options: DeviceOptions) -> Device
     except TargetError as error:
         return str(error)
     if device.machine is None:
-        return (target.device == "gpu" and hardware.gpu_fault) or device.obstacle
+        return (target.device == "gpu" and hardware.gpu_fault) or device.why_not_timed
     return device

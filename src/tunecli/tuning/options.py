@@ -8,7 +8,7 @@ from math import inf
 from pathlib import Path
 
 from tunecli.errors import TunecliError
-from tunecli.measure.services import Timeouts
+from tunecli.measure.trial_setup import Timeouts
 from tunecli.target.cpu import MOST_THREADS
 from tunecli.validation.inputs import Inputs
 

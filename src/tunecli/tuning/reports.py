@@ -13,7 +13,7 @@ from tunecli.records.history import gist
 from tunecli.records.record import ErrorKind, Noise, Phase, Record, Task
 from tunecli.reference.compare import Accuracy
 from tunecli.reference.power import Power
-from tunecli.search.sharing import Budget
+from tunecli.search.task_scheduler import Budget
 from tunecli.search.tuner import Stop
 
 

@@ -14,13 +14,13 @@ from tunecli.records.record import Task
 from tunecli.records.writer import LogWriter
 from tunecli.reference.inputs import Given
 from tunecli.search.model import CostModel
-from tunecli.search.sharing import Budget, share_out
+from tunecli.search.task_scheduler import Budget, schedule_tasks
 from tunecli.stopwatch import Stopwatch
 from tunecli.target.target import Target
 from tunecli.tuning.executor import open_bench
 from tunecli.tuning.options import TuneOptions
 from tunecli.tuning.reports import Observer, RunReport, TaskReport
-from tunecli.tuning.task_run import TaskRun, Workshop, reference_seconds
+from tunecli.tuning.task_run import TaskRun, TuningContext, reference_seconds
 from tunecli.validation.cases import require_memory
 from tunecli.validation.inputs import given_inputs
 
@@ -54,7 +54,7 @@ def tune_tasks(
         groups = [[_report(each, device) for each in definitions] for device in devices]
         reports = [report for group in groups for report in group]
         log = LogWriter(options.log, remembers=False)
-        shop = Workshop(bench, log, observer, stopwatch, options.seed, host)
+        shop = TuningContext(bench, log, observer, stopwatch, options.seed, host)
         whole = _whole_budget(options, stopwatch)
         try:
             observer.began(whole, f"the host is '{host}': {targets.host_rule}")
@@ -99,7 +99,7 @@ def _part(budget: Budget, parts: int, trials_spent: int) -> Budget:
 def _tune_device(
     reports: Sequence[TaskReport],
     given: Sequence[Given],
-    shop: Workshop,
+    shop: TuningContext,
     budget: Budget,
     options: TuneOptions,
 ) -> None:
@@ -112,7 +112,7 @@ def _tune_device(
                 replace(part, deadline=min(part.deadline, monotonic() + part.seconds_each))
             )
         return
-    share_out([run.share for run in runs], budget, options.evenly)
+    schedule_tasks([run.share for run in runs], budget, options.evenly)
     for run in runs:
         run.finish()
     end = min(budget.deadline + _GRACE / 2, monotonic() + _GRACE)

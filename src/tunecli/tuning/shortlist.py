@@ -11,7 +11,7 @@ from tunecli.measure.failure import TrialFailure
 from tunecli.records.record import Candidate, Record, Result
 from tunecli.records.writer import LogWriter
 from tunecli.search.evolution import Evolution
-from tunecli.search.sharing import Budget
+from tunecli.search.task_scheduler import Budget
 from tunecli.search.tuner import Stop
 from tunecli.stopwatch import Stopwatch
 from tunecli.tuning.executor import TaskMeasurer
@@ -42,7 +42,7 @@ class Shortlist:
             self.evolution.evolve_until_stale(thinking if budget.trials != 0 else 0)
         stored = 0
         for _ in range(_ATTEMPTS * length):
-            deadline = budget.deadline if self.report.best else budget.last_chance
+            deadline = budget.deadline if self.report.best else budget.hard_deadline
             if monotonic() >= deadline:
                 return Stop.TIME
             with self.stopwatch.phase("search"):

@@ -8,7 +8,7 @@ from time import monotonic
 
 from tunecli.dag.analysis import operation_count
 from tunecli.measure.failure import OutOfTime, TrialFailure
-from tunecli.measure.services import Services
+from tunecli.measure.trial_setup import TrialSetup
 from tunecli.records.record import LONG_RUN, Candidate, Record, Result
 from tunecli.records.related import nearby_shapes, same_shape
 from tunecli.records.summary import TaskSummary, summarise
@@ -16,13 +16,13 @@ from tunecli.records.writer import LogWriter
 from tunecli.reference.inputs import Given
 from tunecli.search.evolution import Evolution
 from tunecli.search.model import CostModel
-from tunecli.search.sharing import Budget, Share
+from tunecli.search.task_scheduler import Budget, TaskBudget
 from tunecli.search.tuner import Stop, Tuner, finalists
 from tunecli.stopwatch import Stopwatch
 from tunecli.tuning.executor import Bench
 from tunecli.tuning.reports import Observer, TaskReport
 from tunecli.tuning.shortlist import Shortlist
-from tunecli.validation.checker import Examiner
+from tunecli.validation.checker import Checker
 
 # The last race takes this share of a task's time, within these seconds.
 _RACE_SHARE, _SHORTEST_RACE, _LONGEST_RACE = 0.08, 0.1, 2.0
@@ -38,7 +38,7 @@ def reference_seconds(task_seconds: float) -> float:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class TuningContext:
     """What the tasks of a run have in common. `host` is the target that records name as such, and
     `summaries` has those of the tasks that have started."""
 
@@ -57,7 +57,7 @@ class TaskRun:
     def __init__(
         self,
         report: TaskReport,
-        shop: Workshop,
+        shop: TuningContext,
         given: Given,
         model: CostModel,
         budget: Budget,
@@ -65,14 +65,14 @@ class TaskRun:
     ) -> None:
         self.report, self._shop, self._model, self._tasks = report, shop, model, tasks
         definition, device = report.definition, report.device
-        self.share = Share(self._start, definition.weight, operation_count(definition.dag))
+        self.share = TaskBudget(self._start, definition.weight, operation_count(definition.dag))
         self._budget, self._even_seconds = budget, (budget.deadline - monotonic()) / tasks
         self._blank = Record(report.task, Candidate([]), Result([]), device.hardware, shop.host)
         self._blank.inputs = list(given)
         self._space = definition.space(device.space)
         seconds = reference_seconds(self._even_seconds)
-        self._examiner = Examiner(definition, device, shop.stopwatch, given, True, seconds)
-        self._measurer = shop.bench.measurer(device, self._examiner.services)
+        self._checker = Checker(definition, device, shop.stopwatch, given, True, seconds)
+        self._measurer = shop.bench.measurer(device, self._checker.trial_setup)
         self._earlier = [record for record in shop.log.records if record.task == report.task]
         report.resumed = len(self._earlier)
         report.best = next((summary.best for summary in summarise(self._earlier)), None)
@@ -81,15 +81,15 @@ class TaskRun:
         if self.report.stop is None:
             self.report.stop = Stop.INTERRUPTED
             self._shop.observer.started(self.report)
-        self._examiner.deadline = deadline
-        self._examiner.prepare(self._shop.seed)
-        self.report.power = self._examiner.power
+        self._checker.deadline = deadline
+        self._checker.prepare(self._shop.seed)
+        self.report.power = self._checker.power
         self._shop.log.describe(self.report.task)
 
     def _start(self, deadline: float) -> Tuner:
         shop, task = self._shop, self.report.task
         self._prepare(deadline)
-        self._examiner.deadline = self._budget.last_chance
+        self._checker.deadline = self._budget.hard_deadline
         self.share.reserve = self._reserve(self.report.best)
         evolution = Evolution(self._space, shop.seed, self._model)
         tools = self._measurer, shop.log, shop.stopwatch
@@ -111,7 +111,7 @@ class TaskRun:
 
     def _reserve(self, best: Record | None) -> float:
         """The seconds to leave for the race, and for building and checking the winner again."""
-        race, checking = self._race_seconds(), self._examiner.case_seconds + _CHECK_SECONDS
+        race, checking = self._race_seconds(), self._checker.case_seconds + _CHECK_SECONDS
         if best and best.seconds:
             checking += best.result.elapsed
             race = race if finalists(best.seconds, race) else 0
@@ -125,10 +125,10 @@ class TaskRun:
         """Races the leaders, and checks the winner on fresh data."""
         report, tuner, stopwatch = self.report, self.share.tuner, self._shop.stopwatch
         if tuner:
-            tuner.drain(self._budget.last_chance)
+            tuner.drain(self._budget.hard_deadline)
             with stopwatch.phase("finals"):
                 seconds = self._race_seconds()
-                tuner.race(min(monotonic() + seconds, self._budget.last_chance))
+                tuner.race(min(monotonic() + seconds, self._budget.hard_deadline))
                 report.noise = tuner.noise
                 self._check_again(tuner)
         if report.best:
@@ -146,7 +146,7 @@ class TaskRun:
                 return
             measurer = shop.bench.measurer(report.device, lambda _, fresh=fresh: fresh)  # type: ignore[misc]
             _, outcome = next(
-                measurer.check([best.candidate], self._budget.last_chance), (None, None)
+                measurer.check([best.candidate], self._budget.hard_deadline), (None, None)
             )
             if not isinstance(outcome, TrialFailure):
                 report.accuracy = outcome
@@ -154,13 +154,13 @@ class TaskRun:
             tuner.record(best.candidate, outcome.result())
         report.best = best
 
-    def _last_services(self, best: Record) -> Services:
+    def _last_services(self, best: Record) -> TrialSetup:
         """A long kernel that was not raced may have had only the first of its checks."""
         if not best.retiming and (best.seconds or 0) > LONG_RUN:
-            own = self._examiner.services(best.candidate)
+            own = self._checker.trial_setup(best.candidate)
             if own.checkers:
                 return replace(own, runner=own.checkers[0], checkers=own.checkers[1:])
-        return self._examiner.fresh_services(self.report.dag, self._shop.seed + 1)
+        return self._checker.fresh_setup(self.report.dag, self._shop.seed + 1)
 
     def time_untuned(self, deadline: float) -> None:
         best = self.report.best
@@ -172,7 +172,7 @@ class TaskRun:
         """In place of a search, where nothing is to be timed."""
         shop, report = self._shop, self.report
         try:
-            self._prepare(budget.last_chance)
+            self._prepare(budget.hard_deadline)
         except TimeoutError:
             report.stop = Stop.TIME
             return

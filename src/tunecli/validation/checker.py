@@ -16,7 +16,7 @@ from tunecli.dag.serial import dag_from_json, dag_to_json, digest
 from tunecli.errors import CheckError, warn
 from tunecli.frontend.workload import Definition, Function
 from tunecli.measure.failure import OutOfTime, TrialFailure
-from tunecli.measure.services import Services
+from tunecli.measure.trial_setup import TrialSetup
 from tunecli.records.record import Candidate, ErrorKind, Phase, Task, Variant
 from tunecli.reference.case import Case, make_case, make_cases
 from tunecli.reference.coverage import unread_parts
@@ -33,7 +33,7 @@ REFERENCE_SECONDS = 20.0
 _SURVEY_SECONDS = 3
 
 
-class Examiner:
+class Checker:
     """`prepare` it first. Work on a reference ends at `deadline`. One that would take longer than
     `reference_seconds` covers a sample of the outputs."""
 
@@ -52,7 +52,7 @@ class Examiner:
         data = dag_to_json(definition.dag)
         self._own = Variant(digest(data), {}, data)
         self._cases: list[Case] = []
-        self._services: dict[str, Services] = {}
+        self._services: dict[str, TrialSetup] = {}
         self._faults: dict[str, tuple[ErrorKind, str]] = {}
         self._seconds, self._seed = reference_seconds, 0
         self.deadline = inf
@@ -112,7 +112,7 @@ class Examiner:
         )
         return None
 
-    def services(self, candidate: Candidate) -> Services:
+    def trial_setup(self, candidate: Candidate) -> TrialSetup:
         """Raises a TrialFailure if the candidate's definition is at fault."""
         variant, start = candidate.variant or self._own, monotonic()
         if variant.digest not in self._services and variant.digest not in self._faults:
@@ -127,11 +127,11 @@ class Examiner:
         self._services[variant.digest] = self._services.pop(variant.digest)
         return self._services[variant.digest]
 
-    def fresh_services(self, dag: Dag, seed: int) -> Services:
+    def fresh_setup(self, dag: Dag, seed: int) -> TrialSetup:
         """For one more check of a winner, on data that the search never saw."""
         with self._stopwatch.phase("reference"):
             case = make_case(dag, seed, self._effort, self._given)
-        return self._device.services(dag_to_json(dag), [case], self._searching)
+        return self._device.trial_setup(dag_to_json(dag), [case], self._searching)
 
     def _examine(self, variant: Variant) -> None:
         template, reference = self._definition.template, self._definition.reference
@@ -162,7 +162,7 @@ class Examiner:
         self._keep(variant.digest, dag, cases)
 
     def _keep(self, name: str, dag: Dag, cases: Sequence[Case]) -> None:
-        self._services[name] = self._device.services(dag_to_json(dag), cases, self._searching)
+        self._services[name] = self._device.trial_setup(dag_to_json(dag), cases, self._searching)
         if len(self._services) > _KEPT_SERVICES:
             del self._services[next(iter(self._services))]
 

@@ -19,7 +19,7 @@ from tunecli.frontend.workload import Definition
 from tunecli.measure.failure import TrialFailure
 from tunecli.measure.local import LocalMeasurer
 from tunecli.measure.pool import Pool
-from tunecli.measure.services import Services, Timeouts
+from tunecli.measure.trial_setup import Timeouts, TrialSetup
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Candidate, Phase, Record, Result, Task
 from tunecli.records.selection import Selection, by_task
@@ -27,7 +27,7 @@ from tunecli.reference.power import Power
 from tunecli.search.choices import Chooser
 from tunecli.search.individual import candidate_of
 from tunecli.stopwatch import Stopwatch
-from tunecli.validation.checker import Examiner
+from tunecli.validation.checker import Checker
 from tunecli.validation.inputs import Inputs, given_inputs
 
 # Other people's schedules, and the loops as written, can be far slower than a search's.
@@ -58,13 +58,13 @@ class Job:
             raise ScheduleError(variant.fault)
         return dag_from_json(variant.definition)
 
-    def services(self, examiner: Examiner, candidate: Candidate) -> Services:
+    def trial_setup(self, checker: Checker, candidate: Candidate) -> TrialSetup:
         """A definition that a reference found wrong stays so, unless one is there to ask again."""
         for record in self.records if candidate.variant and not self.definition.reference else ():
             result = record.result
             if result.phase == Phase.DEFINITION and record.candidate.identity == candidate.identity:
                 raise TrialFailure(result.error, Phase.DEFINITION, result.message)
-        return examiner.services(candidate)
+        return checker.trial_setup(candidate)
 
 
 def recorded_jobs(
@@ -112,8 +112,8 @@ def batches_of(
     given = given_inputs(inputs, [job.definition.dag for job in jobs])
     with Pool(_TIMEOUTS, Stopwatch(), max(len(job.records) for job in jobs)) as pool:
         for job, own in zip(jobs, given):
-            examiner = Examiner(job.definition, job.device, pool.stopwatch, own)
-            examiner.prepare(_SEED, varied=any(each.candidate.variant for each in job.records))
-            measurer = LocalMeasurer(pool, partial(job.services, examiner))
+            checker = Checker(job.definition, job.device, pool.stopwatch, own)
+            checker.prepare(_SEED, varied=any(each.candidate.variant for each in job.records))
+            measurer = LocalMeasurer(pool, partial(job.trial_setup, checker))
             for start in range(0, len(job.records), _BATCH):
-                yield job, job.records[start : start + _BATCH], measurer, examiner.power
+                yield job, job.records[start : start + _BATCH], measurer, checker.power

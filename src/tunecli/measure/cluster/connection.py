@@ -16,7 +16,7 @@ from uuid import uuid4
 
 from tunecli.errors import ClusterError, warn
 from tunecli.measure.cluster import remote
-from tunecli.measure.services import Services
+from tunecli.measure.trial_setup import TrialSetup
 
 _CONNECT_SECONDS = 5
 _ROSTER_SECONDS = 0.5
@@ -113,7 +113,7 @@ class Connection:
         if self._stations:
             warn(f"the worker {address} is left out: it {why}")
 
-    def send(self, station: Station, job: remote.Job, services: Mapping[str, Services]) -> Any:
+    def send(self, station: Station, job: remote.Job, services: Mapping[str, TrialSetup]) -> Any:
         """A future for the job, or None if the worker has left."""
         try:
             for name in services.keys() - station.stored:

@@ -17,7 +17,7 @@ from tunecli.measure.cluster.connection import Connection, Station
 from tunecli.measure.cluster.remote import Hardware, Job
 from tunecli.measure.failure import OutOfTime, TrialFailure
 from tunecli.measure.local import OUTDATED, Untuned
-from tunecli.measure.services import Services, Timeouts
+from tunecli.measure.trial_setup import Timeouts, TrialSetup
 from tunecli.records.record import Candidate, Result
 from tunecli.reference.compare import Accuracy
 from tunecli.stopwatch import Stopwatch
@@ -34,7 +34,7 @@ Place = Callable[[Hardware], str | None]
 @dataclass(eq=False)
 class _Batch:
     method: str
-    jobs: list[tuple[Candidate, Services]]
+    jobs: list[tuple[Candidate, TrialSetup]]
     deadline: float
     station: Station | None = None
     future: Any = None
@@ -46,13 +46,13 @@ class ClusterMeasurer:
         self,
         connection: Connection,
         place: Place,
-        services: Callable[[Candidate], Services],
+        services: Callable[[Candidate], TrialSetup],
         timeouts: Timeouts,
         stopwatch: Stopwatch,
     ) -> None:
         self._connection, self._place, self._services = connection, place, services
         self._timeouts, self._stopwatch, self._name = timeouts, stopwatch, uuid4().hex
-        self._anchor: tuple[Candidate, Services, float] | None = None
+        self._anchor: tuple[Candidate, TrialSetup, float] | None = None
         self._flying: list[_Batch] = []
         self._matched_at = monotonic()
         connection.tasks.append(self._name)
@@ -66,7 +66,7 @@ class ClusterMeasurer:
     def in_flight(self) -> int:
         return sum(len(batch.jobs) for batch in self._flying)
 
-    def anchor(self, candidate: Candidate, seconds: float) -> None:
+    def set_baseline(self, candidate: Candidate, seconds: float) -> None:
         """Every worker gets the same yardstick, which makes their times comparable."""
         for each, services in self._admitted([candidate])[0]:
             self._anchor = each, services, seconds
@@ -89,7 +89,7 @@ class ClusterMeasurer:
             for candidate, result in outcomes:
                 usual = self._anchor[2] if self._anchor else inf
                 if result.seconds and OUTDATED * result.seconds < usual:
-                    self.anchor(own[candidate.identity], result.steady_seconds)
+                    self.set_baseline(own[candidate.identity], result.steady_seconds)
                 yield own[candidate.identity], result
 
     def check(
@@ -112,7 +112,7 @@ class ClusterMeasurer:
 
     def _admitted(
         self, candidates: Sequence[Candidate]
-    ) -> tuple[list[tuple[Candidate, Services]], list[tuple[Candidate, TrialFailure]]]:
+    ) -> tuple[list[tuple[Candidate, TrialSetup]], list[tuple[Candidate, TrialFailure]]]:
         jobs, failures = [], []
         for candidate in candidates:
             try:
@@ -123,7 +123,7 @@ class ClusterMeasurer:
                 break
         return jobs, failures
 
-    def _call(self, method: str, jobs: list[tuple[Candidate, Services]], deadline: float) -> Any:
+    def _call(self, method: str, jobs: list[tuple[Candidate, TrialSetup]], deadline: float) -> Any:
         batches = [_Batch(method, jobs, deadline)] * bool(jobs)
         answers = self._answers(batches, lambda: False, deadline)
         return [outcome for _, outcomes in answers for outcome in outcomes]

@@ -22,7 +22,7 @@ from typing import Any
 from tunecli.errors import TunecliError
 from tunecli.measure.local import LocalMeasurer
 from tunecli.measure.pool import Pool
-from tunecli.measure.services import Services, Timeouts
+from tunecli.measure.trial_setup import Timeouts, TrialSetup
 from tunecli.records.record import Candidate, Identity
 from tunecli.runtime.cuda.probe import present_gpu
 from tunecli.stopwatch import Stopwatch
@@ -61,14 +61,14 @@ class Job:
 @dataclass
 class _Task:
     measurer: LocalMeasurer
-    services: dict[Identity, Services]
+    services: dict[Identity, TrialSetup]
 
 
 @dataclass
 class _State:
     lock: threading.Lock = field(default_factory=threading.Lock)
     pool: Pool | None = None
-    stored: dict[str, tuple[Services, int]] = field(default_factory=dict)
+    stored: dict[str, tuple[TrialSetup, int]] = field(default_factory=dict)
     tasks: dict[str, _Task] = field(default_factory=dict)
 
 
@@ -118,7 +118,7 @@ def work(job: Job) -> Any:
         task.services.clear()
         task.services.update({candidate.identity: stored[name][0] for candidate, name in named})
         if job.anchor and not task.measurer.is_anchored:
-            task.measurer.anchor(job.anchor[0], job.anchor[2])
+            task.measurer.set_baseline(job.anchor[0], job.anchor[2])
         if job.method == "untuned":
             return [task.measurer.untuned(job.candidates[0], deadline)]
         return list(getattr(task.measurer, job.method)(job.candidates, deadline))
@@ -137,7 +137,7 @@ def finish(tasks: Sequence[str], services: Sequence[str]) -> None:
 
 
 def _new_task(pool: Pool) -> _Task:
-    services: dict[Identity, Services] = {}
+    services: dict[Identity, TrialSetup] = {}
     return _Task(LocalMeasurer(pool, lambda candidate: services[candidate.identity]), services)
 
 

@@ -11,7 +11,7 @@ Binary = Any  # Only the builder and the runner know what it is.
 
 
 @dataclass(frozen=True)
-class Service:
+class Factory:
     """An object that `make` makes inside a worker, so it must pickle. It takes about `bytes`."""
 
     make: Callable[[], object] = field(compare=False)
@@ -20,16 +20,16 @@ class Service:
 
 
 @dataclass(frozen=True)
-class Services:
+class TrialSetup:
     """A kernel is checked and timed by `runner`, and must pass each of `checkers` as well.
 
-    `slowdown` stretches the run timeout, for a runner that only emulates.
+    `timeout_scale` stretches the run timeout, for a runner that only emulates.
     """
 
-    builder: Service
-    runner: Service
-    checkers: tuple[Service, ...] = ()
-    slowdown: float = 1
+    builder: Factory
+    runner: Factory
+    checkers: tuple[Factory, ...] = ()
+    timeout_scale: float = 1
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import pytest
 
 from tunecli.measure.local import LocalMeasurer
 from tunecli.measure.pool import Built
-from tunecli.measure.services import Service, Services
+from tunecli.measure.trial_setup import Factory, TrialSetup
 from tunecli.records.record import Candidate
 from tunecli.stopwatch import Stopwatch
 
@@ -37,7 +37,7 @@ def machine():
 
 @pytest.fixture
 def measurer(machine):
-    return LocalMeasurer(machine, lambda candidate: Services(Service(list), Service(list)))
+    return LocalMeasurer(machine, lambda candidate: TrialSetup(Factory(list), Factory(list)))
 
 
 @pytest.mark.parametrize("scale", [1e-5, 1])
@@ -51,7 +51,7 @@ def test_a_better_kernel_is_seen_in_a_slow_moment(machine, measurer, scale):
 
 def test_a_resumed_run_keeps_the_scale_of_the_log(machine, measurer):
     machine.slowness = 1.5
-    measurer.anchor(Candidate([1.0]), 1.0)
+    measurer.set_baseline(Candidate([1.0]), 1.0)
     assert measured(measurer, 1.2).steady_seconds == pytest.approx(1.2)
 
 

@@ -21,17 +21,17 @@ _LEAST_HEADROOM = 0.2
 @dataclass(frozen=True)
 class Budget:
     """Deadlines are on the clock of `time.monotonic`. A task with no kernel yet may go on until
-    `last_chance`. A task ends after `patience` trials without a gain, or after `seconds_each`."""
+    `hard_deadline`. A task ends after `patience` trials without a gain, or after `seconds_each`."""
 
     deadline: float = inf
-    last_chance: float = inf
+    hard_deadline: float = inf
     trials: int | None = None
     patience: int | None = None
     seconds_each: float = inf
 
 
 @dataclass(eq=False)
-class Share:
+class TaskBudget:
     """A task's part in a run. `start` makes its tuner, and may raise a TimeoutError at the deadline
     that it is given. `weight` is how often the kernel runs, and `reserve` the seconds to leave."""
 
@@ -54,7 +54,7 @@ class Share:
         return self.tuner.trials + self.tuner.in_flight if self.tuner else 0
 
 
-def share_out(shares: Sequence[Share], budget: Budget, evenly: bool = False) -> None:
+def schedule_tasks(shares: Sequence[TaskBudget], budget: Budget, evenly: bool = False) -> None:
     """Runs rounds until every share has its `stop`."""
     started = monotonic()
     while active := [share for share in shares if not share.stop]:
@@ -71,7 +71,7 @@ def share_out(shares: Sequence[Share], budget: Budget, evenly: bool = False) -> 
         else:
             parts = len(active) if share.best == inf else 1
         most = min(left if left == inf else ceil(left / parts), _patience_left(share, budget))
-        end = deadline if share.best < inf else budget.last_chance
+        end = deadline if share.best < inf else budget.hard_deadline
         end = min(end, monotonic() + max((end - monotonic()) / parts, 2 * share.spent))
         if share.best == inf and deadline - monotonic() < parts:
             most = min(most, 2)
@@ -79,7 +79,7 @@ def share_out(shares: Sequence[Share], budget: Budget, evenly: bool = False) -> 
         _round(share, most, end, max(spent, _progress(share, budget, left)))
 
 
-def _round(share: Share, most: float, deadline: float, progress: float) -> None:
+def _round(share: TaskBudget, most: float, deadline: float, progress: float) -> None:
     start = monotonic()
     try:
         if share.tuner is None:
@@ -92,23 +92,23 @@ def _round(share: Share, most: float, deadline: float, progress: float) -> None:
     share.bests.append(share.best)
 
 
-def _limit_reached(share: Share, budget: Budget, deadline: float, left: float) -> Stop | None:
+def _limit_reached(share: TaskBudget, budget: Budget, deadline: float, left: float) -> Stop | None:
     if left <= 0:
         return Stop.TRIALS
     if share.best == inf:
-        return Stop.TIME if monotonic() >= budget.last_chance else None
+        return Stop.TIME if monotonic() >= budget.hard_deadline else None
     if monotonic() >= deadline or share.spent + share.reserve >= budget.seconds_each:
         return Stop.TIME
     return Stop.NO_GAIN if _patience_left(share, budget) <= 0 else None
 
 
-def _patience_left(share: Share, budget: Budget) -> float:
+def _patience_left(share: TaskBudget, budget: Budget) -> float:
     if budget.patience is None or share.tuner is None or share.best == inf:
         return inf if budget.patience is None else max(budget.patience, 1)
     return budget.patience - share.tuner.stale
 
 
-def _progress(share: Share, budget: Budget, trials_left: float) -> float:
+def _progress(share: TaskBudget, budget: Budget, trials_left: float) -> float:
     """By the limits other than the deadline, whichever is the nearest."""
     return max(
         1 - trials_left / budget.trials if budget.trials else 0,
@@ -117,7 +117,7 @@ def _progress(share: Share, budget: Budget, trials_left: float) -> float:
     )
 
 
-def _next(active: Sequence[Share], shares: Sequence[Share], evenly: bool) -> Share:
+def _next(active: Sequence[TaskBudget], shares: Sequence[TaskBudget], evenly: bool) -> TaskBudget:
     for share in active:
         if not share.bests:
             return share
@@ -131,7 +131,7 @@ def _next(active: Sequence[Share], shares: Sequence[Share], evenly: bool) -> Sha
     return max(working, key=lambda share: _expected_gain(share, top_speed))
 
 
-def _expected_gain(share: Share, top_speed: float) -> float:
+def _expected_gain(share: TaskBudget, top_speed: float) -> float:
     """Half from its last rounds, and half from how far it is behind the fastest task's rate of
     arithmetic. Memory may be the cause of that, so it counts for less with each round."""
     rounds, best = len(share.bests), share.best

@@ -4,8 +4,8 @@ from math import inf
 
 import pytest
 
-from tunecli.search import sharing
-from tunecli.search.sharing import Budget, Share, share_out
+from tunecli.search import task_scheduler
+from tunecli.search.task_scheduler import Budget, TaskBudget, schedule_tasks
 from tunecli.search.tuner import Stop
 
 
@@ -36,10 +36,12 @@ class Pretender:
 @pytest.fixture
 def shared(monkeypatch):
     def run(tasks, budget, evenly=False):
-        monkeypatch.setattr(sharing, "monotonic", clock := Clock())
+        monkeypatch.setattr(task_scheduler, "monotonic", clock := Clock())
         tuners = [Pretender(clock, floor, excess) for floor, excess, _ in tasks]
-        shares = [Share(lambda _, t=t: t, task[2], task[0] or 1) for t, task in zip(tuners, tasks)]
-        share_out(shares, budget, evenly)
+        shares = [
+            TaskBudget(lambda _, t=t: t, task[2], task[0] or 1) for t, task in zip(tuners, tasks)
+        ]
+        schedule_tasks(shares, budget, evenly)
         return shares
 
     return run
