@@ -9,6 +9,7 @@ from support import SHARED, needs_shared
 from tunecli import RecordError
 from tunecli.records.line import record_line
 from tunecli.records.reader import LogReader
+from tunecli.records.record import Candidate
 
 HARDWARE = [8, 64, 64, 0, 0, 0, 0, 0]
 STEPS = [["SP", 2, 0, 24, [4, 2], 1], ["PR", 2, 0, "auto_unroll_max_step$16"], ["NEW", 1]]
@@ -96,6 +97,32 @@ def test_a_bad_line_is_named_and_the_rest_is_read(tmp_path, bad, reason):
     assert len(skipped) == 1 and skipped[0][0] == 3 and reason in skipped[0][1]
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("[0.5]", "[NaN, Infinity, -Infinity, 1e999]"),
+        ('["NEW", 1]', f'["NEW", {10**40 + 1}]'),
+        ('"NEW"', r'"\ud800"'),
+        ('"NEW"', '"\udc80"'),
+    ],
+    ids=["not finite", "huge integer", "escaped lone surrogate", "byte that is not UTF-8"],
+)
+def test_values_that_strict_parsers_refuse_are_kept(tmp_path, old, new):
+    text = LINES[0].replace(old, new)
+    (record,), skipped = read(tmp_path, text.encode(errors="surrogateescape"))
+    data = json.loads(text)
+    assert not skipped and record.candidate.steps == data["i"][1][1]
+    assert repr(record.result.costs) == repr(data["r"][0])
+
+
+def test_a_candidate_is_the_same_however_its_steps_were_made(tmp_path):
+    shared = ["AN", 2, 0, 3]
+    made = Candidate([shared, shared])
+    text = line().replace(json.dumps(STEPS), json.dumps(made.steps, separators=(",", ":")))
+    (record,), _ = read(tmp_path, text.replace('"", 1, []', '"", 0, []'))
+    assert record.candidate.identity == made.identity != Candidate([shared]).identity
+
+
 def test_a_record_glued_to_a_cut_off_one_is_found(tmp_path):
     records, skipped = read(tmp_path, LINES[0][:30] + LINES[1])
     assert ([r.seconds for r in records], skipped) == ([0.25], [(1, "it is cut off")])
@@ -112,7 +139,10 @@ def test_every_version(tmp_path, length):
     task = [KEY, "rocm -keys=rocm,gpu", HARDWARE, "llvm", 2, ["x"]][:length]
     ((record,), _) = read(tmp_path, line(task=task))
     assert (record.task.target, record.candidate.steps) == (task[1], STEPS)
-    assert (record.host, record.candidate.layout) == ("llvm" * (length > 3), 2 * (length > 4))
+    assert (record.host, record.candidate.layout) == (
+        "llvm" if length > 3 else "",
+        2 if length > 4 else 0,
+    )
 
 
 def test_another_tuners_file_is_named_as_such(tmp_path):

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
-from tunecli.records.line import quick_record
 from tunecli.records.source import LONGEST_LINE, Source
 
 DEEPEST_NESTING = 32
@@ -49,8 +48,7 @@ Entry = tuple[int, str, object]
 
 
 def entries(source: Source) -> Iterator[Entry]:
-    """Each entry's line number, its text, and its value: JSON, a Record, a Fault or, for a comment,
-    None."""
+    """Each entry's line number, its text, and its value: JSON, a Fault or, for a comment, None."""
     gathered = _Gathered()
     number = 0
     for number, line in enumerate(source.lines(), start=1):
@@ -60,7 +58,7 @@ def entries(source: Source) -> Iterator[Entry]:
             yield number, "", _TOO_LONG
         elif text.startswith("#"):
             yield number, text, None
-        elif text.startswith("{") and (value := quick_record(text) or _whole(text)) is not None:
+        elif text.startswith("{") and (value := _whole(text)) is not None:
             if gathered.lines:
                 yield from gathered.abandon()
             yield number, text, value

@@ -12,49 +12,12 @@ from tunecli.records.record import NO_TIME, Candidate, ErrorKind, Layout, Record
 
 _LAYOUTS = dict(enumerate(Layout))
 _ERRORS = dict(enumerate(ErrorKind))
+_LIST_OR_NULL = (list, type(None))
+# What stands for the items of a task that earlier versions lack.
 _ABSENT: list[Any] = [None, None, None, "", 0, None]
-# JSON's escapes, and which of them TVM lacks.
+# Matches any JSON escape, and captures those that TVM cannot read.
 _ESCAPE = re.compile(r"\\(?:(u....|[bf])|.)")
-_WHOLE = r"(?:0|[1-9]\d{0,17}+)"
-_NUMBER = rf"{_WHOLE}(?:\.\d++)?+(?:e[-+]\d\d)?+"
-_STEP = rf'\["[A-Z]++"(?:, (?:{_WHOLE}|\[{_WHOLE}(?:, {_WHOLE})*+\]|"[\w$.]++"))*+\]'
-_BEFORE_STEPS = ", [[], ["
-_AFTER_TASK = re.compile(
-    rf', \[\[\], (\[{_STEP}(?:, {_STEP})*+\])\]\], "r": \[\[({_NUMBER}(?:, {_NUMBER})*+)\], '
-    rf'([0-8]), ({_NUMBER}), ({_NUMBER})\], "v": "(v0\.\d)"\}}',
-    re.ASCII,
-)
-_LONGEST_TASK, _MOST_TASK_BRACKETS = 4096, 24
 _plain_task = lru_cache(maxsize=4096)(Task)
-
-
-def quick_record(line: str) -> Record | None:
-    """The record of a line spelled exactly as TVM and tunecli write it, at half the cost of parsing
-    it as JSON; None for any other line."""
-    end = line.find(_BEFORE_STEPS)
-    match = _AFTER_TASK.fullmatch(line, end) if 0 < end < _LONGEST_TASK else None
-    blank = _blank_record(line[:end]) if match else None
-    if not match or not blank:
-        return None
-    steps, costs, error, elapsed, at, version = match.groups()
-    result = Result(
-        list(map(float, costs.split(","))), _ERRORS[int(error)], float(elapsed), float(at)
-    )
-    candidate = Candidate(steps, blank.candidate.layout)
-    return Record(blank.task, candidate, result, blank.hardware, blank.host, blank.inputs, version)
-
-
-@lru_cache(maxsize=4096)
-def _blank_record(start: str) -> Record | None:
-    try:
-        flat = start.count("[") <= _MOST_TASK_BRACKETS
-        return (
-            record_from_json(json.loads(start + ', [[], []]], "r": [[], 0, 0, 0]}'))
-            if flat
-            else None
-        )
-    except ValueError:
-        return None
 
 
 def record_from_json(data: Any) -> Record:
@@ -66,11 +29,11 @@ def record_from_json(data: Any) -> Record:
     except (TypeError, ValueError, KeyError):
         well_formed = False
     if not well_formed:
-        raise ValueError(_what_else(data))
+        raise ValueError(_why_not_a_record(data))
     if not 2 <= len(task) <= len(_ABSENT):
         raise ValueError(f"its task has {len(task)} items, not 2 to {len(_ABSENT)}")
     key, target, hardware, host, layout, inputs = task + _ABSENT[len(task) :]
-    lists = isinstance(hardware, list | None) and isinstance(inputs, list | None)
+    lists = type(hardware) in _LIST_OR_NULL and type(inputs) in _LIST_OR_NULL
     if not (type(key) is type(target) is type(host) is str and lists):
         raise ValueError("its task is not [key, target, hardware, host, layout, inputs]")
     if type(layout) is not int or layout not in _LAYOUTS:
@@ -100,7 +63,7 @@ def record_line(record: Record) -> str:
     return _ESCAPE.sub(lambda escape: "?" if escape[1] else escape[0], text)
 
 
-def _what_else(data: object) -> str:
+def _why_not_a_record(data: object) -> str:
     match data:
         case {"input": _, "config": _} | {"i": [str(), str(), *_], "r": _}:
             return "it is from an AutoTVM log, whose records hold knob values and no schedule"

@@ -70,7 +70,7 @@ class LogReader:
             try:
                 if isinstance(value, Fault):
                     raise ValueError(value.reason)
-                record = value if isinstance(value, Record) else record_from_json(value)
+                record = record_from_json(value)
             except ValueError as error:
                 self.skipped_count += 1
                 if len(self.skipped) < _MOST_LISTED:

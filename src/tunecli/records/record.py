@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import marshal
 from collections.abc import Container
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
@@ -14,7 +15,7 @@ NO_TIME = 1e10  # The cost that Ansor gives a record that has none.
 LONG_RUN = 0.1
 
 Choices = dict[str, Any]
-Identity = tuple[int, str, str]
+Identity = tuple[int, bytes, str]
 
 
 class Layout(IntEnum):
@@ -113,37 +114,22 @@ class Variant:
         return ", ".join(f"{name} = {json.dumps(self.knobs[name])}" for name in chosen)
 
 
+@dataclass(slots=True, eq=False)
 class Candidate:
-    """Steps in their raw form. `choices` are those that the search made to arrive at them. They
-    apply to the definition of the `variant` if there is one, and else to that of the task.
+    """Steps in their stored form. `choices` are those that the search made to arrive at them. They
+    apply to the definition of the `variant` if there is one, and else to that of the task."""
 
-    Steps may be given as their JSON text, which is only parsed if they are needed.
-    """
-
-    __slots__ = ("_steps", "_text", "choices", "layout", "variant")
-
-    def __init__(
-        self,
-        steps: list[Any] | str,
-        layout: Layout = Layout.PLAIN,
-        choices: Choices | None = None,
-        variant: Variant | None = None,
-    ) -> None:
-        self._steps = None if isinstance(steps, str) else steps
-        self._text = steps if isinstance(steps, str) else None
-        self.layout, self.choices, self.variant = layout, choices, variant
-
-    @property
-    def steps(self) -> list[Any]:
-        if self._steps is None:
-            self._steps = json.loads(self._text or "[]")
-        return self._steps
+    steps: list[Any]
+    layout: Layout = Layout.PLAIN
+    choices: Choices | None = None
+    variant: Variant | None = None
 
     @property
     def identity(self) -> Identity:
-        if self._text is None:
-            self._text = json.dumps(self._steps)
-        return self.layout, self._text, self.variant.digest if self.variant else ""
+        """Equal for candidates that are the same program. It is never stored."""
+        # Version 2 of marshal has no back references, so equal steps give equal bytes.
+        steps = marshal.dumps(self.steps, 2)
+        return self.layout, steps, self.variant.digest if self.variant else ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +139,9 @@ class Noise:
 
     spread: float = 1.0
     waiting: float = 0.0
+
+
+_NO_NOISE = Noise()
 
 
 @dataclass(slots=True)
@@ -171,7 +160,7 @@ class Result:
     estimate: float | None = None
     phase: str = ""
     pace: float = 1.0
-    noise: Noise = field(default_factory=Noise)
+    noise: Noise = _NO_NOISE
 
     @staticmethod
     def estimated(seconds: float) -> Result:
