@@ -1,4 +1,4 @@
-"""The yardstick, on a made-up machine whose speed the test sets."""
+"""Timing beside a baseline kernel, on a simulated machine whose speed the test sets."""
 
 from math import inf
 from time import monotonic
@@ -6,23 +6,24 @@ from time import monotonic
 import pytest
 
 from tunecli.measure.local import LocalMeasurer
+from tunecli.measure.messages import LoadKernel, MeasureNoise
 from tunecli.measure.pool import Built
 from tunecli.measure.trial_setup import Factory, TrialSetup
-from tunecli.records.record import Candidate
+from tunecli.records.record import Candidate, Noise
 from tunecli.stopwatch import Stopwatch
 
 
 class Machine:
     """A pool whose binaries are the seconds that they take."""
 
-    stopwatch, slowness, builds = Stopwatch(), 1, 0
+    stopwatch, slowdown, builds = Stopwatch(), 1, 0
 
-    def build(self, jobs, last_start, deadline):
-        self.builds += len(jobs)
-        return {n: Built(services, c.steps[0], 0) for n, (services, c) in enumerate(jobs)}
+    def build(self, trials, last_start, deadline):
+        self.builds += len(trials)
+        return {n: Built(t.setup, t.candidate.steps[0], 0) for n, t in trials.items()}
 
-    def run(self, phase, service, call, deadline, slowdown):
-        return call[1] * self.slowness
+    def run(self, phase, runner, request, deadline, scale):
+        return Noise() if isinstance(request, MeasureNoise) else request.binary * self.slowdown
 
 
 def measured(measurer, seconds):
@@ -43,14 +44,14 @@ def measurer(machine):
 @pytest.mark.parametrize("scale", [1e-5, 1])
 def test_a_better_kernel_is_seen_in_a_slow_moment(machine, measurer, scale):
     first = measured(measurer, scale)
-    machine.slowness = 2
+    machine.slowdown = 2
     second = measured(measurer, 0.9 * scale)
     assert second.seconds == pytest.approx(1.8 * scale)
     assert second.steady_seconds / first.steady_seconds == pytest.approx(0.9)
 
 
 def test_a_resumed_run_keeps_the_scale_of_the_log(machine, measurer):
-    machine.slowness = 1.5
+    machine.slowdown = 1.5
     measurer.set_baseline(Candidate([1.0]), 1.0)
     assert measured(measurer, 1.2).steady_seconds == pytest.approx(1.2)
 
@@ -63,7 +64,7 @@ def test_a_leader_is_not_built_again_for_the_race(machine, measurer):
 
 def test_a_long_kernel_is_run_once_where_time_is_short(machine, measurer, monkeypatch):
     calls, run = [], machine.run
-    monkeypatch.setattr(machine, "run", lambda *job: calls.append(job[2][0]) or run(*job))
+    monkeypatch.setattr(machine, "run", lambda *call: calls.append(type(call[2])) or run(*call))
     candidates = [Candidate([2.0]), Candidate([1.0])]
     assert len(list(measurer.measure(candidates, monotonic() + 30))) == 2
-    assert calls == ["hold", "hold"]
+    assert calls == [LoadKernel, LoadKernel]

@@ -105,7 +105,7 @@ def test_a_scheduler_that_is_not_there(folder):
     assert "Traceback" not in done.stderr
 
 
-def test_waiting_for_a_job_waits():
+def test_waiting_for_a_future_blocks_until_it_is_done():
     """In a process with no default client, as that of `tunecli tune` is."""
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
     with distributed.LocalCluster(n_workers=1, processes=False, **options) as local:

@@ -1,11 +1,11 @@
 """Each kind of failure costs one trial, and is recorded with its number and its real message."""
 
-import threading
 import time
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from math import inf
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,6 +17,7 @@ from tunecli.codegen.cpu import Workspace
 from tunecli.dag.serial import dag_to_json
 from tunecli.dag.tensor import dag_of
 from tunecli.measure.local import LocalMeasurer
+from tunecli.measure.messages import BuildUntuned
 from tunecli.measure.pool import Pool
 from tunecli.measure.trial_setup import Factory, Timeouts
 from tunecli.measure.worker import Worker
@@ -26,7 +27,7 @@ from tunecli.stopwatch import Stopwatch
 
 DAG = dag_of(matmul())
 GOOD = Candidate([["AN", 2, 0, 3]])
-SERVICES = device_for("llvm").trial_setup(dag_to_json(DAG), [make_case(DAG)])
+SETUP = device_for("llvm").trial_setup(dag_to_json(DAG), [make_case(DAG)])
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +38,7 @@ def pool():
 
 @pytest.fixture
 def measurer(pool):
-    return LocalMeasurer(pool, lambda candidate: SERVICES)
+    return LocalMeasurer(pool, lambda candidate: SETUP)
 
 
 def results(measurer, *candidates):
@@ -109,8 +110,8 @@ def test_a_candidate_that_would_exhaust_memory(pool, measurer, monkeypatch):
     ],
 )
 def test_a_builder_that_dies_costs_one_trial(pool, ending, kind, words):
-    dying = replace(SERVICES, builder=Factory(partial(DyingBuilder, ending)))
-    measurer = LocalMeasurer(pool, lambda candidate: SERVICES if candidate.steps else dying)
+    dying = replace(SETUP, builder=Factory(partial(DyingBuilder, ending)))
+    measurer = LocalMeasurer(pool, lambda candidate: SETUP if candidate.steps else dying)
     failed, passed = results(measurer, Candidate([]), GOOD)
     assert (failed.error, failed.phase) == (kind, "build") and words in failed.message
     assert passed.seconds > 0
@@ -125,13 +126,14 @@ def test_a_worker_that_is_killed_between_trials_costs_none(pool, measurer):
 
 
 def test_time_for_which_the_process_was_stopped_is_no_timeout(monkeypatch):
-    """The clock jumps by an hour while a job runs, as it seems to after Ctrl-Z."""
+    """The clock jumps by an hour while a request runs, as it seems to after Ctrl-Z."""
     process, readings = Worker(), count()
-    process.submit(Factory(threading.Event), "wait", 0.25)
+    builder = partial(SimpleNamespace, build_untuned=partial(time.sleep, 0.25))
+    process.submit(Factory(builder), BuildUntuned())
     monkeypatch.setattr(
         "tunecli.measure.worker.monotonic", lambda: time.monotonic() + 3600 * (next(readings) > 1)
     )
     try:
-        assert process.result(limit=30) is False and next(readings) > 3
+        assert process.result(limit=30) is None and next(readings) > 3
     finally:
         process.close()

@@ -38,5 +38,5 @@ def test_unsteady_timings_are_told_with_their_cause(monkeypatch, runs, cause):
     monkeypatch.setattr(runner, "perf_counter", lambda: machine.now)
     monkeypatch.setattr(runner, "waiting_seconds", lambda: machine.waited)
     for _ in range(6):
-        machine.sample(binary, "kernel", (), 0)
-    assert _unsteadiness(machine.noise(binary, "kernel")) == cause
+        machine.time(binary, "kernel", (), 0)
+    assert _unsteadiness(machine.noise("kernel")) == cause

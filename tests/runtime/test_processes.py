@@ -127,12 +127,15 @@ def test_threads_follow_the_argument_and_then_the_environment(log, monkeypatch):
 def test_workers_keep_all_cpus_when_openmp_binds_threads(log):
     text = """
 from functools import partial
+from types import SimpleNamespace
+from tunecli.measure.messages import BuildUntuned
 from tunecli.measure.trial_setup import Factory
 from tunecli.measure.worker import Worker
 tunecli.load(log, "softmax")
 worker = Worker()
-worker.submit(Factory(partial(os.sched_getaffinity, 0)), "__len__")
-print(len(os.sched_getaffinity(0)), worker.result())
+builder = partial(SimpleNamespace, build_untuned=partial(os.sched_getaffinity, 0))
+worker.submit(Factory(builder), BuildUntuned())
+print(len(os.sched_getaffinity(0)), len(worker.result()))
 """
     assert python(text, log, OMP_PROC_BIND="true") == ["1", str(len(usable_cpus()))]
 

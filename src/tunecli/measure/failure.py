@@ -8,8 +8,7 @@ from tunecli.records.record import NO_TIME, ErrorKind, Phase, Result
 
 
 class TrialFailure(Exception):
-    """`cause` is the exception of ours that a worker raised, if it raised one. `spent` is the
-    time that went into the trial, as far as the one who raises this knows."""
+    """`cause` is the TunecliError that a worker raised, if any. `spent` is the trial's time."""
 
     spent = 0.0
 
@@ -28,4 +27,4 @@ class TrialFailure(Exception):
 
 
 class OutOfTime(Exception):
-    """The caller's deadline cut a job short, which says nothing about the candidate."""
+    """The caller's deadline cut the work short, which says nothing about the candidate."""

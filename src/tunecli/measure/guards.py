@@ -1,4 +1,4 @@
-"""The arrays that a kernel is run on, between zones that it must leave alone."""
+"""The arrays that a kernel is run on, with guard zones that show out-of-bounds writes."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from tunecli.runtime.arrays import Array, aligned_zeros
 GUARD_BYTES = 4096
 # NaN in every float type, so that reading it spoils a result.
 POISON = 0xFF
-# It differs from the other, or a copy from beyond an input to beyond an output would not show.
+# Differs from POISON, so that a copy from past an input to past an output shows.
 _AROUND_WRITTEN = 0xFB
 
 
 class Guarded:
-    """`array` lies inside `raw`. If the kernel may only read it, `original` is its content."""
+    """`array` lies inside `raw`. `original` is the content of an input, and None otherwise."""
 
     def __init__(self, name: str, size: int, original: Array | None = None) -> None:
         self.name, self.size, self._original = name, size, original
@@ -31,8 +31,8 @@ class Guarded:
     def like(self, model: Array) -> Array:
         return self.array.view(model.dtype).reshape(model.shape)
 
-    def trespass(self) -> str | None:
-        """Where the kernel wrote that it should not have."""
+    def illegal_write(self) -> str | None:
+        """Describes a write out of bounds or to an input, if there was one."""
         zones = {
             "past the end": self.raw[-GUARD_BYTES:],
             "before the start": self.raw[GUARD_BYTES - 1 :: -1],
@@ -70,6 +70,6 @@ def _bytes(array: Array) -> Array:
 
 
 def _equal(a: Array, b: Array) -> bool:
-    words = a.size // 8 * 8  # Comparing those is several times as fast.
+    words = a.size // 8 * 8  # Whole words compare several times as fast as bytes.
     same_words = np.array_equal(a[:words].view(np.uint64), b[:words].view(np.uint64))
     return same_words and np.array_equal(a[words:], b[words:])

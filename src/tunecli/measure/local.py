@@ -1,13 +1,13 @@
 """Measures the candidates of one task on this machine.
 
-A shared machine changes its speed by a factor of two from one second to the next. So a candidate is
-timed in turns with a *yardstick*, a fast kernel of the same task, which slows down as it does. The
-yardstick's time over its usual one is the *pace*, which the search divides the candidate's by.
+A shared machine's speed can halve from one second to the next. So a candidate is timed in turns
+with a baseline kernel of the same task, which slows down as much. The baseline's time over its
+usual time is the slowdown. It is stored as `Result.pace`, and the search divides times by it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
@@ -15,23 +15,26 @@ from statistics import median
 from time import monotonic, time
 from typing import Any
 
+from tunecli.measure import messages
 from tunecli.measure.failure import OutOfTime, TrialFailure
-from tunecli.measure.pool import Built, Job, Pool
-from tunecli.measure.trial_setup import TrialSetup
+from tunecli.measure.messages import RunnerRequest
+from tunecli.measure.pool import Built, Pool
+from tunecli.measure.trial_setup import SetupOf, set_up_trials
 from tunecli.records.record import LONG_RUN, Candidate, Identity, Phase, Result
 from tunecli.reference.compare import Accuracy
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 21
-# How long past its deadline a race may take to get in its fewest rounds.
+# The seconds that a race may run past its deadline to complete its fewest rounds.
 _RACE_OVERRUN = 1.0
-# In seconds: the samples of a trial, and the range of those of a race.
-_SAMPLE, _SHORTEST_HEAT, _LONGEST_HEAT = 1e-3, 3e-3, 50e-3
-# A first run is slow for reasons that pass, which matter only for short kernels.
+# The seconds of one sample in a trial, and their range in a race.
+_SAMPLE, _SHORTEST_RACE_SAMPLE, _LONGEST_RACE_SAMPLE = 1e-3, 3e-3, 50e-3
+# The seconds that cold caches and page faults may add to a first run.
 _COLD_START = 1e-3
-# As multiples of the best time: what is timed just once, and what is timed with care.
-_HOPELESS, _CONTENDER = 4, 1.12
-# A kernel that is this many times as fast as the yardstick takes its place.
-OUTDATED = 1.4
+# Multiples of the best time. Above the first a kernel is run once; above the second sampling stops.
+_FAR_BEHIND, _CONTENDER = 4, 1.12
+# A kernel this many times as fast as the baseline becomes the baseline. That is kept rare, since
+# each change carries one measurement's error into all later times.
+NEW_BASELINE_SPEEDUP = 1.4
 _KEPT_BINARIES = 32
 _FEW_RUNS = 100
 
@@ -51,24 +54,17 @@ class _Timed:
 
 
 class LocalMeasurer:
-    """`services` may raise a TrialFailure, for a candidate that is not to be built at all."""
-
     width, in_flight = 1, 0
 
-    def __init__(self, pool: Pool, services: Callable[[Candidate], TrialSetup]) -> None:
-        self._pool, self._services = pool, services
-        self._yardstick: _Timed | None = None
+    def __init__(self, pool: Pool, setup_of: SetupOf) -> None:
+        self._pool, self.setup_of = pool, setup_of
+        self.baseline: _Timed | None = None
         self._best = inf
         self._leaders: dict[Identity, _Timed] = {}
 
-    @property
-    def is_anchored(self) -> bool:
-        return self._yardstick is not None
-
     def set_baseline(self, candidate: Candidate, seconds: float) -> None:
-        for built in self._build([candidate]).values():
-            if isinstance(built, Built):
-                self._yardstick, self._best = _Timed(built, seconds), seconds
+        if isinstance(built := self._build([candidate]).get(0), Built):
+            self.baseline, self._best = _Timed(built, seconds), seconds
 
     def measure(
         self, candidates: Sequence[Candidate], deadline: float
@@ -85,47 +81,44 @@ class LocalMeasurer:
                 start = monotonic() - built.seconds
                 try:
                     with self._pool.stopwatch.phase("check and time"):
-                        seconds, pace = self._trial(built, deadline)
+                        seconds, slowdown = self._check_and_time(built, deadline)
                     result = Result([seconds], elapsed=monotonic() - start, timestamp=time())
-                    result.pace = pace
-                    self._remember(candidates[number], _Timed(built, seconds / pace))
+                    result.pace = slowdown
+                    self._remember(candidates[number], _Timed(built, seconds / slowdown))
                 except TrialFailure as failure:
                     result = failure.result(monotonic() - start)
                 yield candidates[number], result
 
-    def _trial(self, built: Built, deadline: float) -> tuple[float, float]:
-        """The least time, and the pace then. The further behind the best, the fewer samples."""
-        yardstick, first = self._yardstick, self._hold(built, deadline)
-        # With time for only a few runs, each goes to another candidate. The further checks are
-        # then left to the end of the search.
+    def _check_and_time(self, built: Built, deadline: float) -> tuple[float, float]:
+        """The least time and the slowdown. A kernel far behind the best gets fewer samples."""
+        baseline = self.baseline
+        pair = [built, baseline.built] if baseline else [built]
+        first = self._load(built, pair, deadline)
+        # If only a few runs fit into the time left, each goes to another candidate, and the extra
+        # checks wait until the end of the search.
         if first > LONG_RUN and first * _FEW_RUNS > deadline - monotonic():
             return first, 1.0
-        self._check_further(built, deadline)
-        if first > _HOPELESS * self._best + _COLD_START:
+        self._check_extra_cases(built, deadline)
+        if first > _FAR_BEHIND * self._best + _COLD_START:
             return first, 1.0
-        pair = [built, *([yardstick.built] if yardstick else ())]
-        times, ratios = [], []
+        times, normalised = [], []
         for turn in range(3 if first < 5 * _COLD_START else 2):
-            warm = turn == 0 and first > 5 * _COLD_START
-            times.append(first if warm else self._sample(built, _SAMPLE, pair, deadline))
-            if yardstick and (beside := self._yardstick_now(pair, deadline)):
-                ratios.append(times[-1] / beside * yardstick.seconds)
-            if min(ratios or times) > _CONTENDER * self._best:
+            reuses_first = turn == 0 and first > 5 * _COLD_START
+            times.append(first if reuses_first else self._time(built, _SAMPLE, pair, deadline))
+            if baseline:
+                try:
+                    now = self._time(baseline.built, _SAMPLE, pair, deadline)
+                    normalised.append(times[-1] / now * baseline.seconds)
+                except TrialFailure:  # The baseline's failure is not the candidate's.
+                    self.baseline = None
+            if min(normalised or times) > _CONTENDER * self._best:
                 break
-        return min(times), min(times) / median(ratios) if ratios else 1.0
-
-    def _yardstick_now(self, pair: list[Built], deadline: float) -> float | None:
-        try:
-            return self._sample(pair[-1], _SAMPLE, pair, deadline)
-        except TrialFailure:  # Which is no fault of the candidate beside it.
-            self._yardstick = None
-            return None
+        return min(times), min(times) / median(normalised) if normalised else 1.0
 
     def _remember(self, candidate: Candidate, timed: _Timed) -> None:
         self._best = min(self._best, timed.seconds)
-        # It is seldom changed, since each change carries one measurement's error into all later.
-        if self._yardstick is None or OUTDATED * timed.seconds < self._yardstick.seconds:
-            self._yardstick = timed
+        if self.baseline is None or NEW_BASELINE_SPEEDUP * timed.seconds < self.baseline.seconds:
+            self.baseline = timed
         self._leaders[candidate.identity] = timed
         if len(self._leaders) > _KEPT_BINARIES:
             del self._leaders[max(self._leaders, key=lambda key: self._leaders[key].seconds)]
@@ -136,104 +129,95 @@ class LocalMeasurer:
         """Those that the deadline cuts off have no outcome."""
         with suppress(OutOfTime):
             for number, built in self._build(candidates, deadline, deadline).items():
-                outcome: Any = built
-                try:
-                    with self._pool.stopwatch.phase("check"):
-                        if isinstance(built, Built):
-                            outcome = self._call(Phase.CHECK, built, deadline, "check")
-                            self._check_further(built, deadline)
-                except TrialFailure as failure:
-                    outcome = failure
+                outcome = self._check(built, deadline) if isinstance(built, Built) else built
                 yield candidates[number], outcome
+
+    def _check(self, built: Built, deadline: float) -> Accuracy | TrialFailure:
+        try:
+            with self._pool.stopwatch.phase("check"):
+                request = messages.CheckKernel(built.binary)
+                accuracy: Accuracy = self._run(Phase.CHECK, built, request, deadline)
+                self._check_extra_cases(built, deadline)
+                return accuracy
+        except TrialFailure as failure:
+            return failure
 
     def race(
         self, candidates: Sequence[Candidate], deadline: float, overrun: float = _RACE_OVERRUN
     ) -> list[Result | None]:
         end = deadline + overrun
         builds = self._build(candidates, end, end)
-        entrants = {n: built for n, built in builds.items() if isinstance(built, Built)}
+        kernels = {n: built for n, built in builds.items() if isinstance(built, Built)}
         results = {n: x.result() for n, x in builds.items() if isinstance(x, TrialFailure)}
         with suppress(OutOfTime):
-            while entrants:
-                self._heat(entrants, results, deadline, end)
+            while kernels:
+                self._time_in_rounds(kernels, results, deadline, end)
         finished = all(r.error or r.costs for r in results.values())
         return [results.get(n) if finished else None for n in range(len(candidates))]
 
-    def _heat(
-        self, entrants: dict[int, Built], results: dict[int, Result], deadline: float, end: float
+    def _time_in_rounds(
+        self, kernels: dict[int, Built], results: dict[int, Result], deadline: float, end: float
     ) -> None:
-        """Empties `entrants`, or on a failure, which may have cost the worker, removes just one."""
-        number, field = 0, list(entrants.values())
+        """Times each kernel once a round, into `results`, and empties `kernels`. If one fails it
+        alone is removed, and the caller starts again, since the worker may have been restarted."""
+        number, loaded = 0, list(kernels.values())
         try:
-            results.update({n: Result([], elapsed=b.seconds) for n, b in entrants.items()})
-            for number in entrants:
-                self._check_further(entrants[number], end)
-                self._hold(entrants[number], end, field)
-            share = (deadline - monotonic()) / (_MOST_ROUNDS * len(field))
-            duration = min(max(share, _SHORTEST_HEAT), _LONGEST_HEAT)
+            results.update({n: Result([], elapsed=b.seconds) for n, b in kernels.items()})
+            for number in kernels:
+                self._check_extra_cases(kernels[number], end)
+                self._load(kernels[number], loaded, end)
+            share = (deadline - monotonic()) / (_MOST_ROUNDS * len(loaded))
+            duration = min(max(share, _SHORTEST_RACE_SAMPLE), _LONGEST_RACE_SAMPLE)
             for done in range(_MOST_ROUNDS):
                 if done >= _FEWEST_ROUNDS and monotonic() > deadline:
                     break
-                for number, built in entrants.items():
-                    results[number].costs.append(self._sample(built, duration, field, end))
+                for number, built in kernels.items():
+                    results[number].costs.append(self._time(built, duration, loaded, end))
                     results[number].timestamp = time()
-            for number, built in entrants.items():
-                results[number].noise = self._call(Phase.TIMING, built, end, "noise", built.name)
-            entrants.clear()
+            for number, built in kernels.items():
+                request = messages.MeasureNoise(built.name)
+                results[number].noise = self._run(Phase.TIMING, built, request, end)
+            kernels.clear()
         except TrialFailure as failure:
-            results[number] = failure.result(entrants.pop(number).seconds)
+            results[number] = failure.result(kernels.pop(number).seconds)
 
     def untuned(self, candidate: Candidate, deadline: float) -> Untuned | None:
-        """Of the definition that `candidate` schedules."""
+        """Times the definition that `candidate` schedules, without a schedule."""
         with suppress(TrialFailure, OutOfTime):
-            services = self._services(candidate)
-            if answer := self._pool.ask_builder(services.builder, "build_untuned", deadline):
-                binary, share = answer
-                built = Built(services, binary, 0)
-                seconds = self._call(Phase.TIMING, built, deadline, "time_unchecked")
-                return Untuned(seconds / share, share == 1)
+            setup = self.setup_of(candidate)
+            if answer := self._pool.build_untuned(setup.builder, deadline):
+                binary, fraction = answer
+                request = messages.TimeUnchecked(binary)
+                seconds = self._run(Phase.TIMING, Built(setup, binary, 0), request, deadline)
+                return Untuned(seconds / fraction, fraction == 1)
         return None
 
-    def _hold(self, built: Built, deadline: float, beside: Sequence[Built] = ()) -> float:
-        """Checks a kernel on the first case, and returns the time of that run."""
-        beside = beside or ([self._yardstick.built] if self._yardstick else [])
-        names = [each.name for each in beside]
-        return float(self._call(Phase.CHECK, built, deadline, "hold", built.name, names))
+    def _load(self, built: Built, keep: Sequence[Built], deadline: float) -> float:
+        """Checks a kernel on the first test case, and returns the time of that run."""
+        request = messages.LoadKernel(built.binary, built.name, [each.name for each in keep])
+        return float(self._run(Phase.CHECK, built, request, deadline))
 
-    def _check_further(self, built: Built, deadline: float) -> None:
-        services = built.services
-        for checker in services.checkers:
-            call = ("hold", built.binary, built.name, ())
-            self._pool.run(Phase.CHECK, checker, call, deadline, services.timeout_scale)
+    def _check_extra_cases(self, built: Built, deadline: float) -> None:
+        for runner in built.setup.extra_runners:
+            request = messages.LoadKernel(built.binary, built.name)
+            self._pool.run(Phase.CHECK, runner, request, deadline, built.setup.timeout_scale)
 
-    def _sample(
-        self, built: Built, duration: float, beside: Sequence[Built], deadline: float
-    ) -> float:
-        arguments = built.name, [each.name for each in beside], duration
-        return float(self._call(Phase.TIMING, built, deadline, "sample", *arguments))
+    def _time(self, built: Built, duration: float, keep: Sequence[Built], deadline: float) -> float:
+        request = messages.TimeKernel(built.binary, built.name, [x.name for x in keep], duration)
+        return float(self._run(Phase.TIMING, built, request, deadline))
 
-    def _call(self, phase: Phase, built: Built, deadline: float, method: str, *more: Any) -> Any:
-        services, call = built.services, (method, built.binary, *more)
-        return self._pool.run(phase, services.runner, call, deadline, services.timeout_scale)
+    def _run(self, phase: Phase, built: Built, request: RunnerRequest, end: float) -> Any:
+        return self._pool.run(phase, built.setup.runner, request, end, built.setup.timeout_scale)
 
     def _build(
         self, candidates: Sequence[Candidate], last_start: float = inf, deadline: float = inf
     ) -> dict[int, Built | TrialFailure]:
-        """In order, by position. What was built before is not built again."""
-        done: dict[int, Built | TrialFailure] = {}
-        jobs: dict[int, Job] = {}
-        for number, candidate in enumerate(candidates):
-            try:
-                services = self._services(candidate)
-            except TrialFailure as failure:
-                done[number] = failure
-                continue
-            except OutOfTime:
-                break
-            if known := self._leaders.get(candidate.identity):
-                done[number] = Built(services, known.built.binary, known.built.seconds)
-            else:
-                jobs[number] = services, candidate
-        built = self._pool.build(list(jobs.values()), last_start, deadline)
-        done |= {number: built[n] for n, number in enumerate(jobs) if n in built}
+        """In order, by position. A leader's binary is reused."""
+        trials, refusals = set_up_trials(candidates, self.setup_of)
+        done: dict[int, Built | TrialFailure] = {**refusals}
+        for number in list(trials):
+            if known := self._leaders.get(candidates[number].identity):
+                setup = trials.pop(number).setup
+                done[number] = Built(setup, known.built.binary, known.built.seconds)
+        done |= self._pool.build(trials, last_start, deadline)
         return dict(sorted(done.items()))

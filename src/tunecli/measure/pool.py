@@ -3,20 +3,21 @@ a kernel while it is timed."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from math import inf
 from multiprocessing.connection import wait
 from time import monotonic
-from typing import Any, Self
+from typing import Any
 from uuid import uuid4
 
 from tunecli.errors import CheckError, DeviceCompileError, DeviceError, ScheduleError, SpillError
 from tunecli.measure.failure import OutOfTime, TrialFailure
-from tunecli.measure.trial_setup import Binary, Factory, Timeouts, TrialSetup
+from tunecli.measure.messages import BuildCandidate, BuildUntuned, RunnerRequest
+from tunecli.measure.trial_setup import Binary, Factory, Timeouts, Trial, TrialSetup
 from tunecli.measure.worker import POLL_SECONDS, Worker, WorkerError, WorkerTimeout
-from tunecli.records.record import Candidate, ErrorKind, Phase
+from tunecli.records.record import ErrorKind, Phase
 from tunecli.stopwatch import Stopwatch
 from tunecli.target.host import this_host
 
@@ -27,7 +28,7 @@ _KINDS: dict[type, ErrorKind] = {
     CheckError: ErrorKind.WRONG_ANSWER,
 }
 _MOST_BUILDERS = 8
-# How long a job may go on past a deadline, since ending it costs the time to start a new worker.
+# The seconds that a request may run past a deadline, since ending it means starting a new worker.
 _GRACE = 0.25
 
 
@@ -35,25 +36,17 @@ _GRACE = 0.25
 class Built:
     """`seconds` is how long it took to build. A runner knows a binary by its `name`."""
 
-    services: TrialSetup
+    setup: TrialSetup
     binary: Binary
     seconds: float
     name: str = field(default_factory=lambda: uuid4().hex)
 
 
-Job = tuple[TrialSetup, Candidate]
-
-
-class Pool:
-    """Use it in a `with` block."""
-
+class Pool(AbstractContextManager["Pool"]):
     def __init__(self, timeouts: Timeouts, stopwatch: Stopwatch, builders: int = 0) -> None:
         self.timeouts, self.stopwatch = timeouts, stopwatch
         count = min(builders or _MOST_BUILDERS, this_host().cores, _MOST_BUILDERS)
         self._builders, self._runner = [Worker() for _ in range(count)], Worker()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -63,51 +56,47 @@ class Pool:
             worker.close()
 
     def run(
-        self,
-        phase: Phase,
-        service: Factory,
-        call: tuple[Any, ...],
-        deadline: float,
-        timeout_scale: float = 1,
+        self, phase: Phase, runner: Factory, request: RunnerRequest, deadline: float, scale: float
     ) -> Any:
-        """Has the runner make a call: the name of a method of `service`, and its arguments."""
+        """The runner's answer. The run timeout is multiplied by `scale`."""
         if monotonic() >= deadline:
             raise OutOfTime
         try:
-            self._runner.submit(service, *call)
-            return self._runner.result(deadline + _GRACE, self.timeouts.run * timeout_scale)
+            self._runner.submit(runner, request)
+            return self._runner.result(deadline + _GRACE, self.timeouts.run * scale)
         except WorkerTimeout as timeout:
             if timeout.is_late:
                 raise OutOfTime from None
             message = f"it ran for longer than --run-timeout, {self.timeouts.run:g} s"
-            message += f", times {timeout_scale:g} for the emulator" * (timeout_scale != 1)
+            if scale != 1:
+                message += f", times {scale:g} for the emulator"
             raise TrialFailure(ErrorKind.RUN_TIMEOUT, phase, message) from None
         except WorkerError as error:
-            if isinstance(error.cause, DeviceError):  # It may have spoilt the whole process.
+            if isinstance(error.cause, DeviceError):  # A GPU fault spoils the process's context.
                 self._runner.restart()
             kind = _KINDS.get(type(error.cause), ErrorKind.RUNTIME)
             raise TrialFailure(kind, phase, str(error)) from None
 
-    def ask_builder(self, service: Factory, method: str, deadline: float) -> Any:
-        """None if the call fails."""
+    def build_untuned(self, builder: Factory, deadline: float) -> Any:
+        """The builder's answer, or None if it fails."""
         with suppress(WorkerError):
-            self._builders[0].submit(service, method)
+            self._builders[0].submit(builder, BuildUntuned())
             return self._builders[0].result(deadline, self.timeouts.build)
 
     def build(
-        self, jobs: Sequence[Job], last_start: float = inf, deadline: float = inf
+        self, trials: Mapping[int, Trial], last_start: float = inf, deadline: float = inf
     ) -> dict[int, Built | TrialFailure]:
-        """By the position of each job that was done in time."""
-        waiting, idle = list(enumerate(jobs))[::-1], list(self._builders)
+        """Omits what is not done by `deadline`. Only the first build starts past `last_start`."""
+        waiting, idle = list(trials.items())[::-1], list(self._builders)
         running: dict[Worker, tuple[int, float]] = {}
         done: dict[int, Built | TrialFailure] = {}
         limit = self.timeouts.build
         with self.stopwatch.phase("build"):
             while monotonic() < deadline:
                 while waiting and idle and (monotonic() < last_start or not (done or running)):
-                    (number, (services, candidate)), worker = waiting.pop(), idle.pop()
+                    (number, trial), worker = waiting.pop(), idle.pop()
                     try:
-                        worker.submit(services.builder, "build", candidate)
+                        worker.submit(trial.setup.builder, BuildCandidate(trial.candidate))
                         running[worker] = number, monotonic()
                     except WorkerError as error:
                         done[number] = _build_failure(error)
@@ -118,7 +107,7 @@ class Pool:
                 ready = wait([worker.connection for worker in running], pause)
                 for worker, (number, start) in list(running.items()):
                     if worker.connection in ready or worker.timer.seconds() > limit:
-                        done[number] = self._collect(worker, jobs[number][0], start)
+                        done[number] = self._collect(worker, trials[number].setup, start)
                         del running[worker]
                         idle.append(worker)
             for worker in running:
@@ -126,10 +115,10 @@ class Pool:
                     worker.result(deadline + _GRACE)
         return done
 
-    def _collect(self, worker: Worker, services: TrialSetup, start: float) -> Built | TrialFailure:
+    def _collect(self, worker: Worker, setup: TrialSetup, start: float) -> Built | TrialFailure:
         try:
             binary = worker.result(limit=self.timeouts.build)
-            return Built(services, binary, monotonic() - start)
+            return Built(setup, binary, monotonic() - start)
         except WorkerTimeout:
             message = f"it compiled for longer than --build-timeout, {self.timeouts.build:g} s"
             failure = TrialFailure(ErrorKind.BUILD_TIMEOUT, Phase.BUILD, message)

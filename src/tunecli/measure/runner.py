@@ -17,13 +17,13 @@ from tunecli.reference.compare import Accuracy
 from tunecli.target.resources import waiting_seconds
 
 B = TypeVar("B")
-# Calls a kernel so many times over, and gives the seconds that each call took.
+# Calls a kernel the given number of times, and returns the mean seconds of a call.
 Run = Callable[[int], float]
 
 _SHORTEST_SAMPLE = 100e-6
 _UNCHECKED_SECONDS = 3e-3
-# In less time than this, one interruption by the system would decide the mean.
-_TELLING_SECONDS = 40e-3
+# Noise is estimated from this much time at least, so that one interrupt cannot dominate it.
+_NOISE_SECONDS = 40e-3
 
 
 @dataclass
@@ -52,7 +52,7 @@ class Runner(ABC, Generic[B]):
 
     def __init__(self, case: Case) -> None:
         self.case, self.arguments = case, GuardedArguments(case)
-        self._held: dict[str, _Loaded] = {}
+        self._loaded: dict[str, _Loaded] = {}
         self._sampled = self._waited = 0.0
 
     @abstractmethod
@@ -69,28 +69,29 @@ class Runner(ABC, Generic[B]):
         self._checked(binary)
         return self.case.accuracy(self.arguments.results())
 
-    def hold(self, binary: B, name: str, beside: Container[str]) -> float:
-        """Checks a kernel, and keeps it with those in `beside`. Gives the time of that run."""
-        self._held = {key: loaded for key, loaded in self._held.items() if key in beside}
-        self._held[name] = self._checked(binary)
-        return self._held[name].seconds
+    def load_checked(self, binary: B, name: str, keep: Container[str]) -> float:
+        """Checks a kernel and returns that run's time. Of the others, only `keep` stay loaded."""
+        self._loaded = {key: loaded for key, loaded in self._loaded.items() if key in keep}
+        self._loaded[name] = self._checked(binary)
+        return self._loaded[name].seconds
 
-    def sample(self, binary: B, name: str, beside: Container[str], duration: float) -> float:
-        if name not in self._held:  # This process may be a replacement.
-            self.hold(binary, name, beside)
-        loaded, waited, start = self._held[name], waiting_seconds(), perf_counter()
+    def time(self, binary: B, name: str, keep: Container[str], duration: float) -> float:
+        """The least time of a call, over about `duration` seconds."""
+        if name not in self._loaded:  # The worker may have been restarted since.
+            self.load_checked(binary, name, keep)
+        loaded, waited, start = self._loaded[name], waiting_seconds(), perf_counter()
         # A short kernel's first run only brings its data back into the caches.
-        seconds = loaded.sample(duration, at_least=1 + (loaded.seconds < 1e-3))
+        seconds = loaded.sample(duration, at_least=2 if loaded.seconds < 1e-3 else 1)
         self._sampled += perf_counter() - start
         self._waited += max(waiting_seconds() - waited, 0)  # A thread may have ended.
         return seconds
 
-    def noise(self, binary: B, name: str) -> Noise:
-        """The spread is that of one held kernel, and the waiting that of all samples so far."""
-        loaded, spread = self._held.get(name), 1.0
-        if loaded and loaded.total >= _TELLING_SECONDS:
+    def noise(self, name: str) -> Noise:
+        """The spread is that of one loaded kernel, and the waiting that of all samples so far."""
+        loaded, spread = self._loaded.get(name), 1.0
+        if loaded and loaded.total >= _NOISE_SECONDS:
             spread = loaded.total / loaded.calls / loaded.seconds
-        return Noise(spread, self._waited / max(self._sampled, 5 * _TELLING_SECONDS))
+        return Noise(spread, self._waited / max(self._sampled, 5 * _NOISE_SECONDS))
 
     def time_unchecked(self, binary: B) -> float:
         return _Loaded(self.load(binary)[0]).sample(_UNCHECKED_SECONDS, at_least=1)
@@ -103,8 +104,8 @@ class Runner(ABC, Generic[B]):
         loaded = _Loaded(run, run(1))
         watched = [*arguments.outputs, *arguments.inputs, *scratch]
         self.fetch(watched)
-        trespass = next(filter(None, (each.trespass() for each in watched)), None)
-        if fault := trespass or self.case.mismatch(arguments.results()):
+        illegal = next(filter(None, (each.illegal_write() for each in watched)), None)
+        if fault := illegal or self.case.mismatch(arguments.results()):
             arguments.restore()
             self.send(arguments.inputs)
             raise CheckError(fault)

@@ -1,4 +1,4 @@
-"""A process that runs the methods of services, and is replaced when it crashes, hangs or grows."""
+"""A process that hosts builders or runners, and is replaced if it crashes, hangs or leaks."""
 
 from __future__ import annotations
 
@@ -12,10 +12,19 @@ import tempfile
 from math import inf
 from multiprocessing.connection import Connection
 from time import monotonic
-from typing import Any
+from typing import Any, assert_never
 
 from tunecli.errors import TunecliError
-from tunecli.measure.channel import send
+from tunecli.measure.messages import (
+    BuilderRequest,
+    Create,
+    Message,
+    Raised,
+    Reply,
+    Returned,
+    RunnerRequest,
+    send,
+)
 from tunecli.measure.trial_setup import Factory
 from tunecli.target.openmp import bound_cpus
 
@@ -31,14 +40,14 @@ _ENVIRONMENT = {
     "PYTHONSAFEPATH": "1",
 }
 _MOST_GROWTH = 300 << 20
-_MOST_SERVICES, _MOST_IDLE_BYTES = 6, 200 << 20
+_MOST_CACHED, _MOST_IDLE_BYTES = 6, 200 << 20
 _FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)
 _OUTPUT_TAIL = 1000
 POLL_SECONDS = 0.1
 
 
 class WorkerError(Exception):
-    """A job gave no result. `cause` is the exception that it raised, if it raised one of ours."""
+    """A request failed: it raised `cause`, or the process was `killed` from outside, or neither."""
 
     def __init__(self, message: str, cause: Exception | None = None, killed: bool = False) -> None:
         super().__init__(message)
@@ -46,17 +55,17 @@ class WorkerError(Exception):
 
 
 class WorkerTimeout(WorkerError):
-    """`is_late` says that the caller's deadline ended the job, and not its own limit."""
+    """`is_late` says that the caller's deadline ended the request, and not its own limit."""
 
-    def __init__(self, message: str, is_late: bool) -> None:
-        super().__init__(message)
+    def __init__(self, is_late: bool) -> None:
+        super().__init__("it timed out")
         self.is_late = is_late
 
 
-class JobTimer:
-    """Time that leaves out when this process was stopped, as by Ctrl-Z or a machine's sleep.
+class RequestTimer:
+    """Elapsed time, without the pauses of this process, as by Ctrl-Z.
 
-    It is read at least every `POLL_SECONDS` while a job is awaited, so a longer gap is such a stop.
+    It is read every `POLL_SECONDS` while a reply is awaited, so a longer gap is a pause.
     """
 
     def __init__(self) -> None:
@@ -73,57 +82,8 @@ class JobTimer:
 class Worker:
     """The process starts at once and gets ready in the background. It ends with its parent."""
 
-    timer: JobTimer  # Of the last job.
-    _busy: bool
-    _grown: bool
-    _services: list[Factory]
-    # The most memory that it has used, and the part of that which making services took.
-    _peak: int
-    _needed: int
-
     def __init__(self) -> None:
         self._start()
-
-    def submit(self, service: Factory, method: str, *arguments: object) -> None:
-        """The service is made first, unless it is one of the few that were used last."""
-        if self._busy or self._grown or self._process.poll() is not None:
-            self.restart()
-        if service not in self._services:
-            self._make(service)
-        self._services = [*(each for each in self._services if each != service), service]
-        self._send((service.name, method, arguments))
-
-    def result(self, deadline: float = inf, limit: float = inf) -> Any:
-        """A job that used more than `limit` of CPU time has timed out, even if it has answered."""
-        while not self.connection.poll(0):
-            if monotonic() >= deadline or self.timer.seconds() > limit:
-                is_late = self.timer.seconds() <= limit
-                self.restart()
-                raise WorkerTimeout("it timed out", is_late)
-            self.connection.poll(min(POLL_SECONDS, max(deadline - monotonic(), 0)))
-        try:
-            failure, value, self._peak, seconds = self.connection.recv()
-        except (EOFError, OSError):
-            message, killed = self._obituary(), self._process.returncode in _FROM_OUTSIDE
-            self.restart()
-            raise WorkerError(message, killed=killed) from None
-        self._busy = False
-        self._grown = self._peak > 2 * self._needed + _MOST_GROWTH
-        if seconds > limit and not failure:
-            raise WorkerTimeout("it timed out", is_late=False)
-        if failure:
-            raise WorkerError(failure, value)
-        return value
-
-    def restart(self) -> None:
-        self.close()
-        self._start()
-
-    def close(self) -> None:
-        self._process.kill()
-        self._process.communicate()
-        self.connection.close()
-        self._output.close()
 
     def _start(self) -> None:
         ours, theirs = socket.socketpair()
@@ -141,37 +101,86 @@ class Worker:
             )
         self.connection = Connection(ours.detach())
         self._busy = self._grown = False
-        self._services, self._peak, self._needed = [], 0, 0
+        self.timer = RequestTimer()
+        self._cached: list[Factory] = []  # From the least recently used.
+        # The process's peak memory, and the part of it that making the cached objects took.
+        self._peak = self._needed = 0
 
-    def _make(self, service: Factory) -> None:
-        kept = self._services[1 - _MOST_SERVICES :]
-        while sum(each.bytes for each in kept) > max(_MOST_IDLE_BYTES, 2 * service.bytes):
+    def submit(self, factory: Factory, request: BuilderRequest | RunnerRequest) -> None:
+        """Sends a request to the factory's object, which is made first unless it is cached."""
+        if self._busy or self._grown or self._process.poll() is not None:
+            self.restart()
+        if factory not in self._cached:
+            self._create(factory)
+        self._cached = [*(each for each in self._cached if each != factory), factory]
+        self._send(Message(factory.name, request))
+
+    def result(self, deadline: float = inf, limit: float = inf) -> Any:
+        """A request that took more than `limit` of CPU time has timed out, even if it succeeded."""
+        while not self.connection.poll(0):
+            if monotonic() >= deadline or self.timer.seconds() > limit:
+                is_late = self.timer.seconds() <= limit
+                self.restart()
+                raise WorkerTimeout(is_late)
+            self.connection.poll(min(POLL_SECONDS, max(deadline - monotonic(), 0)))
+        try:
+            reply: Reply = self.connection.recv()
+        except (EOFError, OSError):
+            reason, killed = self._exit_reason(), self._process.returncode in _FROM_OUTSIDE
+            self.restart()
+            raise WorkerError(reason, killed=killed) from None
+        self._busy, self._peak = False, reply.peak_bytes
+        self._grown = self._peak > 2 * self._needed + _MOST_GROWTH
+        match reply.outcome:
+            case Returned(value):
+                if reply.cpu_seconds > limit:
+                    raise WorkerTimeout(is_late=False)
+                return value
+            case Raised(message, cause):
+                raise WorkerError(message, cause)
+            case unknown:
+                assert_never(unknown)
+
+    def restart(self) -> None:
+        self.close()
+        self._start()
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+        self.connection.close()
+        self._output.close()
+
+    def _create(self, factory: Factory) -> None:
+        kept = self._cached[1 - _MOST_CACHED :]
+        while sum(each.bytes for each in kept) > max(_MOST_IDLE_BYTES, 2 * factory.bytes):
             del kept[0]
-        self._services, before = kept, self._peak
-        self._send((service.name, service.make, [each.name for each in kept]))
+        self._cached, before = kept, self._peak
+        self._send(Message(factory.name, Create(factory, [each.name for each in kept])))
         try:
             self.result()
         except WorkerError as error:
-            if error.killed:  # From outside, so the next may fare better.
+            if error.killed:  # The factory is not at fault, so only this trial fails.
                 raise
             raise error.cause or TunecliError(f"a worker could not start: {error}") from None
         self._needed += self._peak - before
         self._grown = False
 
-    def _send(self, message: object) -> None:
+    def _send(self, message: Message) -> None:
         self._busy = True
         try:
             send(self.connection, message)
-        except OSError:  # It has died, as reading the result will find and explain.
+        except OSError:  # The process has died, which `result` reports.
             self._process.wait()
-        self.timer = JobTimer()
+        self.timer = RequestTimer()
 
-    def _obituary(self) -> str:
+    def _exit_reason(self) -> str:
         status = self._process.wait()
         how = f"exited with status {status}"
         if status < 0:
             how = f"was ended by signal {-status} ({signal.strsignal(-status)})"
-            how += ", as happens when memory runs out" * (status == -signal.SIGKILL)
+        if status == -signal.SIGKILL:
+            how += ", as happens when memory runs out"
         self._output.seek(max(self._output.seek(0, os.SEEK_END) - _OUTPUT_TAIL, 0))
         last = self._output.read().decode(errors="replace").strip()
         return f"the worker {how}" + (f"; its last output: {last}" if last else "")

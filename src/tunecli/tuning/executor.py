@@ -78,11 +78,11 @@ class _Cluster:
 
     def device(self, target: Target, options: DeviceOptions) -> Device:
         """Times compete only on equal machines, so it takes the commonest that will do."""
-        stations = self.connection.stations()
-        offers = [_offer(station.hardware, target, options) for station in stations]
+        workers = self.connection.workers()
+        offers = [_offer(worker.hardware, target, options) for worker in workers]
         able = [offer for offer in offers if not isinstance(offer, str)]
         if not able:
-            whys = dict.fromkeys(f"; {s.hardware.machine}: {x}" for s, x in zip(stations, offers))
+            whys = dict.fromkeys(f"; {s.hardware.machine}: {x}" for s, x in zip(workers, offers))
             reasons = "".join(list(whys)[:3]) + self.connection.refusals
             raise ClusterError(
                 f"no worker of {self.connection.address} can run '{target}'"
@@ -103,7 +103,7 @@ class _Cluster:
             if id(hardware) not in places:
                 offer = _offer(hardware, target, options)
                 same = not isinstance(offer, str) and offer.machine == device.machine
-                where = hardware.gpu_place if target.device == "gpu" else hardware.machine
+                where = hardware.gpu_id if target.device == "gpu" else hardware.machine
                 places[id(hardware)] = hardware, where if same else None
             return places[id(hardware)][1]
 

@@ -158,8 +158,10 @@ class TaskRun:
         """A long kernel that was not raced may have had only the first of its checks."""
         if not best.retiming and (best.seconds or 0) > LONG_RUN:
             own = self._checker.trial_setup(best.candidate)
-            if own.checkers:
-                return replace(own, runner=own.checkers[0], checkers=own.checkers[1:])
+            if own.extra_runners:
+                return replace(
+                    own, runner=own.extra_runners[0], extra_runners=own.extra_runners[1:]
+                )
         return self._checker.fresh_setup(self.report.dag, self._shop.seed + 1)
 
     def time_untuned(self, deadline: float) -> None:

@@ -19,12 +19,12 @@ from tunecli.measure.cluster import remote
 from tunecli.measure.trial_setup import TrialSetup
 
 _CONNECT_SECONDS = 5
-_ROSTER_SECONDS = 0.5
+_REFRESH_SECONDS = 0.5
 
 
 @dataclass(eq=False)
-class Station:
-    """A worker. `load` counts the jobs that it has been given and has not answered."""
+class ClusterWorker:
+    """`stored` names the setups that it has been sent, and `load` counts its unanswered batches."""
 
     address: str
     hardware: remote.Hardware
@@ -34,14 +34,14 @@ class Station:
 
 
 class Connection:
-    """TLS and all else is as Dask's own configuration has it."""
+    """TLS and other settings come from Dask's own configuration."""
 
     def __init__(self, address: str) -> None:
         self.address = address
         self.tasks: list[str] = []
-        self._stations: dict[str, Station] = {}
+        self._workers: dict[str, ClusterWorker] = {}
         self._refused: dict[str, str] = {}
-        self._asked_at = -_ROSTER_SECONDS
+        self._refreshed_at = -_REFRESH_SECONDS
         try:
             self._dask: Any = import_module("distributed")
         except ImportError:
@@ -49,7 +49,7 @@ class Connection:
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         try:
             with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # Of versions that differ, which are checked below.
+                warnings.simplefilter("ignore")  # Dask warns of versions, which `_admit` checks.
                 self._client = self._dask.Client(
                     address, timeout=_CONNECT_SECONDS, set_as_default=False
                 )
@@ -60,12 +60,12 @@ class Connection:
             ) from None
 
     def close(self) -> None:
-        with suppress(Exception):  # What a worker holds ends with it anyway.
+        with suppress(Exception):  # A worker that cannot be reached has nothing left to free.
             finishing = [
-                self._submit(station.address, remote.finish, self.tasks, list(station.stored))
-                for station in self._stations.values()
+                self._submit(worker.address, remote.finish, self.tasks, list(worker.stored))
+                for worker in self._workers.values()
             ]
-            self._wait(finishing, 1, "ALL_COMPLETED")
+            self.wait(finishing, 1, "ALL_COMPLETED")
         self._client.close()
 
     @property
@@ -73,24 +73,24 @@ class Connection:
         """Why workers were left out, as the end of a sentence."""
         return "".join(f"; the worker {who} {why}" for who, why in list(self._refused.items())[:3])
 
-    def stations(self) -> list[Station]:
-        """The usable workers, as of a moment ago."""
-        if monotonic() - self._asked_at >= _ROSTER_SECONDS:
+    def workers(self) -> list[ClusterWorker]:
+        """The usable workers, from a list that is refreshed twice a second at most."""
+        if monotonic() - self._refreshed_at >= _REFRESH_SECONDS:
             try:
                 present = self._client.nthreads()
             except Exception as error:
                 raise ClusterError(
                     f"the scheduler at {self.address} was lost ({error}); run again to resume"
                 ) from None
-            for address in self._stations.keys() - present.keys():
-                self._stations.pop(address).gone = True
-            for address in sorted(present.keys() - self._stations.keys() - self._refused.keys()):
+            for address in self._workers.keys() - present.keys():
+                self._workers.pop(address).gone = True
+            for address in sorted(present.keys() - self._workers.keys() - self._refused.keys()):
                 self._admit(address)
-            self._asked_at = monotonic()
-        return list(self._stations.values())
+            self._refreshed_at = monotonic()
+        return list(self._workers.values())
 
     def _admit(self, address: str) -> None:
-        def release() -> str:  # Local, so that it travels as code and runs where tunecli is absent.
+        def release() -> str:  # Nested, so it pickles by value and needs no tunecli.
             try:
                 return str(import_module("tunecli.measure.cluster.remote").release_name())
             except ImportError as error:
@@ -100,39 +100,37 @@ class Connection:
             theirs = self._client.run(release, workers=[address])[address]
             if theirs == remote.release_name():
                 hardware = self._client.run(remote.hardware, workers=[address])[address]
-                self._stations[address] = Station(address, hardware)
+                self._workers[address] = ClusterWorker(address, hardware)
                 return
             why = f"has tunecli {theirs}, not {remote.release_name()}; install the same on both"
-        except OSError:  # It has left again.
+        except OSError:  # The worker has left.
             return
         except Exception as error:
             why = (
                 f"fails with {type(error).__name__}: {error}; use the same Python and Dask on both"
             )
         self._refused[address] = why
-        if self._stations:
+        if self._workers:
             warn(f"the worker {address} is left out: it {why}")
 
-    def send(self, station: Station, job: remote.Job, services: Mapping[str, TrialSetup]) -> Any:
-        """A future for the job, or None if the worker has left."""
+    def send(
+        self, worker: ClusterWorker, request: remote.BatchRequest, setups: Mapping[str, TrialSetup]
+    ) -> Any:
+        """A future for the batch, or None if the worker has left."""
         try:
-            for name in services.keys() - station.stored:
+            for name in setups.keys() - worker.stored:
                 self._client.run(
-                    remote.store, name, pickle.dumps(services[name]), workers=[station.address]
+                    remote.store, name, pickle.dumps(setups[name]), workers=[worker.address]
                 )
-                station.stored.add(name)
+                worker.stored.add(name)
         except OSError:
-            self._asked_at = -_ROSTER_SECONDS
+            self._refreshed_at = -_REFRESH_SECONDS
             return None
-        return self._submit(station.address, remote.work, job)
+        return self._submit(worker.address, remote.run_batch, request)
 
-    def wait(self, futures: list[Any], seconds: float) -> None:
-        """Until one of them is done, at most."""
-        self._wait(futures, seconds, "FIRST_COMPLETED")
-
-    def _wait(self, futures: list[Any], seconds: float, until: str) -> None:
-        """Dask waits through the current client, and ours is not the default one. A future that
-        was cancelled tells of that itself."""
+    def wait(self, futures: list[Any], seconds: float, until: str = "FIRST_COMPLETED") -> None:
+        """Dask waits through the current client, and ours is not the default one. A cancelled
+        future raises later, when its result is read."""
         with self._client.as_current(), suppress(TimeoutError, CancelledError):
             self._dask.wait(futures, timeout=seconds, return_when=until)
 

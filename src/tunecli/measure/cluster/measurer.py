@@ -13,125 +13,118 @@ from typing import Any
 from uuid import uuid4
 
 from tunecli.errors import ClusterError, TunecliError
-from tunecli.measure.cluster.connection import Connection, Station
-from tunecli.measure.cluster.remote import Hardware, Job
-from tunecli.measure.failure import OutOfTime, TrialFailure
-from tunecli.measure.local import OUTDATED, Untuned
-from tunecli.measure.trial_setup import Timeouts, TrialSetup
+from tunecli.measure.cluster.connection import ClusterWorker, Connection
+from tunecli.measure.cluster.remote import Baseline, BatchKind, BatchRequest, Hardware
+from tunecli.measure.failure import TrialFailure
+from tunecli.measure.local import NEW_BASELINE_SPEEDUP, Untuned
+from tunecli.measure.trial_setup import SetupOf, Timeouts, Trial, set_up_trials
 from tunecli.records.record import Candidate, Result
 from tunecli.reference.compare import Accuracy
 from tunecli.stopwatch import Stopwatch
 
 _POLL = 0.25
-# How long to wait: for a worker to come back when none is left, and for an answer past a deadline.
-_PATIENCE, _LATENESS = 30, 2.5
+# The seconds to wait for a new worker when none is left, and for an answer past its deadline.
+_REJOIN_WAIT, _ANSWER_WAIT = 30, 2.5
 _MOST_ATTEMPTS = 5
 
-# Where a worker would have to be alone to time the task; None if it does not match the task.
-Place = Callable[[Hardware], str | None]
+# Names the machine or GPU that a worker must lock to time the task; None if it does not match.
+LockOf = Callable[[Hardware], str | None]
 
 
 @dataclass(eq=False)
 class _Batch:
-    method: str
-    jobs: list[tuple[Candidate, TrialSetup]]
+    kind: BatchKind
+    trials: list[Trial]
     deadline: float
-    station: Station | None = None
+    worker: ClusterWorker | None = None
     future: Any = None
     attempts: int = 0
+
+    def unassign(self) -> None:
+        if self.worker:
+            self.worker.load -= 1
+            self.future.release()
+        self.worker = self.future = None
 
 
 class ClusterMeasurer:
     def __init__(
         self,
         connection: Connection,
-        place: Place,
-        services: Callable[[Candidate], TrialSetup],
+        lock_of: LockOf,
+        setup_of: SetupOf,
         timeouts: Timeouts,
         stopwatch: Stopwatch,
     ) -> None:
-        self._connection, self._place, self._services = connection, place, services
+        self._connection, self._lock_of, self._setup_of = connection, lock_of, setup_of
         self._timeouts, self._stopwatch, self._name = timeouts, stopwatch, uuid4().hex
-        self._anchor: tuple[Candidate, TrialSetup, float] | None = None
-        self._flying: list[_Batch] = []
+        self._baseline: Trial | None = None
+        self._baseline_seconds = inf
+        self._pending: list[_Batch] = []
         self._matched_at = monotonic()
         connection.tasks.append(self._name)
 
     @property
     def width(self) -> int:
-        places = {self._place(each.hardware): _batch_size(each) for each in self._matching()}
-        return sum(places.values())
+        sizes = {self._lock_of(each.hardware): _batch_size(each) for each in self._matching()}
+        return sum(sizes.values())
 
     @property
     def in_flight(self) -> int:
-        return sum(len(batch.jobs) for batch in self._flying)
+        return sum(len(batch.trials) for batch in self._pending)
 
     def set_baseline(self, candidate: Candidate, seconds: float) -> None:
-        """Every worker gets the same yardstick, which makes their times comparable."""
-        for each, services in self._admitted([candidate])[0]:
-            self._anchor = each, services, seconds
+        """Every worker gets the same baseline kernel, which makes their times comparable."""
+        trials, _ = set_up_trials([candidate], self._setup_of)
+        if trials:
+            self._baseline, self._baseline_seconds = trials[0], seconds
 
     def measure(
         self, candidates: Sequence[Candidate], deadline: float
     ) -> Iterator[tuple[Candidate, Result]]:
         """Returns while there is still work for every worker, so that the search can go on."""
-        jobs, failures = self._admitted(candidates)
-        yield from ((candidate, failure.result()) for candidate, failure in failures)
-        size = min(map(_batch_size, self._matching()), default=1)
-        for start in range(0, len(jobs), size):
-            self._flying.append(_Batch("measure", jobs[start : start + size], deadline))
-        # With no kernel yet there is nothing to learn from, and so no reason to run ahead.
-        ahead = max(self.width, len(jobs)) if candidates and self._anchor else 0
-        for batch, outcomes in self._answers(
-            self._flying, lambda: self.in_flight <= ahead, deadline
-        ):
-            own = {candidate.identity: candidate for candidate, _ in batch.jobs}
-            for candidate, result in outcomes:
-                usual = self._anchor[2] if self._anchor else inf
-                if result.seconds and OUTDATED * result.seconds < usual:
-                    self.set_baseline(own[candidate.identity], result.steady_seconds)
-                yield own[candidate.identity], result
+        accepted, refusals = set_up_trials(candidates, self._setup_of)
+        yield from ((candidates[n], failure.result()) for n, failure in refusals.items())
+        trials, size = list(accepted.values()), min(map(_batch_size, self._matching()), default=1)
+        for start in range(0, len(trials), size):
+            self._pending.append(_Batch(BatchKind.MEASURE, trials[start : start + size], deadline))
+        # Until a kernel has been timed the search has nothing to learn from, so it waits for all.
+        ahead = max(self.width, len(trials)) if candidates and self._baseline else 0
+        answers = self._answers(self._pending, lambda: self.in_flight <= ahead, deadline)
+        for batch, outcomes in answers:
+            own = {trial.candidate.identity: trial.candidate for trial in batch.trials}
+            for copy, result in outcomes:
+                if NEW_BASELINE_SPEEDUP * (result.seconds or inf) < self._baseline_seconds:
+                    self.set_baseline(own[copy.identity], result.steady_seconds)
+                yield own[copy.identity], result
 
     def check(
         self, candidates: Sequence[Candidate], deadline: float = inf
     ) -> Iterator[tuple[Candidate, Accuracy | TrialFailure]]:
-        jobs, failures = self._admitted(candidates)
-        yield from failures
-        yield from self._call("check", jobs, deadline)
+        trials, refusals = set_up_trials(candidates, self._setup_of)
+        yield from ((candidates[n], failure) for n, failure in refusals.items())
+        yield from self._run(BatchKind.CHECK, trials, deadline)
 
     def race(self, candidates: Sequence[Candidate], deadline: float) -> list[Result | None]:
-        jobs, failures = self._admitted(candidates)
-        results = {candidate: failure.result() for candidate, failure in failures}
-        results.update(
-            zip((candidate for candidate, _ in jobs), self._call("race", jobs, deadline))
-        )
-        return list(map(results.get, candidates))
+        trials, refusals = set_up_trials(candidates, self._setup_of)
+        results = {n: failure.result() for n, failure in refusals.items()}
+        results.update(zip(trials, self._run(BatchKind.RACE, trials, deadline)))
+        return [results.get(n) for n in range(len(candidates))]
 
     def untuned(self, candidate: Candidate, deadline: float) -> Untuned | None:
-        return next(iter(self._call("untuned", self._admitted([candidate])[0], deadline)), None)
+        trials, _ = set_up_trials([candidate], self._setup_of)
+        return next(iter(self._run(BatchKind.UNTUNED, trials, deadline)), None)
 
-    def _admitted(
-        self, candidates: Sequence[Candidate]
-    ) -> tuple[list[tuple[Candidate, TrialSetup]], list[tuple[Candidate, TrialFailure]]]:
-        jobs, failures = [], []
-        for candidate in candidates:
-            try:
-                jobs.append((candidate, self._services(candidate)))
-            except TrialFailure as failure:
-                failures.append((candidate, failure))
-            except OutOfTime:
-                break
-        return jobs, failures
-
-    def _call(self, method: str, jobs: list[tuple[Candidate, TrialSetup]], deadline: float) -> Any:
-        batches = [_Batch(method, jobs, deadline)] * bool(jobs)
+    def _run(self, kind: BatchKind, trials: dict[int, Trial], deadline: float) -> list[Any]:
+        """Sends the trials as one batch, and waits for it."""
+        batches = [_Batch(kind, list(trials.values()), deadline)] if trials else []
         answers = self._answers(batches, lambda: False, deadline)
         return [outcome for _, outcomes in answers for outcome in outcomes]
 
     def _answers(
         self, batches: list[_Batch], enough: Callable[[], bool], deadline: float
     ) -> Iterator[tuple[_Batch, Any]]:
-        """Takes each batch out of the list as it is answered, or once it is far too late."""
+        """Removes and yields each batch as it is answered; one that is overdue has no outcomes."""
         while batches:
             with self._stopwatch.phase("waiting for workers"):
                 self._dispatch(batches)
@@ -142,76 +135,73 @@ class ClusterMeasurer:
                     self._connection.wait(futures, _POLL) if futures else sleep(_POLL)
             for batch in list(batches):
                 outcomes = self._outcomes(batch) if batch.future and batch.future.done() else None
-                if outcomes is not None or monotonic() > deadline + _LATENESS:
+                if outcomes is not None or monotonic() > deadline + _ANSWER_WAIT:
                     batches.remove(batch)
-                    _recall(batch)
+                    batch.unassign()
                     yield batch, outcomes or []
 
     def _outcomes(self, batch: _Batch) -> Any:
         """None if the batch must be sent again."""
-        station, outcomes, failure = batch.station, None, None
-        assert station is not None
+        worker, outcomes, failure = batch.worker, None, None
+        assert worker is not None
         try:
-            # A result that is lost with its worker would be waited for, so not for long.
-            if (outcomes := batch.future.result(timeout=_PATIENCE / 6)) is None:
-                station.stored.clear()
+            # Without a timeout this would wait forever for a result lost with its worker.
+            if (outcomes := batch.future.result(timeout=_REJOIN_WAIT / 6)) is None:
+                worker.stored.clear()
         except TunecliError:
             raise
         except Exception as error:
             failure = error
-        _recall(batch)
+        batch.unassign()
         batch.attempts += 1
         if outcomes is None and batch.attempts >= _MOST_ATTEMPTS:
-            raise ClusterError(f"the worker {station.address} keeps failing: {failure!r}")
+            raise ClusterError(f"the worker {worker.address} keeps failing: {failure!r}")
         return outcomes
 
     def _dispatch(self, batches: Sequence[_Batch]) -> None:
-        stations = self._matching()
-        if stations:
+        workers = self._matching()
+        if workers:
             self._matched_at = monotonic()
-        elif monotonic() > self._matched_at + _PATIENCE:
+        elif monotonic() > self._matched_at + _REJOIN_WAIT:
             raise ClusterError(
-                f"the last worker that matches left {self._connection.address} {_PATIENCE} s ago; "
-                "start one and run again to resume"
+                f"the last worker that matches left {self._connection.address} {_REJOIN_WAIT} s "
+                "ago; start one and run again to resume"
             )
         for batch in batches:
-            if batch.station and batch.station.gone:
-                _recall(batch)
-            if stations and not batch.future:
-                self._send(batch, min(stations, key=lambda one: self._busyness(one, stations)))
+            if batch.worker and batch.worker.gone:
+                batch.unassign()
+            if workers and not batch.future:
+                self._send(batch, min(workers, key=lambda one: self._load(one, workers)))
 
-    def _busyness(self, station: Station, stations: Sequence[Station]) -> tuple[int, int]:
-        place = self._place(station.hardware)
-        return sum(x.load for x in stations if self._place(x.hardware) == place), station.load
+    def _load(self, worker: ClusterWorker, workers: Sequence[ClusterWorker]) -> tuple[int, int]:
+        """That of all workers that share its lock, and then its own."""
+        lock = self._lock_of(worker.hardware)
+        return sum(x.load for x in workers if self._lock_of(x.hardware) == lock), worker.load
 
-    def _send(self, batch: _Batch, station: Station) -> None:
-        anchor = self._anchor if batch.method == "measure" else None
-        needed = [services for _, services in batch.jobs] + ([anchor[1]] if anchor else [])
-        job = Job(
+    def _send(self, batch: _Batch, worker: ClusterWorker) -> None:
+        needed, baseline = batch.trials, None
+        if self._baseline and batch.kind is BatchKind.MEASURE:
+            needed = [*needed, self._baseline]
+            baseline = Baseline(self._baseline.candidate, self._baseline_seconds)
+        request = BatchRequest(
             self._name,
-            batch.method,
-            [candidate for candidate, _ in batch.jobs],
-            [services.runner.name for _, services in batch.jobs],
-            anchor and (anchor[0], anchor[1].runner.name, anchor[2]),
+            batch.kind,
+            [trial.candidate for trial in batch.trials],
+            {trial.candidate.identity: trial.setup.runner.name for trial in needed},
+            baseline,
             self._timeouts,
-            self._place(station.hardware) or "",
+            self._lock_of(worker.hardware) or "",
             batch.deadline - monotonic(),
         )
-        batch.future = self._connection.send(station, job, {x.runner.name: x for x in needed})
+        setups = {trial.setup.runner.name: trial.setup for trial in needed}
+        batch.future = self._connection.send(worker, request, setups)
         if batch.future:
-            batch.station, station.load = station, station.load + 1
+            batch.worker, worker.load = worker, worker.load + 1
 
-    def _matching(self) -> list[Station]:
-        return [each for each in self._connection.stations() if self._place(each.hardware)]
+    def _matching(self) -> list[ClusterWorker]:
+        return [each for each in self._connection.workers() if self._lock_of(each.hardware)]
 
 
-def _batch_size(station: Station) -> int:
+def _batch_size(worker: ClusterWorker) -> int:
     """Two builds for each of its builders."""
-    return 2 * min(max(station.hardware.host.cores, 2), 8)
-
-
-def _recall(batch: _Batch) -> None:
-    if batch.station:
-        batch.station.load -= 1
-        batch.future.release()
-    batch.station = batch.future = None
+    return 2 * min(max(worker.hardware.host.cores, 2), 8)

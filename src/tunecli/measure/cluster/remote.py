@@ -10,14 +10,15 @@ import pickle
 import socket
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import Any, assert_never
 
 from tunecli.errors import TunecliError
 from tunecli.measure.local import LocalMeasurer
@@ -34,34 +35,43 @@ _KEPT_BYTES, _KEPT_TASKS = 1 << 30, 64
 
 @dataclass(frozen=True)
 class Hardware:
-    """`machine` is the same for workers on one machine, and `gpu_place` for those on one GPU."""
+    """`machine` is the same for workers on one machine, and `gpu_id` for those on one GPU."""
 
     host: Host
     gpu: Gpu | None
     gpu_fault: str
     machine: str
-    gpu_place: str
+    gpu_id: str
+
+
+class BatchKind(Enum):
+    """Each stands for the method of `LocalMeasurer` with that name."""
+
+    MEASURE = auto()
+    CHECK = auto()
+    RACE = auto()
+    UNTUNED = auto()
 
 
 @dataclass(frozen=True)
-class Job:
-    """A call of a `LocalMeasurer`. `services` names what was stored for each candidate, `place`
-    what it must have to itself, and `seconds` counts from when the job arrives."""
-
-    task: str
-    method: str
-    candidates: Sequence[Candidate]
-    services: Sequence[str]
-    anchor: tuple[Candidate, str, float] | None
-    timeouts: Timeouts
-    place: str
+class Baseline:
+    candidate: Candidate
     seconds: float
 
 
-@dataclass
-class _Task:
-    measurer: LocalMeasurer
-    services: dict[Identity, TrialSetup]
+@dataclass(frozen=True)
+class BatchRequest:
+    """`setups` names the stored setup of each candidate, and of the baseline. `lock` names the
+    hardware that the batch needs to itself, and `seconds` counts from its arrival."""
+
+    task: str
+    kind: BatchKind
+    candidates: Sequence[Candidate]
+    setups: Mapping[Identity, str]
+    baseline: Baseline | None
+    timeouts: Timeouts
+    lock: str
+    seconds: float
 
 
 @dataclass
@@ -69,18 +79,18 @@ class _State:
     lock: threading.Lock = field(default_factory=threading.Lock)
     pool: Pool | None = None
     stored: dict[str, tuple[TrialSetup, int]] = field(default_factory=dict)
-    tasks: dict[str, _Task] = field(default_factory=dict)
+    tasks: dict[str, LocalMeasurer] = field(default_factory=dict)
 
 
 @cache
 def _state() -> _State:
-    """Dask gives a worker's functions nowhere else to keep things between calls."""
+    """Lives as long as the Dask worker, whose tasks are plain functions with no state."""
     return _State()
 
 
 @cache
 def release_name() -> str:
-    """Tells apart two checkouts that have the same version number."""
+    """The version and a digest of the source, since two checkouts may share a version."""
     sources = sorted(Path(__file__).parents[2].rglob("*.py"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
     return f"{version('tunecli')} ({digest})"
@@ -103,48 +113,54 @@ def store(name: str, pickled: bytes) -> None:
     stored[name] = pickle.loads(pickled), len(pickled)
 
 
-def work(job: Job) -> Any:
-    """The call's outcome in a list; None if something that the job names is not stored."""
-    state, deadline = _state(), monotonic() + job.seconds
-    named = [*zip(job.candidates, job.services), *([job.anchor[:2]] if job.anchor else ())]
-    stored = dict(state.stored)
-    if any(name not in stored for _, name in named):
+def run_batch(request: BatchRequest) -> list[Any] | None:
+    """What the measurer's method gives, in a list; None if a setup is no longer stored."""
+    state, deadline = _state(), monotonic() + request.seconds
+    try:
+        setups = {identity: state.stored[name][0] for identity, name in request.setups.items()}
+    except KeyError:
         return None
-    with state.lock, _alone_at(job.place):
-        state.pool = state.pool or Pool(job.timeouts, Stopwatch())
-        state.pool.timeouts = job.timeouts
-        task = state.tasks.pop(job.task, None) or _new_task(state.pool)
-        state.tasks = dict(list(state.tasks.items())[1 - _KEPT_TASKS :]) | {job.task: task}
-        task.services.clear()
-        task.services.update({candidate.identity: stored[name][0] for candidate, name in named})
-        if job.anchor and not task.measurer.is_anchored:
-            task.measurer.set_baseline(job.anchor[0], job.anchor[2])
-        if job.method == "untuned":
-            return [task.measurer.untuned(job.candidates[0], deadline)]
-        return list(getattr(task.measurer, job.method)(job.candidates, deadline))
+
+    def setup_of(candidate: Candidate) -> TrialSetup:
+        return setups[candidate.identity]
+
+    with state.lock, _file_lock(request.lock):
+        state.pool = state.pool or Pool(request.timeouts, Stopwatch())
+        state.pool.timeouts = request.timeouts
+        measurer = state.tasks.pop(request.task, None) or LocalMeasurer(state.pool, setup_of)
+        state.tasks = dict(list(state.tasks.items())[1 - _KEPT_TASKS :]) | {request.task: measurer}
+        measurer.setup_of = setup_of
+        if request.baseline and not measurer.baseline:
+            measurer.set_baseline(request.baseline.candidate, request.baseline.seconds)
+        match request.kind:
+            case BatchKind.MEASURE:
+                return list(measurer.measure(request.candidates, deadline))
+            case BatchKind.CHECK:
+                return list(measurer.check(request.candidates, deadline))
+            case BatchKind.RACE:
+                return measurer.race(request.candidates, deadline)
+            case BatchKind.UNTUNED:
+                return [measurer.untuned(request.candidates[0], deadline)]
+            case unknown:
+                assert_never(unknown)
 
 
-def finish(tasks: Sequence[str], services: Sequence[str]) -> None:
+def finish(tasks: Sequence[str], setups: Sequence[str]) -> None:
     """Frees what one run had here, and the child processes if no other run is using them."""
     state = _state()
     with state.lock:
         state.tasks = {name: task for name, task in state.tasks.items() if name not in tasks}
-        for name in services:
+        for name in setups:
             state.stored.pop(name, None)
         if state.pool and not state.tasks:
             state.pool.close()
             state.pool = None
 
 
-def _new_task(pool: Pool) -> _Task:
-    services: dict[Identity, TrialSetup] = {}
-    return _Task(LocalMeasurer(pool, lambda candidate: services[candidate.identity]), services)
-
-
 @contextmanager
-def _alone_at(place: str) -> Iterator[None]:
-    """Other workers on this machine, and other runs, wait. A lock ends with its process."""
-    name = hashlib.sha256(place.encode()).hexdigest()[:16]
+def _file_lock(hardware: str) -> Iterator[None]:
+    """Excludes the other workers and runs on this machine. It is released if its process dies."""
+    name = hashlib.sha256(hardware.encode()).hexdigest()[:16]
     path = Path(tempfile.gettempdir(), f"tunecli-{os.getuid()}-{name}.lock")
     with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)

@@ -1,4 +1,4 @@
-"""Measures what this machine can do at best: float32 FMAs a second, and bytes moved a second."""
+"""Measures this machine's roofline: its peak float32 rate and its memory bandwidth."""
 
 from __future__ import annotations
 

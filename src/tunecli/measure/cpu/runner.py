@@ -30,7 +30,7 @@ done:
   ret void
 }
 """
-# A library has threads of its own. Idle ones spin this long at most, which slows the others.
+# A library's idle threads spin for up to this long, and would slow a kernel that does not use them.
 _SPINNING_SECONDS = 0.02
 _Repeat = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int32, ctypes.c_int64)
 

@@ -1,4 +1,4 @@
-"""Runs binaries on the GPU. After a fault there, this process is of no more use."""
+"""Runs binaries on the GPU. After a GPU fault the process must be restarted."""
 
 from __future__ import annotations
 
@@ -15,33 +15,33 @@ from tunecli.runtime.cuda.executable import Allocation, GpuExecutable
 
 
 class GpuRunner(Runner[GpuBinary]):
-    """Each guarded array has a twin on the device, guard zones included."""
+    """Each guarded array has a copy on the device, guard zones included."""
 
     def __init__(self, case: Case, flushed_bytes: int) -> None:
         super().__init__(case)
         self._context = Driver(own_stream=True)
         self._clock = GpuClock(self._context, flushed_bytes)
-        self._twins: WeakKeyDictionary[Guarded, Allocation] = WeakKeyDictionary()
+        self._copies: WeakKeyDictionary[Guarded, Allocation] = WeakKeyDictionary()
         self.send([*self.arguments.inputs, *self.arguments.outputs])
 
     def send(self, arrays: Sequence[Guarded]) -> None:
         for each in arrays:
-            if each not in self._twins:
-                self._twins[each] = Allocation(self._context, each.raw.nbytes)
-            self._context.upload(self._twins[each].address, each.raw)
+            if each not in self._copies:
+                self._copies[each] = Allocation(self._context, each.raw.nbytes)
+            self._context.upload(self._copies[each].address, each.raw)
 
     def fetch(self, arrays: Sequence[Guarded]) -> None:
         for each in arrays:
-            self._context.download(each.raw, self._twins[each].address)
+            self._context.download(each.raw, self._copies[each].address)
 
     def load(self, binary: GpuBinary) -> tuple[Run, list[Guarded]]:
         arrays = [*self.arguments.inputs, *self.arguments.outputs]
         executable = GpuExecutable(binary, self._context, len(self.arguments.inputs))
         scratch = [Guarded("a temporary", size) for size in binary.buffer_bytes[len(arrays) :]]
         self.send(scratch)
-        twins = [self._twins[each] for each in (*arrays, *scratch)]
+        copies = [self._copies[each] for each in (*arrays, *scratch)]
 
         def launch() -> None:
-            executable.launch([twin.address + GUARD_BYTES for twin in twins])
+            executable.launch([copy.address + GUARD_BYTES for copy in copies])
 
         return self._clock.timer(launch), scratch

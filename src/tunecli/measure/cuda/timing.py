@@ -1,7 +1,7 @@
 """Times work on a GPU by its own clock, leaving out what it takes the host to submit it.
 
-The calls to be timed are recorded into a graph, which starts them back to back. Something else is
-queued first, so that the GPU is still busy when the start event and the graph arrive.
+The calls to be timed are recorded into a graph, which starts them back to back. A warm-up launch
+or a cache flush is queued first, so that the GPU is still busy when the timed graph arrives.
 """
 
 from __future__ import annotations
@@ -15,12 +15,12 @@ from tunecli.runtime.cuda.executable import Allocation
 
 _MOST_CALLS = 128
 _RESOLUTION = 0.5e-6
-# A longer kernel need not be run twice for the sake of the microseconds of submitting it.
+# Above these seconds the launch overhead is negligible, so no warm-up launch is queued.
 _LONG = 2e-3
 
 
 class GpuClock:
-    """With `flushed_bytes`, so much memory is written before every call, to empty the L2 cache."""
+    """With `flushed_bytes`, that much memory is written before every call, to empty L2."""
 
     def __init__(self, context: Driver, flushed_bytes: int = 0) -> None:
         self._context, self._cuda = context, driver()
