@@ -14,6 +14,7 @@ from tunecli.frontend.knobs import Config
 from tunecli.frontend.loader import load_workloads
 from tunecli.frontend.workload import Workload
 from tunecli.lower.cpu.pipeline import lower
+from tunecli.records.reader import LogReader
 from tunecli.records.record import Layout
 from tunecli.records.steps import replay, steps_of
 from tunecli.reference.case import make_case
@@ -179,6 +180,15 @@ def test_printed_python_of_random_programs(seed):
     dag = random_dag(rng)
     steps = steps_of(CpuSpace(dag, CPU).derive(Chooser({}, rng)).state)
     assert_printed_python_gives_the_same_program(dag, steps, seed % 3)
+
+
+def test_printed_python_of_records_in_ansors_style():
+    folder = ROOT / "tests" / "data" / "ansor"
+    workloads = {each.name: each for each in load_workloads(str(folder / "workloads.py"))}
+    for record in LogReader(folder / "llvm.json", folder / "cuda.json"):
+        (name, arguments), candidate = record.task.call, record.candidate
+        dag, code = workloads[name].define_from_key(arguments).dag, record.task.kind == "llvm"
+        assert_printed_python_gives_the_same_program(dag, candidate.steps, candidate.layout, code)
 
 
 @needs_shared
