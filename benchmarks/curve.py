@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import tunecli
-from tunecli.cli.report.chart import BLUE, Axis, Chart
+from tunecli.cli.report.chart import BLUE, Chart, Label, Line, PlotAxis
 from tunecli.records.reader import LogReader
 from tunecli.records.selection import Selection
 from tunecli.records.writer import LogWriter
@@ -46,15 +46,17 @@ def main(folder, output):
     }
     curves = [speeds(path.with_suffix(".json"), summary) for path, summary in summaries.items()]
     end = round(min(summary["seconds"] for summary in summaries.values()), -1)
-    y = Axis("speed, as a share of the final kernel's", 0.4, 1.15, words="{:.0%}".format)
-    chart = Chart("Speed against tuning time", Axis("seconds since the command began", 0, end), y)
+    y = PlotAxis("speed, as a share of the final kernel's", 0.4, 1.15, format="{:.0%}".format)
+    x = PlotAxis("seconds since the command began", 0, end)
+    chart = Chart("Speed against tuning time", x, y)
     for curve in curves:
-        chart.line([*(point for point in curve.items() if point[1]), (end, 1)], "#c3cad5", 1)
+        points = [point for point in curve.items() if point[1]]
+        chart.lines.append(Line([*points, (end, 1)], "#c3cad5", 1))
     means = [
         (t, geometric_mean(c[t] for c in curves)) for t in MOMENTS if all(c[t] for c in curves)
     ]
-    chart.line([*means, (end, 1)], BLUE, 3)
-    chart.note((end, 0.45), "grey: each workload; blue: their geometric mean ")
+    chart.lines.append(Line([*means, (end, 1)], BLUE, 3))
+    chart.labels.append(Label((end, 0.45), "grey: each workload; blue: their geometric mean "))
     Path(output).write_text(chart.svg())
     print(", ".join(f"{moment} s: {share:.0%}" for moment, share in means))
 

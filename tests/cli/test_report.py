@@ -4,10 +4,12 @@ import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
+from xml.etree import ElementTree
 
 import pytest
 
 from support import cli, matmul
+from tunecli.cli.report.chart import Chart, Dot, PlotAxis
 from tunecli.cli.report.roofline import roofline
 from tunecli.dag.tensor import dag_of
 from tunecli.records.record import Candidate, Record, Result, Task
@@ -67,4 +69,19 @@ def test_shell_completion(shell):
 def test_the_roof_of_float64_is_that_of_its_own_units():
     record = Record(Task('["f"]', "cuda -arch=sm_86"), Candidate([]), Result([1e-3]))
     single, double = (roofline(record, dag_of(matmul(dtype=t))) for t in ("float32", "float64"))
-    assert "29,768 GFLOP/s" in single[0] and "465 GFLOP/s" in double[0] and "float64" in double[1]
+    assert "29,768 GFLOP/s" in single.svg() and "465 GFLOP/s" in double.svg()
+    assert "float64" in double.caption
+
+
+def test_a_chart_is_well_formed_and_places_points_by_its_axes():
+    text = '"><script>&\x1b\ud800'
+    x, y = PlotAxis(text, 0, 10), PlotAxis("y", 1, 100, logarithmic=True)
+    dots = [Dot(point, "red", text) for point in ((0, 1), (5, 10), (10, 100), (99, 1e9))]
+    root = ElementTree.fromstring(Chart(text, x, y, dots=dots).svg().encode())
+    assert root.get("aria-label") == root.find(".//{*}title").text == r'"><script>&\x1b\ud800'
+    low, middle, high, beyond = (
+        complex(float(dot.get("cx")), float(dot.get("cy"))) for dot in root.findall("{*}circle")
+    )
+    assert low.real < high.real and low.imag > high.imag
+    assert (middle, beyond) == ((low + high) / 2, high)
+    assert (x.ticks(), y.ticks()) == ([0, 2, 4, 6, 8, 10], [1, 2, 5, 10, 20, 50, 100])

@@ -23,7 +23,7 @@ def describe_emulation(accuracy: Accuracy) -> str:
         return ""
     ran, total = accuracy.blocks
     sample = f", on a sample of {ran:,} of its {total:,} blocks, the corners included"
-    return "; in the emulator" + sample * accuracy.is_sampled
+    return f"; in the emulator{sample if accuracy.is_sampled else ''}"
 
 
 def describe_power(power: Power) -> str:

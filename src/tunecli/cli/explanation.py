@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tunecli.backends.choice import DeviceUse, device_for_task
+from tunecli.cli.overview import describe_machine
 from tunecli.cli.terminal import Terminal
 from tunecli.cli.words import counted, duration, gigaflops, moment
 from tunecli.dag.analysis import operation_count
@@ -54,7 +55,7 @@ _ERRORS = (
 
 @dataclass(frozen=True)
 class Explanation:
-    """With a `listing`, the form that was asked for, that alone is shown."""
+    """`listing` is the schedule in the form that `--show` asks for; it is then shown alone."""
 
     record: Record
     fields: list[tuple[str, str]]
@@ -77,7 +78,7 @@ class Explanation:
 def explain(
     record: Record, definitions: Definitions, form: str | None, log: str, target: str | None = None
 ) -> Explanation:
-    """`log` is what stands for the log on a command line."""
+    """`log` is the arguments that name the log in a suggested command."""
     candidate, listing = record.candidate, None
     steps, variant = candidate.steps, candidate.variant
     known = variant.definition if variant else definitions.find(record.task)
@@ -87,15 +88,11 @@ def explain(
     elif dag and form == "python":
         listing = format_workload(record.task.name, dag, steps, candidate.layout)
     elif dag and form in ("ir", "llvm", "asm"):
-        listing = device_for_task(record.task, target, DeviceUse.NEVER).listing(
-            dag, candidate, form
-        )
+        device = device_for_task(record.task, target, DeviceUse.NEVER)
+        listing = device.listing(dag, candidate, form)
     raw = [json.dumps(step, ensure_ascii=False) for step in steps]
-    fields = [
-        *_task_fields(record),
-        *_result_fields(record, dag),
-        ("to reproduce", _command(record, log)),
-    ]
+    fields = _task_fields(record) + _result_fields(record, dag)
+    fields.append(("to reproduce", _command(record, log)))
     return Explanation(record, fields, list(zip(raw, sentences(steps, dag))), listing)
 
 
@@ -104,7 +101,7 @@ def _command(record: Record, log: str) -> str:
     inputs = "".join(f" --input {name}=FILE.npy" for name in record.inputs or () if record.link)
     if result.phase == Phase.DEFINITION and result.error is ErrorKind.WRONG_ANSWER:
         return f"tunecli verify {log} --record {record.number} --reference FILE.py:FUNCTION{inputs}"
-    return f"tunecli replay {log} --record {record.number}{inputs}" * bool(result.error)
+    return f"tunecli replay {log} --record {record.number}{inputs}" if result.error else ""
 
 
 def show(explanations: list[Explanation], terminal: Terminal) -> None:
@@ -120,9 +117,8 @@ def show(explanations: list[Explanation], terminal: Terminal) -> None:
             continue
         terminal.line(heading, "bold")
         terminal.fields(each.fields)
-        terminal.line(
-            counted(len(each.steps), "step") + ", numbered from 0" * bool(each.steps), "bold"
-        )
+        count = counted(len(each.steps), "step")
+        terminal.line(f"{count}, numbered from 0" if each.steps else count, "bold")
         rows = [[f"{number:4}", *step] for number, step in enumerate(each.steps)]
         terminal.table(["", "", ""], rows, text=(1, 2))
 
@@ -134,14 +130,14 @@ def _task_fields(record: Record) -> list[tuple[str, str]]:
         ("knobs", record.candidate.variant.setting() if record.candidate.variant else ""),
         ("target", task.target),
         ("host", record.host or "none given"),
-        ("machine", f"{machine.model}, {counted(machine.threads, 'thread')}" if machine else ""),
+        ("machine", describe_machine(machine) if machine else ""),
         ("layout option", f"{record.candidate.layout:d}: {_LAYOUTS[record.candidate.layout]}"),
         ("real inputs", ", ".join(map(str, record.inputs or ())) or "none: timed on random data"),
         ("format", record.version or "no version given"),
         ("hardware", "limits that steered the search" if record.hardware else "not recorded"),
     ]
     for name, value in zip(_HARDWARE, record.hardware or ()):
-        fields.append((f"  {name}", f"{value}" + " (not used)" * (value in (0, -1))))
+        fields.append((f"  {name}", f"{value} (not used)" if value in (0, -1) else f"{value}"))
     return fields
 
 
@@ -159,28 +155,26 @@ def _key_in_words(task: Task) -> str:
 
 def _result_fields(record: Record, dag: Dag | None) -> list[tuple[str, str]]:
     result, retiming = record.result, record.retiming
-    name = f" ({result.error.label})" * bool(result.error)
+    name = f" ({result.error.label})" if result.error else ""
     times = ""
     if result.seconds:
-        costs = ", ".join(map(duration, result.costs))
-        times = f"{duration(result.seconds)} a run" + f", the mean of {costs}" * (
-            len(result.costs) > 1
-        )
+        times = f"{duration(result.seconds)} a run"
+        if len(result.costs) > 1:
+            times += f", the mean of {', '.join(map(duration, result.costs))}"
     elif result.estimate:
         times = f"not measured; estimated at {duration(result.estimate)}"
     again = retiming and f"{duration(retiming.seconds)}, the best of {len(retiming.costs)} rounds"
     speed = gigaflops(operation_count(dag) if dag else 0, record.seconds)
+    slowdown = f"a known kernel took {result.pace:.2f}x its time then"
+    took = f"{duration(result.elapsed)} to build and measure"
     return [
         ("error number", f"{result.error:d}{name}: {_ERRORS[result.error]}"),
         ("phase", _PHASES.get(result.phase, result.phase)),
         ("message", result.message),
         ("time", times or "none"),
-        ("pace", f"a known kernel took {result.pace:.2f}x its time then" * (result.pace != 1)),
+        ("pace", slowdown if result.pace != 1 else ""),
         ("timed again", again or ""),
         ("speed", speed and f"{speed} GFLOP/s"),
-        (
-            "trial took",
-            f"{duration(result.elapsed)} to build and measure" if result.elapsed else "",
-        ),
+        ("trial took", took if result.elapsed else ""),
         ("timestamp", moment(result.timestamp)),
     ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from functools import partial
+from pathlib import Path
 
 import click
 
@@ -56,7 +57,8 @@ def inspect(
         raise TunecliError("--target changes the code that is shown; add --show ir, llvm or asm")
     if portable and not output:
         raise TunecliError("--portable changes what is written; name a new log with --output")
-    reader = LogReader(*logs or (options.DEFAULT_LOG,))
+    logs = logs or (options.DEFAULT_LOG,)
+    reader = LogReader(*logs)
     definitions = Definitions(workload, options.optional_arguments(args))
     detailed = bool(record or best or show)
     found = survey(reader, record)
@@ -77,16 +79,12 @@ def inspect(
             selection = best_of(summarise(portable_records(reader)), 1, reader.name)
         elif portable:
             selection = portable_records(selection)
-        data["written"] = distil(
-            selection, output, [source.path for source in reader.sources], portable
-        )
+        data["written"] = distil(selection, output, list(map(Path, logs)), portable)
         message = f"wrote {data['written']:,} of {found.records:,} records to {output}"
         return Outcome(data, lambda terminal: terminal.line(message))
     if not detailed:
         return Outcome(data, partial(overview.show, found, reader, definitions))
-    named = shlex.join(
-        [*(logs or [options.DEFAULT_LOG]), *(["--workload", workload] if workload else [])]
-    )
+    named = shlex.join([*logs, "--workload", workload] if workload else logs)
     explained = [explanation.explain(each, definitions, show, named, target) for each in chosen]
     data["shown"] = [each.as_json() for each in explained]
     return Outcome(data, partial(explanation.show, explained))

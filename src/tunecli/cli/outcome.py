@@ -39,12 +39,12 @@ def reporting(command: Callable[..., Outcome]) -> Callable[..., None]:
     def run(as_json: bool, **options: Any) -> None:
         warnings.showwarning = _show_warning
         warnings.simplefilter("default", TunecliWarning)
-        sys.stderr = _Optional(sys.stderr)
+        sys.stderr = _BestEffortStream(sys.stderr)
         try:
             require_supported_platform()
             with redirect_stdout(sys.stderr):  # A workload file may print.
                 outcome = command(**options)
-            _deliver(outcome, as_json)
+            _print_outcome(outcome, as_json)
         except TunecliError as error:
             _fail(str(error), FAILED if isinstance(error, CheckError) else BAD_INPUT, as_json)
         except KeyboardInterrupt:
@@ -57,8 +57,8 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
     print(f"warning: {printable(str(message))}", file=sys.stderr)
 
 
-class _Optional:
-    """Standard error. Progress that nobody can read is no reason to end a run."""
+class _BestEffortStream:
+    """Ignores errors in writing, so that a closed standard error does not end a run."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -76,7 +76,7 @@ class _Optional:
             self._stream.flush()
 
 
-def _deliver(outcome: Outcome, as_json: bool) -> None:
+def _print_outcome(outcome: Outcome, as_json: bool) -> None:
     with _writing_results():
         if as_json:
             click.echo(json.dumps(outcome.data))
@@ -100,7 +100,7 @@ def _writing_results() -> Iterator[None]:
     """After a failure it exits at once, or Python would try to flush the output again."""
     try:
         yield
-    except BrokenPipeError:  # As `head` causes.
+    except BrokenPipeError:  # The reader has left, as `head` does.
         os._exit(_BROKEN_PIPE)
     except OSError as error:
         print(f"error: cannot write the output: {error.strerror}", file=sys.stderr, flush=True)

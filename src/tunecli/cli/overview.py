@@ -7,13 +7,13 @@ from math import log
 from typing import Any
 
 from tunecli.cli.terminal import Terminal
-from tunecli.cli.words import counted, duration, gigaflops, tally
+from tunecli.cli.words import counted, duration, gigaflops, tally, time_of
 from tunecli.dag.analysis import operation_count
 from tunecli.errors import WorkloadError, warn
 from tunecli.frontend.definitions import Definitions
 from tunecli.records.history import TaskHistory
 from tunecli.records.reader import LogReader
-from tunecli.records.record import Task
+from tunecli.records.record import Machine, Task
 from tunecli.records.survey import Survey
 
 _PLOT_WIDTH, _PLOT_HEIGHT = 56, 5
@@ -37,32 +37,36 @@ def as_json(found: Survey, reader: LogReader) -> dict[str, Any]:
         }
         for history in found.tasks
     ]
-    skipped = [{"file": s.file, "line": s.line, "reason": s.reason} for s in reader.skipped]
+    skipped = [vars(line) for line in reader.skipped]
     return {"records": found.records, "skipped": skipped, "tasks": tasks}
 
 
 def show(found: Survey, reader: LogReader, definitions: Definitions, terminal: Terminal) -> None:
     tasks = found.tasks
-    skipped = f", {counted(reader.skipped_count, 'line')} skipped" * bool(reader.skipped)
-    counts = f"{counted(found.records, 'record')}, {counted(len(tasks), 'task')}{skipped}"
-    terminal.line(f"{found.name}: {counts}", "bold")
+    terminal.line(f"{found.name}: {counts(found, reader)}", "bold")
     places = list(dict.fromkeys(place_of(history.task) for history in tasks))
-    letters = {place: f"[{n}]" if len(places) > 1 else "" for n, place in enumerate(places, 1)}
-    for place, letter in letters.items():
-        terminal.line(f"target{f' {letter}' * bool(letter)}: {place}")
+    marks = {place: f"[{n}]" if len(places) > 1 else "" for n, place in enumerate(places, 1)}
+    for place, mark in marks.items():
+        terminal.line(f"target {mark}: {place}" if mark else f"target: {place}")
     terminal.line()
-    rows = [_row(history, letters[place_of(history.task)], definitions) for history in tasks]
+    rows = [_row(history, marks[place_of(history.task)], definitions) for history in tasks]
     headings = ["workload", "target", "trials", "failed", "best", "median", "GFLOP/s"]
     terminal.table([*headings, "record", "found after"], rows, text=(0, 3))
     _show_failures(tasks, terminal)
-    _show_progress([history for history in tasks if len(history.gains) > 1], terminal)
+    _show_progress([history for history in tasks if len(history.improvements) > 1], terminal)
+
+
+def counts(found: Survey, reader: LogReader) -> str:
+    skipped = f", {counted(reader.skipped_count, 'line')} skipped" if reader.skipped else ""
+    return f"{counted(found.records, 'record')}, {counted(len(found.tasks), 'task')}{skipped}"
 
 
 def place_of(task: Task) -> str:
-    machine = task.machine
-    return task.target + (
-        f" on {machine.model}, {counted(machine.threads, 'thread')}" if machine else ""
-    )
+    return f"{task.target} on {describe_machine(task.machine)}" if task.machine else task.target
+
+
+def describe_machine(machine: Machine) -> str:
+    return f"{machine.model}, {counted(machine.threads, 'thread')}"
 
 
 def _title(task: Task) -> str:
@@ -70,8 +74,8 @@ def _title(task: Task) -> str:
     return title if len(title) <= _LONGEST_TITLE else title[: _LONGEST_TITLE - 3] + "..."
 
 
-def _row(history: TaskHistory, letter: str, definitions: Definitions) -> list[str]:
-    row = [_title(history.task), letter, f"{history.records:,}", tally(history.errors) or "0"]
+def _row(history: TaskHistory, mark: str, definitions: Definitions) -> list[str]:
+    row = [_title(history.task), mark, f"{history.records:,}", tally(history.errors) or "0"]
     best = history.best
     if best is None:
         return [*row, "-", "-", "", "-", ""]
@@ -83,7 +87,7 @@ def _row(history: TaskHistory, letter: str, definitions: Definitions) -> list[st
     after = best.result.timestamp - history.started
     return [
         *row,
-        duration(best.seconds) if best.seconds else f"estimated {duration(best.result.estimate)}",
+        time_of(best),
         duration(history.median_seconds),
         gigaflops(operation_count(definition.dag) if definition else 0, best.seconds),
         str(best.number),
@@ -95,7 +99,7 @@ def _show_failures(tasks: list[TaskHistory], terminal: Terminal) -> None:
     rows = [
         [_title(history.task), f"{f.count:,}", str(f.first_record), f.kind, f.message]
         for history in tasks
-        for f in sorted(history.failures.values(), key=lambda f: -f.count)[:_MOST_FAILURES]
+        for f in history.commonest_failures()[:_MOST_FAILURES]
     ]
     if rows:
         terminal.line()
@@ -106,22 +110,17 @@ def _show_progress(tasks: list[TaskHistory], terminal: Terminal) -> None:
     """A plot for each of a few tasks; with more, a single line each."""
     shades = " ▁▂▃▄▅▆▇█" if terminal.is_unicode else " ..::::##"
     if len(tasks) > _MOST_PLOTS:
-        rows = [
-            [
-                _title(h.task),
-                duration(h.gains[0][1]),
-                *_plot(h, 24, 1, shades),
-                duration(h.gains[-1][1]),
-            ]
-            for h in tasks
-        ]
+        rows = []
+        for history in tasks:
+            first, last = (duration(history.improvements[n][1]) for n in (0, -1))
+            rows.append([_title(history.task), first, *_plot(history, 24, 1, shades), last])
         terminal.line()
         terminal.table(["best so far", "first", "by trial", "last"], rows, text=(0, 2))
         return
     for history in tasks:
         terminal.line()
         terminal.line(f"best so far: {_title(history.task)}")
-        labels = {0: history.gains[0][1], _PLOT_HEIGHT - 1: history.gains[-1][1]}
+        labels = {0: history.improvements[0][1], _PLOT_HEIGHT - 1: history.improvements[-1][1]}
         for n, line in enumerate(_plot(history, _PLOT_WIDTH, _PLOT_HEIGHT, shades)):
             terminal.line(f"{duration(labels[n]) if n in labels else '':>10} |{line}".rstrip())
         terminal.line(f"{'trial 1':>19}{history.records:>{_PLOT_WIDTH - 7},}")
@@ -129,7 +128,7 @@ def _show_progress(tasks: list[TaskHistory], terminal: Terminal) -> None:
 
 def _plot(history: TaskHistory, width: int, height: int, shades: str) -> list[str]:
     """Columns of the best time so far on a logarithmic scale, in eighths of a line."""
-    trials, times = zip(*history.gains)
+    trials, times = zip(*history.improvements)
     heights = []
     for column in range(width):
         reached = bisect_right(trials, 1 + column * (history.records - 1) / (width - 1))

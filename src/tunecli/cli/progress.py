@@ -51,7 +51,7 @@ class _Progress(Observer):
 
     def started(self, report: TaskReport) -> None:
         self._failing[report.task], device = 0, report.device
-        resumed = f", resuming after {counted(report.resumed, 'record')}" * bool(report.resumed)
+        resumed = f", resuming after {counted(report.resumed, 'record')}" if report.resumed else ""
         self._terminal.line(f"tuning {report.task.title} for {device.description}{resumed}")
         if device.machine is None:
             self._terminal.line(f"  {device.why_not_timed}")
@@ -63,7 +63,7 @@ class _Progress(Observer):
 
     def measured(self, report: TaskReport, record: Record) -> None:
         result, self._trials = record.result, self._trials + 1
-        failing = self._failing[report.task] = (self._failing[report.task] + 1) * bool(result.error)
+        failing = self._failing[report.task] = self._failing[report.task] + 1 if result.error else 0
         outcome = f"{result.error.label}: {result.message}"
         if failing == _FAILURES_BEFORE_DETAIL:
             warn(
@@ -80,14 +80,16 @@ class _Progress(Observer):
                 self._terminal.line(f"  {self._shown - self._start:5.1f} s  {self._status(report)}")
 
     def _status(self, report: TaskReport) -> str:
-        parts = [report.task.title] * (len(self._failing) > 1) + [counted(report.trials, "trial")]
+        parts = [report.task.title] if len(self._failing) > 1 else []
+        parts.append(counted(report.trials, "trial"))
         if report.best and (seconds := report.best.seconds):
-            operations = operation_count(report.definition.dag)
             parts.append(f"best {duration(seconds)}")
-            parts += [f"{gigaflops(operations, seconds)} GFLOP/s"] * bool(operations)
+            if speed := gigaflops(operation_count(report.definition.dag), seconds):
+                parts.append(f"{speed} GFLOP/s")
         elif report.best:
             parts.append(f"best estimated at {duration(report.seconds)}")
-        parts += [f"failed: {tally(report.errors)}"] * bool(report.errors)
+        if report.errors:
+            parts.append(f"failed: {tally(report.errors)}")
         return ", ".join(parts)
 
     def _draw(self, report: TaskReport) -> None:

@@ -56,7 +56,7 @@ def replay(
         }
         for each in replayed
     ]
-    status = FAILED * any(each.reason for each in replayed)
+    status = FAILED if any(each.reason for each in replayed) else 0
     return Outcome({"records": records}, partial(_show, replayed), status)
 
 
@@ -65,18 +65,15 @@ def _show(replayed: list[Replayed], terminal: Terminal) -> None:
     for each in replayed:
         record, seconds = each.record, each.seconds
         before = duration(record.seconds)
-        if record.result.error or record.result.estimate:
-            before = (
-                record.result.error.label
-                if record.result.error
-                else f"estimated {duration(record.result.estimate)}"
-            )
+        if record.result.error:
+            before = record.result.error.label
+        elif record.result.estimate:
+            before = f"estimated {duration(record.result.estimate)}"
         ratio = f"{seconds / record.seconds:.2f}" if seconds and record.seconds else ""
         check = "ok" + describe_emulation(each.accuracy) if each.accuracy else "ok"
         check = f"not checked: {each.unchecked}" if each.unchecked else check
         check = each.reason or ("" if each.estimated and not each.accuracy else check)
-        rows.append(
-            [str(record.number), record.task.title, before, duration(seconds), ratio, check]
-        )
+        times = before, duration(seconds), ratio
+        rows.append([str(record.number), record.task.title, *times, check])
     now = "estimated" if any(each.estimated for each in replayed) else "measured"
     terminal.table(["record", "workload", "recorded", now, "ratio", "check"], rows, text=(1, 5))

@@ -99,7 +99,7 @@ def tune(
         definitions = [replace(definition, reference=function) for definition in definitions]
     with progress(verbose) as observer:
         run = tune_tasks(definitions, chosen, observer, stopwatch)
-    status = INTERRUPTED if run.interrupted else FAILED * any(not t.best for t in run.tasks)
+    status = 0 if all(report.best for report in run.tasks) else FAILED
     show = partial(tune_summary.show, run, settings["log"])
     tune_summary.warn_of_failures(run)
-    return Outcome(tune_summary.as_json(run), show, status)
+    return Outcome(tune_summary.as_json(run), show, INTERRUPTED if run.interrupted else status)

@@ -111,7 +111,7 @@ def show(run: RunReport, log: str, terminal: Terminal) -> None:
     named = "" if log == DEFAULT_LOG else f" {shlex.quote(log)}"
     if kernels := [report for report in run.tasks if report.best]:
         several = len({report.task.name for report in run.tasks}) > 1
-        which = f", workload={kernels[0].task.name!r}" * several
+        which = f", workload={kernels[0].task.name!r}" if several else ""
         rows.append(("next", f"tunecli inspect{named} --best --show loops"))
         for kind, place in (("cuda", "on a GPU"), ("llvm", "on such a CPU")):
             if own := [r for r in kernels if r.device.machine is None and r.task.kind == kind]:
@@ -130,22 +130,21 @@ def _show_side_by_side(run: RunReport, terminal: Terminal) -> None:
     rows: dict[tuple[str, str], list[str]] = {}
     for report in run.tasks:
         task, measured = report.task, report.best.seconds if report.best else None
-        row = rows.setdefault(
-            (task.key, task.digest), [task.title, f"{report.definition.weight:g}" * weighted]
-        )
+        weight = f"{report.definition.weight:g}" if weighted else ""
+        row = rows.setdefault((task.key, task.digest), [task.title, weight])
         time = f"about {duration(report.seconds)}" if report.best else "no kernel"
-        failed = f" ({report.errors.total():,} failed)" * bool(report.errors)
+        failed = f" ({report.errors.total():,} failed)" if report.errors else ""
         speed = gigaflops(operation_count(report.definition.dag), measured)
         row += [duration(measured) if measured else time, speed, f"{report.trials:,}{failed}"]
-    totals = [f"{'weighted ' * weighted}total", ""]
+    totals = ["weighted total" if weighted else "total", ""]
     for target, total in _totals(run).items():
-        totals += ["about " * bool(total and not devices[target].machine) + duration(total), "", ""]
+        is_estimate = total and not devices[target].machine
+        totals += [f"about {duration(total)}" if is_estimate else duration(total), "", ""]
     headings = [x for device in devices.values() for x in (device.target.kind, "GFLOP/s", "trials")]
     for device in devices.values():
         terminal.line(f"{device.target.kind}: {device.description}", "bold")
-    terminal.table(
-        ["workload", "weight", *headings], [*rows.values(), *[totals] * (len(rows) > 1)], text=(0,)
-    )
+    table = [*rows.values(), totals] if len(rows) > 1 else rows.values()
+    terminal.table(["workload", "weight", *headings], table, text=(0,))
     timed = [report for report in run.tasks if report.best and report.best.seconds]
     if len(run.tasks) > _MOST_IN_FULL and timed:
         checked = [report for report in timed if not (report.power and report.power.weakness)]
@@ -165,10 +164,10 @@ def _totals(run: RunReport) -> dict[str, float | None]:
     totals: dict[str, float | None] = {}
     for report in run.tasks:
         earlier, seconds = totals.get(report.task.target, 0.0), report.seconds
-        known = earlier is not None and seconds is not None
-        totals[report.task.target] = (
-            (earlier or 0) + report.definition.weight * (seconds or 0) if known else None
-        )
+        if earlier is None or seconds is None:
+            totals[report.task.target] = None
+        else:
+            totals[report.task.target] = earlier + report.definition.weight * seconds
     return totals
 
 
@@ -178,8 +177,9 @@ def _libraries(report: TaskReport) -> str:
 
 def _fields(report: TaskReport) -> list[tuple[str, str]]:
     failed = f"{tally(report.errors)} failed" if report.errors else "none failed"
-    earlier = f", after {report.resumed:,} in the log" * bool(report.resumed)
-    failed += f"; {report.dropped:,} more dropped for spilling registers" * bool(report.dropped)
+    earlier = f", after {report.resumed:,} in the log" if report.resumed else ""
+    if report.dropped:
+        failed += f"; {report.dropped:,} more dropped for spilling registers"
     trials = f"{report.trials:,}{earlier}; {failed}; {_STOPS[report.stop]}"
     if report.best is None:
         return [("best", "no valid kernel"), ("trials", trials)]
@@ -187,7 +187,7 @@ def _fields(report: TaskReport) -> list[tuple[str, str]]:
         ("best", _best(report.best, operation_count(report.definition.dag))),
         ("speed-up", _speed_up(report, report.best.seconds)),
         ("knobs", variant.setting() if (variant := report.best.candidate.variant) else ""),
-        ("library", _winner(report) if report.device.target.libraries else ""),
+        ("library", _library_use(report) if report.device.target.libraries else ""),
         *_check_fields(report),
         ("packing", report.packing),
         ("trials", trials),
@@ -204,7 +204,7 @@ def _check_fields(report: TaskReport) -> list[tuple[str, str]]:
     return [("checked", checked), ("its power", describe_power(power) if report.power else "")]
 
 
-def _winner(report: TaskReport) -> str:
+def _library_use(report: TaskReport) -> str:
     libraries = ", ".join(report.device.target.libraries)
     if used := _libraries(report):
         return f"the best kernel calls {used}"
@@ -220,7 +220,7 @@ def _best(record: Record, operations: int) -> str:
     spread = " in one timing"
     if record.retiming and len(costs := record.retiming.costs) > 1:
         spread = f" at best in {len(costs)} rounds (median {duration(median(costs))})"
-    speed = f", {gigaflops(operations, record.seconds)} GFLOP/s" * bool(operations)
+    speed = f", {gigaflops(operations, record.seconds)} GFLOP/s" if operations else ""
     return f"{duration(record.seconds)}{spread}{speed} (record {record.number})"
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -30,17 +30,7 @@ if TYPE_CHECKING:
 @options.inputs
 @options.require_device
 @reporting
-def verify(
-    source: str,
-    record: int | None,
-    everything: bool,
-    workload: str | None,
-    args: str | None,
-    target: str | None,
-    reference: str | None,
-    inputs: dict[str, str],
-    require_device: bool,
-) -> Outcome:
+def verify(everything: bool, args: str | None, reference: str | None, **rest: Any) -> Outcome:
     """Check kernels against numpy, on fresh data.
 
     Given a log, it checks the best record of each task. Given a workload file, it checks the loops
@@ -48,25 +38,16 @@ def verify(
     """
     from tunecli.api import checking
 
-    options.at_most_one(record=record, all=everything)
-    verdicts = checking.verify(
-        source,
-        record=record,
-        all=everything,
-        workload=workload,
-        args=options.optional_arguments(args),
-        target=target,
-        reference=options.optional_function(reference),
-        inputs=inputs,
-        require_device=require_device,
-    )
+    options.at_most_one(record=rest["record"], all=everything)
+    arguments, function = options.optional_arguments(args), options.optional_function(reference)
+    verdicts = checking.verify(all=everything, args=arguments, reference=function, **rest)
     failed = [{"record": v.record, "reason": v.reason} for v in verdicts if v.reason]
     sampled = [v.record for v in verdicts if v.accuracy and v.accuracy.is_partial]
     unchecked = [{"record": v.record, "reason": v.unchecked} for v in verdicts if v.unchecked]
     data = {"checked": len(verdicts) - len(unchecked), "failed": failed, "sampled": sampled}
     if unchecked:
         data["unchecked"] = unchecked
-    return Outcome(data, partial(_show, verdicts), FAILED * bool(failed))
+    return Outcome(data, partial(_show, verdicts), FAILED if failed else 0)
 
 
 def _show(verdicts: list[Verdict], terminal: Terminal) -> None:

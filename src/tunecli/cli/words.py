@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tunecli.records.record import Record
 
 _UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns"))
 
@@ -29,6 +33,11 @@ def duration(seconds: float | None) -> str:
     return f"{number(seconds / scale)} {unit}"
 
 
+def time_of(record: Record) -> str:
+    seconds = record.seconds
+    return duration(seconds) if seconds else f"estimated {duration(record.result.estimate)}"
+
+
 def gigaflops(operations: int | None, seconds: float | None) -> str:
     return number(operations / seconds / 1e9) if operations and seconds else ""
 
@@ -41,7 +50,7 @@ def moment(timestamp: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def tally(counts: Mapping[str, int]) -> str:

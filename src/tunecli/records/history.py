@@ -1,4 +1,4 @@
-"""The course of a task's search, in memory that does not grow with its length."""
+"""The history of a task's search, in memory that does not grow with its length."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tunecli.records.summary import TaskSummary
 
 _EXACT_TIMES = 20_000
 _BINS_PER_E = 2000  # Beyond that many times, the median is good to one part in this many.
-_MOST_GAINS = 2000
+_MOST_IMPROVEMENTS = 2000
 _MOST_MESSAGES = 100
 _MISMATCH = re.compile(r"\d+ of \d+ (sampled )?elements|; the worst is .*|up to \d+ bytes")
 
@@ -27,16 +27,16 @@ class Failure:
 
 
 def gist(message: str) -> str:
-    """What the messages of one cause have in common: a mismatch's figures differ every time."""
+    """The message without the figures that differ between failures of one cause."""
     return _MISMATCH.sub("", message)
 
 
 class TaskHistory(TaskSummary):
-    """`gains` has the trial, counted within the task, and the time of each new best."""
+    """`improvements` has the trial, counted within the task, and the time of each new best."""
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self.gains: list[tuple[int, float]] = []
+        self.improvements: list[tuple[int, float]] = []
         self.failures: dict[tuple[str, str], Failure] = {}
         self.started = inf
         self._fastest = inf
@@ -46,22 +46,25 @@ class TaskHistory(TaskSummary):
     def add(self, record: Record) -> None:
         super().add(record)
         result = record.result
-        if result.timestamp < self.started:
-            self.started = result.timestamp
+        self.started = min(self.started, result.timestamp)
         if seconds := record.seconds:
             self._times.append(seconds)
             if len(self._times) > _EXACT_TIMES:
                 self._bin_times()
             if seconds < self._fastest:
                 self._fastest = seconds
-                self.gains.append((self.records, seconds))
-                self.gains = self.gains[::2] if len(self.gains) > _MOST_GAINS else self.gains
+                self.improvements.append((self.records, seconds))
+                if len(self.improvements) > _MOST_IMPROVEMENTS:
+                    del self.improvements[1::2]
         elif result.error:
             kind, message = result.error.label, result.message
             if (kind, gist(message)) not in self.failures and len(self.failures) >= _MOST_MESSAGES:
                 message = "(other messages)"
             failure = Failure(kind, message, record.number)
             self.failures.setdefault((kind, gist(message)), failure).count += 1
+
+    def commonest_failures(self) -> list[Failure]:
+        return sorted(self.failures.values(), key=lambda failure: -failure.count)
 
     @property
     def median_seconds(self) -> float | None:
