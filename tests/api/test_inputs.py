@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 import tunecli
+from commands import cli
 from support import (
     CPU,
     MATMUL,
     SHARED,
-    cli,
     emulated_mismatch,
     gpu_binary,
     matmul,
@@ -28,6 +28,8 @@ from tunecli.target.gpu import typical_gpu
 from tunecli.validation.cases import disagreement
 from tunecli.validation.checker import Checker
 from tunecli.validation.inputs import given_inputs
+
+pytestmark = pytest.mark.usefixtures("reused_workers")
 
 AWKWARD = _run(SHARED / "cases" / "awkward.py") if SHARED.is_dir() else ({}, [])
 REPORTED = _run(SHARED / "cases" / "reported.py") if SHARED.is_dir() else ({}, [])

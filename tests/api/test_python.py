@@ -9,6 +9,8 @@ from support import SHARED, matmul, needs_shared
 from tunecli.frontend.loader import load_workloads
 from tunecli.records.reader import LogReader
 
+pytestmark = pytest.mark.usefixtures("reused_workers")
+
 A = np.arange(8 * 12, dtype="float32").reshape(8, 12)
 B = np.ones((12, 16), "float32")
 

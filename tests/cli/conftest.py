@@ -2,7 +2,8 @@ import shutil
 
 import pytest
 
-from support import MATMUL, cli_json
+from commands import cli_json
+from support import MATMUL
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,8 @@ import subprocess
 import numpy as np
 import pytest
 
-from support import cli, cli_json, matmul
+from commands import cli, cli_json
+from support import matmul
 from tunecli import TargetError, TunecliWarning, te
 from tunecli.backends.choice import DeviceOptions, DeviceUse, device_for
 from tunecli.codegen.cuda import KernelLaunch

@@ -4,11 +4,14 @@ import json
 
 import pytest
 
-from support import MATMUL, SHARED, cli, cli_json, needs_shared
+from commands import cli, cli_json
+from support import MATMUL, SHARED, needs_shared
 from tunecli.cli.explanation import explain
 from tunecli.frontend.definitions import Definitions, is_source
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Candidate, Record, Result, Task
+
+pytestmark = pytest.mark.usefixtures("reused_workers")
 
 LOGS = SHARED / "public-logs"
 

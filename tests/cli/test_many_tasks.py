@@ -2,9 +2,12 @@ import numpy as np
 import pytest
 
 import tunecli
-from support import MATMUL, ROOT, cli, cli_json
+from commands import cli, cli_json
+from support import MATMUL, ROOT
 from tunecli.dag.analysis import operation_count
 from tunecli.frontend.definitions import definitions_of
+
+pytestmark = pytest.mark.usefixtures("reused_workers")
 
 
 def test_sizes_with_weights_and_one_callable_for_them(tmp_path):

@@ -6,9 +6,14 @@ import sys
 import time
 
 import psutil
+import pytest
 
-from support import MATMUL, NO_GPU, cli, cli_json
+import support
+from commands import cli, cli_json
+from support import MATMUL, NO_GPU
 from tunecli.records.reader import LogReader
+
+pytestmark = pytest.mark.usefixtures("reused_workers")
 
 TUNE = ("tune", MATMUL, "--args", "48,32,40")
 
@@ -72,7 +77,8 @@ def test_a_log_that_cannot_grow_is_reported_before_any_trial(tuned):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 10,) * 2)
 
-    done = cli(*TUNE[:2], "--args", "8,8,8", "--trials", 50, "-v", cwd=tuned, preexec_fn=limit)
+    arguments = *TUNE[:2], "--args", "8,8,8", "--trials", 50, "-v"
+    done = support.cli(*arguments, cwd=tuned, preexec_fn=limit)
     assert done.returncode == 2 and "cannot write the log records.json" in done.stderr
     assert "record 11" not in done.stderr and log.read_bytes() == before
 

@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 import tunecli
-from support import MATMUL, cli, cli_json
+from commands import cli, cli_json
+from support import MATMUL
 from tunecli.backends.choice import target_set
 from tunecli.records.reader import LogReader
+
+pytestmark = pytest.mark.usefixtures("reused_workers")
 
 TUNE = ("tune", MATMUL, "--args", "16,12,24")
 OTHER = "x86_64" if platform.machine() in ("aarch64", "arm64") else "aarch64"
@@ -64,7 +67,7 @@ def test_a_bad_set_is_named(tmp_path, arguments, words):
     assert done.returncode == 2 and words in done.stderr
 
 
-def test_each_device_is_tuned_under_one_host(tmp_path):
+def test_each_device_is_tuned_under_one_host(tmp_path, brief_evolution):
     targets = ("--target", "cuda -host=llvm,cblas", "--target", "llvm", "--target-host", FOREIGN)
     done = cli(*TUNE, *targets, "--trials", 3, "-v", cwd=tmp_path)
     assert done.returncode == 0 and "overrides the -host of cuda" in done.stderr
@@ -90,7 +93,7 @@ def test_a_device_that_is_not_there_is_not_replaced_by_the_only_one(tuned):
         tunecli.tune(MATMUL, device="gpu")
 
 
-def test_a_cpu_that_is_not_this_one_is_built_shown_and_exported(tmp_path):
+def test_a_cpu_that_is_not_this_one_is_built_shown_and_exported(tmp_path, brief_evolution):
     done = cli(*TUNE, "--target", FOREIGN, "--trials", 1, "--time", "20s", cwd=tmp_path)
     assert done.returncode == 0 and f"measuring it needs an {OTHER} CPU" in done.stderr
     assert "an estimate, as nothing was measured" in done.stdout

@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 
 import tunecli
-from support import SHARED, cli, cli_json, needs_shared
+from commands import cli, cli_json
+from support import SHARED, needs_shared
 from tunecli.records.reader import LogReader
+
+pytestmark = pytest.mark.usefixtures("reused_workers")
 
 TEMPLATE = """
 from tvm import autotvm, te

@@ -7,9 +7,12 @@ import sys
 
 import pytest
 
-from support import MATMUL, ROOT, cli, cli_json
+from commands import cli, cli_json
+from support import MATMUL, ROOT
 from tunecli.cli.options import Duration, parse_arguments
 from tunecli.records.reader import LogReader
+
+pytestmark = pytest.mark.usefixtures("reused_workers")
 
 SMALL = (MATMUL, "--args", "48,32,40")
 
@@ -81,7 +84,13 @@ def test_a_terminal_gets_a_live_display_and_ctrl_c_a_summary(tmp_path):
     ]
     env = {**os.environ, "TERM": "xterm", "COLUMNS": "100"}
     with subprocess.Popen(
-        command, cwd=tmp_path, env=env, stdout=subprocess.PIPE, stderr=theirs
+        command,
+        cwd=tmp_path,
+        env=env,
+        stdout=subprocess.PIPE,
+        stderr=theirs,
+        # A shell's background job, as this may be, ignores the signal and so do its children.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as run:
         os.close(theirs)
         shown = b""

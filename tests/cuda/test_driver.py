@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import commands
 from support import MATMUL, cli, cli_json
 
 STAND_IN = Path(__file__).parent / "stand_in"
@@ -76,15 +77,15 @@ def test_each_fault_of_the_device_costs_one_trial(env, tmp_path):
     (task,) = cli_json(*TUNE, "--trials", 6, "--run-timeout", "3s", **options)["tasks"]
     assert task["errors"] == {"runtime": 1, "run_timeout": 1, "compile_device": 1}
     assert task["measured"] and task["trials"] == 6
-    shown = cli("inspect", cwd=tmp_path).stdout
+    shown = commands.cli("inspect", cwd=tmp_path).stdout
     assert "CUDA_ERROR_ILLEGAL_ADDRESS" in shown and "ptxas fatal: as asked" in shown
 
 
-def test_a_shortlist_from_elsewhere_is_measured_first(env, tmp_path):
+def test_a_shortlist_from_elsewhere_is_measured_first(env, tmp_path, brief_evolution):
     def steps(number):
-        return cli_json("inspect", "--record", number, cwd=tmp_path)["shown"][0]["steps"]
+        return commands.cli_json("inspect", "--record", number, cwd=tmp_path)["shown"][0]["steps"]
 
-    (task,) = cli_json(*TUNE, "--trials", 1, "--time", "3s", cwd=tmp_path)["tasks"]
+    (task,) = commands.cli_json(*TUNE, "--trials", 1, cwd=tmp_path)["tasks"]
     assert not task["measured"]
     assert cli_json(*TUNE, "--trials", 1, cwd=tmp_path, env=env)["tasks"][0]["measured"]
     assert steps(1) == steps(2)

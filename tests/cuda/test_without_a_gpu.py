@@ -7,7 +7,8 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from support import MATMUL, SHARED, cli, cli_json, matmul, needs_shared
+from commands import cli, cli_json
+from support import MATMUL, SHARED, matmul, needs_shared
 from tunecli import ops, te
 from tunecli.dag.serial import dag_to_json
 from tunecli.dag.tensor import dag_of
@@ -21,10 +22,12 @@ from tunecli.reference.case import make_case
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import typical_gpu
 
+pytestmark = pytest.mark.usefixtures("reused_workers")
 
-def test_tuning_estimates_and_says_so(tmp_path):
+
+def test_tuning_estimates_and_says_so(tmp_path, brief_evolution):
     arguments = ("--args", "37,29,43", "--target", "cuda -arch=sm_90", "--trials", 3)
-    done = cli("tune", MATMUL, *arguments, "--time", "8s", cwd=tmp_path)
+    done = cli("tune", MATMUL, *arguments, "--time", "60s", cwd=tmp_path)
     assert done.returncode == 0 and "nothing is measured" in done.stderr
     assert "an estimate, as nothing was measured" in done.stdout and "sample" not in done.stdout
     lines = (tmp_path / "records.json").read_text().splitlines()

@@ -22,8 +22,11 @@ ONES = np.ones((8, 8), "float32")
 # In cf5c9b2, a package of the same name hides this function from its second use on.
 export = tunecli.export
 
-# The logs are for a CPU or a GPU that this machine may lack.
-pytestmark = pytest.mark.filterwarnings("ignore::tunecli.TunecliWarning")
+pytestmark = [
+    pytest.mark.usefixtures("reused_workers"),
+    # The logs are for a CPU or a GPU that this machine may lack.
+    pytest.mark.filterwarnings("ignore::tunecli.TunecliWarning"),
+]
 
 
 def assert_has(thing, names):

@@ -15,6 +15,8 @@ import pytest
 import tunecli
 from commands import cli, cli_json
 
+pytestmark = pytest.mark.usefixtures("reused_workers")
+
 TESTS = Path(__file__).parent.parent
 OWN = TESTS / "data" / "released"
 LOGS = {
