@@ -1,0 +1,65 @@
+"""What a row of the table says about an instruction."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+from enum import Enum
+
+from tunecli.dag.operation import Compute, Reducer
+from tunecli.ir.buffer import Buffer
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import Load, binary, cast
+from tunecli.ir.index import Var
+
+
+class Operand(Enum):
+    """The layout in which an instruction takes an operand."""
+
+    VALUE = "value"  # One element for each lane.
+    TERMS = "terms"  # The terms of the first lane side by side, then those of the second, ...
+    WORDS = "words"  # A value of any type, as 32-bit words, with one instruction for each.
+    ADDRESS = "address"  # The address of an element, which may lie outside its buffer.
+
+
+@dataclass(frozen=True, eq=False)
+class Intrinsic:
+    """`functions` names the LLVM intrinsic for each number of lanes and set of target features
+    (separated by spaces) that the instruction exists for.
+
+    `computes` is the sum that one lane adds to its accumulator. A call of such a row has the
+    accumulator as its first argument, and then one for each input of `computes`. If `operands`
+    has only those, the instruction gives the sum alone, and an addition follows it. The search
+    looks for stages that such a row fits. Any other row is used by a pass that asks for it by name.
+
+    `cost` is the instruction's time at full throughput, where a plain vector multiply-add is 1.
+    """
+
+    name: str
+    functions: Mapping[tuple[int, str], str]
+    operands: tuple[Operand, ...]
+    computes: Compute | None = None
+    cost: float = 1.0
+
+    @property
+    def terms(self) -> int:
+        """How many terms of a sum each lane takes."""
+        return self.computes.points if self.computes else 1
+
+    def function(self, lanes: int, features: Set[str]) -> str | None:
+        for (length, needed), function in self.functions.items():
+            if length == lanes and features >= set(needed.split()):
+                return function
+        return None
+
+    def is_available(self, features: Set[str]) -> bool:
+        return any(self.function(lanes, features) for lanes, _ in self.functions)
+
+
+def dot_product(first: DType, second: DType, terms: int, total: DType) -> Compute:
+    """`sum(total(a[t]) * total(b[t]) for t in range(terms))`"""
+    t = Var("t", terms)
+    a, b = (Load(Buffer(name, (terms,), x), (t,)) for name, x in (("a", first), ("b", second)))
+    product = binary("mul", cast(a, total), cast(b, total))
+    result = Buffer("dot", (), total)
+    return Compute("dot", (result,), (), (product,), Reducer.built_in("add", total), (t,))
