@@ -3,7 +3,7 @@
 import os
 import signal
 
-from tunecli.codegen.build import object_code
+from tunecli.codegen.llvm import object_code
 from tunecli.target.cpu import cpu_for
 from tunecli.target.target import parse_target
 

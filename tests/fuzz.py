@@ -1,8 +1,9 @@
 """Checks many random pairs of a graph and a schedule, as the tuner checks a candidate.
 
-    python tests/fuzz.py [FIRST] [COUNT]
+    python tests/fuzz.py [FIRST] [COUNT] [cuda]
 
-It prints each seed that fails. Keep the case of each as a test.
+The IR is verified after each pass. GPU kernels run in the emulator. It prints each seed
+that fails. Keep the case of each as a test.
 """
 
 import random
@@ -12,35 +13,63 @@ from math import inf
 from multiprocessing import get_context
 from multiprocessing.connection import wait
 
-from random_programs import HARSH, iterations, random_dag, random_steps
-from support import CPU
-from tunecli.codegen.build import build
-from tunecli.lower.cpu.pipeline import lower
+from random_programs import HARSH, iterations, random_dag, random_dot_product, random_steps
+from support import CPU, emulated_mismatch, module
+from tunecli.errors import CheckError, ScheduleError
+from tunecli.ir.visit import store_count
 from tunecli.measure.cpu.runner import CpuRunner
 from tunecli.records.record import Layout
-from tunecli.records.steps import replay, steps_of
+from tunecli.records.steps import steps_of
 from tunecli.reference.case import Case, make_cases
 from tunecli.reference.compare import Expected
 from tunecli.reference.evaluate import Effort, Evaluation
 from tunecli.reference.regions import choose_regions
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
+from tunecli.search.cuda.space import GpuSpace
+from tunecli.target.gpu import typical_gpu
 from tunecli.target.host import this_host
 
 CHUNK = 250
 
 
+def graph(rng, seed):
+    return random_dag(rng, *((4, None), (4, HARSH), (14, HARSH), (14, None), (4, None))[seed % 5])
+
+
+def check_on_gpu(seed):
+    """Draws again after a schedule that breaks a limit, or that would take long to emulate."""
+    rng, gpu = random.Random(seed), typical_gpu((70, 75, 80, 86, 89, 90)[seed % 6])
+    while True:
+        dag = graph(rng, seed)
+        if seed % 4 == 3:
+            steps = steps_of(GpuSpace(dag, gpu).derive(Chooser({}, rng)).state)
+        else:
+            steps = random_steps(rng, dag, rng.randint(4, 24), gpu=True)
+        try:
+            built = module(dag, steps, target=gpu)
+        except ScheduleError as error:
+            if seed % 4 != 3 and ("the limit" in str(error) or "fuses spatial" in str(error)):
+                continue
+            raise
+        if sum(store_count(kernel.body) for kernel in built.programs[0].functions) < 1400:
+            break
+    for case in make_cases(dag, seed):
+        if fault := emulated_mismatch(built.compiled(), case):
+            raise CheckError(fault)
+
+
 def check(seed):
     """One schedule in four is the search's, and the others are any steps that apply."""
     rng = random.Random(seed)
-    dag = random_dag(rng, *((4, None), (4, HARSH), (14, HARSH), (14, None), (4, None))[seed % 5])
+    dag = random_dot_product(rng) if seed % 12 == 3 else graph(rng, seed)
     if seed % 4 == 3:
         steps = steps_of(CpuSpace(dag, CPU).derive(Chooser({}, rng)).state)
     else:
         steps = random_steps(rng, dag, rng.randint(0, 24))
         while iterations(dag, steps) > 2e7 and steps:  # Recomputation can take minutes.
             steps.pop()
-    binary = build(lower(replay(dag, steps), CPU, Layout(seed % 3)), CPU)
+    binary = module(dag, steps, Layout(seed // 4 % 3)).compiled()
     cases = make_cases(dag, seed)
     sampled = Case.on(dag, cases[0].inputs, Effort(seconds=0), seed)
     for case in (*cases, sampled, calibrated(dag, cases[0])):
@@ -56,7 +85,7 @@ def calibrated(dag, case):
     )
 
 
-def run(seeds, reached, failures):
+def run(check, seeds, reached, failures):
     for reached.value in seeds:
         try:
             check(reached.value)
@@ -65,7 +94,8 @@ def run(seeds, reached, failures):
             failures.value += 1
 
 
-def main(first=0, count=20_000):
+def main(first=0, count=20_000, target="llvm"):
+    first, count, checker = int(first), int(count), {"llvm": check, "cuda": check_on_gpu}[target]
     context = get_context("spawn")
     failures, end = context.Value("i", 0), first + count
     waiting = [range(start, min(start + CHUNK, end)) for start in range(first, end, CHUNK)]
@@ -73,7 +103,7 @@ def main(first=0, count=20_000):
     while waiting or running:
         while waiting and len(running) < this_host().cores:
             seeds, reached = waiting.pop(), context.Value("i", 0)
-            process = context.Process(target=run, args=(seeds, reached, failures))
+            process = context.Process(target=run, args=(checker, seeds, reached, failures))
             process.start()
             running[process.sentinel] = process, seeds, reached
         for sentinel in wait(list(running)):
@@ -90,4 +120,4 @@ def main(first=0, count=20_000):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*sys.argv[1:]))

@@ -111,6 +111,29 @@ def random_dag(rng, most_stages=4, functions=None):
     return dag_of([*inputs, *extra, tensors[-1]])
 
 
+def random_dot_product(rng):
+    """A product of narrow operands, each in one of the forms that an intrinsic may have to take."""
+    m, n, k = rng.choice(EXTENTS), rng.choice((*EXTENTS, 24, 48)), rng.choice((2, 4, 12, 18, 32))
+    r, is_float = te.reduce_axis((0, k), name="r"), rng.random() < 0.2
+
+    def operand(name, rows):
+        dtype = "bfloat16" if is_float else rng.choice(("int8", "uint8", "uint8", "int16"))
+        X = te.placeholder((rows, k), dtype, name=name)
+
+        def read(i, at=r):
+            return X[i, at].astype("float32" if is_float else "int32")
+
+        forms = [read, read, lambda i: te.if_then_else(r + i < k, read(i), 0)]
+        forms += [lambda i: read(i) - 128, lambda i: read(i) * 3, lambda i: read(i, k - 1 - r)]
+        if not is_float:
+            forms += [lambda i: (read(i, r // 2) >> (r % 2 * 4) & 15) - 8, lambda i: read(i) * 300]
+        return X, rng.choice(forms)
+
+    (A, a), (B, b) = operand("A", m), operand("B", n)
+    attrs = {"layout_free_placeholders": [B] if rng.random() < 0.5 else []}
+    return dag_of([A, B, te.compute((m, n), lambda i, j: te.sum(a(i) * b(j), r), attrs=attrs)])
+
+
 def _keep_greater(a, b):
     keep = te.any(a[1] > b[1], te.all(a[1] == b[1], a[0] < b[0]))
     return te.if_then_else(keep, a[0], b[0]), te.if_then_else(keep, a[1], b[1])
@@ -156,6 +179,7 @@ def _propose(rng, state, steps, gpu):
         (2, ["PR", s, 0, "tunecli.pack"]),
         (1, ["PR", s, 0, rng.choice(("tunecli.prefetch", "tunecli.widen"))]),
         (3, ["PR", s, count - 1, "tunecli.lanes"]),
+        (1, ["PR", s, count - 1, "tunecli.tensorize$pmaddwd"]),
         (1, ["SA", s, loop, rng.choice((2, 8)), rng.randint(0, 3)]),
         (1, ["CI", s]),
         (0.3, ["CR", s]),

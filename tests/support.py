@@ -10,15 +10,13 @@ import numpy as np
 import pytest
 
 from tunecli import te
-from tunecli.codegen import cuda
-from tunecli.codegen.build import build
+from tunecli.codegen.build import KernelSpec, build
+from tunecli.codegen.listing import listing
 from tunecli.dag.tensor import dag_of
 from tunecli.frontend.loader import load_workloads
-from tunecli.lower.cpu.pipeline import lower
-from tunecli.lower.cuda.pipeline import lower as lower_for_gpu
+from tunecli.lower.verifier import verify
 from tunecli.records.reader import LogReader
-from tunecli.records.record import Layout
-from tunecli.records.steps import replay
+from tunecli.records.record import Candidate, Layout
 from tunecli.reference.case import make_case
 from tunecli.runtime.cpu.executable import CpuExecutable
 from tunecli.runtime.cuda.context import Emulation
@@ -52,9 +50,18 @@ def corpus_records(folder, kind):
     return workload.define_from_key(records[0].task.call[1]).dag, records
 
 
+def module(dag, steps, layout=Layout.PLAIN, target=CPU):
+    """Builds a schedule, and verifies its IR after each pass."""
+    return build([KernelSpec(dag, Candidate(steps, layout))], target, verify)
+
+
+def loop_ir(dag, steps, layout=Layout.PLAIN, target=CPU):
+    return listing(KernelSpec(dag, Candidate(steps, layout)), target, "ir")
+
+
 def run(dag, steps, inputs, layout=Layout.PLAIN, cpu=CPU, outputs=None):
     """Compiles and runs a schedule in this process."""
-    executable = CpuExecutable(build(lower(replay(dag, steps), cpu, layout), cpu), cpu, len(inputs))
+    executable = CpuExecutable(module(dag, steps, layout, cpu).compiled(), cpu, len(inputs))
     outputs = outputs or [np.zeros(tensor.shape, tensor.dtype) for tensor in dag.outputs]
     executable.run([*(np.asarray(a, order="C") for a in inputs), *outputs])
     return outputs
@@ -68,8 +75,7 @@ def mismatch(dag, steps, layout=Layout.PLAIN, case=None, cpu=CPU):
 
 
 def gpu_binary(dag, steps, arch=80):
-    gpu = typical_gpu(arch)
-    return cuda.build(lower_for_gpu(replay(dag, steps), gpu), gpu)
+    return module(dag, steps, target=typical_gpu(arch)).compiled()
 
 
 def emulated_mismatch(binary, case):

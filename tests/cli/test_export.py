@@ -10,7 +10,7 @@ from commands import cli, cli_json
 from support import matmul
 from tunecli import TargetError, TunecliWarning, te
 from tunecli.backends.choice import DeviceOptions, DeviceUse, device_for
-from tunecli.codegen.cuda import KernelLaunch
+from tunecli.codegen.compiled import KernelLaunch
 from tunecli.dag.tensor import dag_of
 from tunecli.exporters.names import Entry, function_name
 from tunecli.records.record import Candidate, Layout

@@ -7,14 +7,11 @@ import subprocess
 import numpy as np
 import pytest
 
-from support import CPU, matmul, mismatch
+from support import CPU, matmul, mismatch, module
 from tunecli import ops, te
-from tunecli.codegen.build import assembly, build
-from tunecli.codegen.cpu import CpuModule
 from tunecli.dag.tensor import dag_of
-from tunecli.lower.cpu.pipeline import lower
 from tunecli.records.record import Layout
-from tunecli.records.steps import replay, steps_of
+from tunecli.records.steps import steps_of
 from tunecli.reference.case import make_case
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
@@ -27,13 +24,13 @@ CC, QEMU = shutil.which("aarch64-linux-gnu-gcc"), shutil.which("qemu-aarch64")
 # It reads all arguments from standard input, and writes them to standard output afterwards.
 DRIVER = """
 long read(int, void *, unsigned long), write(int, const void *, unsigned long);
-void compute(void **, void *, int);
+void kernel(void **, void *, int);
 static char memory[1 << 22], workspace[1 << 22];
 int main(void) {
   void *arguments[] = {ARGUMENTS};
   long size = 0, count;
   while ((count = read(0, memory + size, sizeof memory - size)) > 0) size += count;
-  compute(arguments, workspace, 1);
+  kernel(arguments, workspace, 1);
   return write(1, memory, size) != size;
 }
 """
@@ -53,9 +50,9 @@ def softmax():
     return [X, ops.softmax(X)]
 
 
-def program_for(dag, cpu, chooser):
+def module_for(dag, cpu, chooser):
     steps = steps_of(CpuSpace(dag, cpu).derive(chooser).state)
-    return lower(replay(dag, steps), cpu, Layout.PACKED_IN_KERNEL)
+    return module(dag, steps, Layout.PACKED_IN_KERNEL, cpu)
 
 
 @pytest.mark.parametrize(
@@ -74,8 +71,8 @@ def program_for(dag, cpu, chooser):
 )
 def test_narrow_integers_use_the_dot_product_instruction(target, types, instruction):
     cpu = cpu_for(parse_target(target))
-    program = program_for(dag_of(integer_product(*types)), cpu, Chooser({"Y vector axis": "j"}))
-    assert f"\t{instruction}\t" in assembly(CpuModule(program, cpu).text, cpu)
+    built = module_for(dag_of(integer_product(*types)), cpu, Chooser({"Y vector axis": "j"}))
+    assert f"\t{instruction}\t" in built.assembly()
 
 
 @pytest.mark.parametrize("types", [("uint8", "int8"), ("int8", "int8"), ("int16", "uint8")])
@@ -107,7 +104,7 @@ def test_aarch64_objects_give_numpys_result(tensors, tmp_path):
     pointers = ", ".join(f"memory + {start}" for start in starts[:-1])
     (tmp_path / "main.c").write_text(DRIVER.replace("ARGUMENTS", pointers))
     for chooser in (Chooser(), Chooser({}, random.Random(1))):
-        (tmp_path / "kernel.o").write_bytes(build(program_for(dag, cpu, chooser), cpu).code)
+        (tmp_path / "kernel.o").write_bytes(module_for(dag, cpu, chooser).code)
         subprocess.run([CC, "-static", "main.c", "kernel.o"], cwd=tmp_path, check=True)
         given = b"".join(array.tobytes() for array in arrays)
         done = subprocess.run([QEMU, tmp_path / "a.out"], input=given, capture_output=True)

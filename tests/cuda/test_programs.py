@@ -14,18 +14,18 @@ from support import (
     emulated_mismatch,
     gpu_binary,
     matmul,
+    module,
     needs_shared,
 )
 from tunecli import ops, te
 from tunecli.dag.tensor import dag_of
 from tunecli.errors import DeviceError, ScheduleError
 from tunecli.frontend.loader import load_workloads
-from tunecli.ir.stmt import store_count
-from tunecli.lower.cuda.pipeline import lower
+from tunecli.ir.visit import store_count
 from tunecli.measure.cuda.assembler import linker, spilled_bytes
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Candidate
-from tunecli.records.steps import replay, steps_of
+from tunecli.records.steps import steps_of
 from tunecli.reference.case import make_case
 from tunecli.search.choices import Chooser
 from tunecli.search.cuda.space import GpuSpace
@@ -61,10 +61,14 @@ def test_random_steps_on_random_graphs(seed):
     check(dag, steps, arch=ARCHS[seed % len(ARCHS)])
 
 
+def kernels_of(dag, steps, gpu=GPU):
+    return module(dag, steps, target=gpu).programs[0].functions
+
+
 def runnable(dag, steps):
     """None for what breaks a limit, or has loops that are too long to emulate in a test."""
     try:
-        kernels = lower(replay(dag, steps), GPU).kernels
+        kernels = kernels_of(dag, steps)
     except ScheduleError as error:
         assert "the limit" in str(error) or "fuses spatial and reduction" in str(error)
         return None
@@ -72,7 +76,7 @@ def runnable(dag, steps):
 
 
 def is_short(kernels):
-    return sum(store_count(kernel.function.body) for kernel in kernels) < 1400
+    return sum(store_count(kernel.body) for kernel in kernels) < 1400
 
 
 @pytest.mark.parametrize("seed", range(100, 150))
@@ -81,7 +85,7 @@ def test_the_sketch_on_random_graphs(seed):
     while True:
         dag = random_dag(rng)
         steps = sketched(dag, rng=rng)
-        if is_short(lower(replay(dag, steps), GPU).kernels):
+        if is_short(kernels_of(dag, steps)):
             break
     check(dag, steps, arch=ARCHS[seed % len(ARCHS)], assemble=True)
 
@@ -111,7 +115,7 @@ def test_candidates_keep_to_the_limits_by_construction(file):
     for workload in load_workloads(str(SHARED / file)):
         dag = workload.define().dag
         for gpu in (GPU, replace(GPU, threads=96, shared_bytes=1024)):
-            assert lower(replay(dag, sketched(dag, rng=rng, gpu=gpu)), gpu).kernels
+            assert kernels_of(dag, sketched(dag, rng=rng, gpu=gpu), gpu)
 
 
 @pytest.mark.parametrize("doubled", ["yes", "no"])
@@ -154,7 +158,7 @@ def planted(pattern, replacement, nth=0):
     found = list(re.finditer(pattern, binary.ptx))[nth]
     ptx = binary.ptx[: found.start()] + found.expand(replacement) + binary.ptx[found.end() :]
     with pytest.raises(DeviceError) as caught:
-        emulated_mismatch(replace(binary, ptx=ptx), make_case(dag))
+        emulated_mismatch(replace(binary, code=ptx.encode()), make_case(dag))
     return str(caught.value)
 
 

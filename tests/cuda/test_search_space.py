@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from support import ROOT, matmul
+from support import ROOT, matmul, module
 from tunecli import te
 from tunecli.dag.tensor import dag_of
 from tunecli.frontend.loader import load_workloads
-from tunecli.lower.cuda.pipeline import lower
 from tunecli.records.record import Candidate
+from tunecli.records.steps import steps_of
 from tunecli.search.choices import Chooser
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import typical_gpu
@@ -25,7 +25,7 @@ def test_candidates_keep_to_a_devices_limits(file):
     rng, small = random.Random(1), replace(GPU, threads=96, shared_bytes=1024)
     for workload in load_workloads(str(ROOT / file)):
         schedule = GpuSpace(workload.define().dag, small).derive(Chooser({}, rng))
-        assert lower(schedule.state, small).kernels
+        assert module(schedule.state.dag, steps_of(schedule.state), target=small).programs
 
 
 def estimate(tensors, steps):

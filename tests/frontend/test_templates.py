@@ -5,15 +5,13 @@ import pytest
 
 import tunecli
 from random_programs import random_dag
-from support import CORPUS, CPU, ROOT, corpus_records, matmul, mismatch, needs_shared
+from support import CORPUS, CPU, ROOT, corpus_records, matmul, mismatch, module, needs_shared
 from tunecli import get_config, te
-from tunecli.codegen.cpu import CpuModule
 from tunecli.dag.serial import dag_to_json
 from tunecli.frontend.hand_written import format_workload
 from tunecli.frontend.knobs import Config
 from tunecli.frontend.loader import load_workloads
 from tunecli.frontend.workload import Workload
-from tunecli.lower.cpu.pipeline import lower
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Layout
 from tunecli.records.steps import replay, steps_of
@@ -166,7 +164,7 @@ def assert_printed_python_gives_the_same_program(dag, steps, layout, code=True):
     states = [replay(dag, steps), replay(again.dag, again.schedule.steps)]
     layouts = [Layout(layout), again.schedule.layout]
     if code:
-        first, second = (CpuModule(lower(s, CPU, x), CPU).text for s, x in zip(states, layouts))
+        first, second = (module(s.dag, steps_of(s), x).text for s, x in zip(states, layouts))
     else:
         first, second = (
             [[x.annotation for x in stage.loops] for stage in s.stages] for s in states

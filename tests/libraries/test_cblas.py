@@ -1,12 +1,10 @@
 import pytest
 
-from support import CPU, matmul, mismatch
+from support import CPU, loop_ir, matmul, mismatch
 from tunecli import ScheduleError, ops, te
 from tunecli.dag.tensor import dag_of
-from tunecli.lower.cpu.pipeline import lower
-from tunecli.lower.program import format_program
 from tunecli.records.record import Candidate
-from tunecli.records.steps import replay, steps_of
+from tunecli.records.steps import steps_of
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 
@@ -32,7 +30,7 @@ def with_library(dag):
     schedule = space.derive(Chooser(space.required_choices()[0]))
     steps = steps_of(schedule.state)
     assert mismatch(dag, steps, schedule.layout) is None
-    return steps, format_program(lower(replay(dag, steps), CPU, schedule.layout))
+    return steps, loop_ir(dag, steps, schedule.layout)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

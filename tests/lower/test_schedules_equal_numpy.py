@@ -4,13 +4,20 @@ import numpy as np
 import pytest
 
 from random_programs import iterations, random_dag, random_steps
-from support import CORPUS, CPU, corpus_records, elementwise, matmul, mismatch, needs_shared, run
+from support import (
+    CORPUS,
+    corpus_records,
+    elementwise,
+    loop_ir,
+    matmul,
+    mismatch,
+    module,
+    needs_shared,
+    run,
+)
 from tunecli import ops, te
 from tunecli.dag.tensor import dag_of
-from tunecli.lower.cpu.pipeline import lower
-from tunecli.lower.program import format_program
 from tunecli.records.record import Layout
-from tunecli.records.steps import replay
 from tunecli.reference.case import make_case
 
 TILED = [
@@ -46,13 +53,13 @@ def test_tvms_schedules(folder, one_in):
 def test_ragged_tiles_with_each_layout_option(layout, dtype):
     dag = dag_of(matmul(13, 7, 37, dtype, layout_free=True))
     assert mismatch(dag, TILED, layout) is None
-    program = lower(replay(dag, TILED), CPU, layout)
-    assert ("B.packed" in format_program(program)) == (layout is not Layout.PLAIN)
+    (program,) = module(dag, TILED, layout).programs
+    assert ("B.packed" in str(program)) == (layout is not Layout.PLAIN)
     assert bool(program.packers) == (layout is Layout.PREPACKED)
 
 
 def test_accumulators_are_registers_and_the_hot_loop_has_no_guard():
-    text = format_program(lower(replay(dag_of(matmul(13, 20, 37)), TILED), CPU))
+    text = loop_ir(dag_of(matmul(13, 20, 37)), TILED)
     assert "registers C.acc" in text
     lines = text.splitlines()
     for n, line in enumerate(lines):
@@ -70,7 +77,7 @@ def test_reducing_in_lanes(reduction, terms):
     X = te.placeholder((3, terms), name="X")
     dag = dag_of([X, reduction(X, 1)])
     steps = [["SP", 1, 1, terms, [32], 1], ["PR", 1, 2, "tunecli.lanes"]]
-    assert "vector for" in format_program(lower(replay(dag, steps), CPU))
+    assert "vector for" in loop_ir(dag, steps)
     assert mismatch(dag, steps) is None
 
 
@@ -80,7 +87,7 @@ def test_a_strided_read_is_packed_to_be_contiguous(stride):
     dag = dag_of([X, W, te.compute((20,), lambda x: te.sum(X[stride * x + r] * W[r], r))])
     steps = [["CHR", 0, "local", [2]], ["RE", 3, [1, 0]], ["AN", 3, 0, 1], ["AN", 3, 1, 2]]
     steps += [["AN", 1, 0, 2], ["PR", 1, 0, "tunecli.pack"]]
-    text = format_program(lower(replay(dag, steps), CPU))
+    text = loop_ir(dag, steps)
     assert "X.local[x" in text and f"* {stride}" not in text.partition("registers")[2]
     assert mismatch(dag, steps) is None
 
@@ -91,7 +98,7 @@ def test_normalising_by_a_reciprocal_holds_at_any_scale(shift):
     raised = ops.exp(X)
     dag = dag_of([X, raised / ops.sum(raised, 1, keepdims=True)])
     steps = [["AN", 3, 1, 2]]
-    assert ".inverse" in format_program(lower(replay(dag, steps), CPU))
+    assert ".inverse" in loop_ir(dag, steps)
     x = (np.random.default_rng(0).uniform(0, 3, X.shape) + shift).astype("float32")
     terms = elementwise(te.exp, x.ravel()).reshape(x.shape).astype(float)
     (result,) = run(dag, steps, [x])

@@ -5,16 +5,14 @@ from functools import cache
 
 import pytest
 
-from support import CPU, matmul
+from support import CPU, matmul, module
 from tunecli import CheckError
-from tunecli.codegen.build import build
 from tunecli.dag.tensor import dag_of
 from tunecli.ir.expr import Binary, Const, Load, binary, cast, loads, rewrite, select
 from tunecli.ir.index import Index
-from tunecli.ir.stmt import NOTHING, For, Store, block, map_bodies, statements_in
-from tunecli.lower.cpu.pipeline import lower
+from tunecli.ir.stmt import NOTHING, For, Store, block
+from tunecli.ir.visit import map_bodies, statements_in
 from tunecli.measure.cpu.runner import CpuRunner
-from tunecli.records.steps import replay
 from tunecli.reference.case import make_cases
 
 DOT, RAGGED = (1, 65536, 1), (13, 20, 37)
@@ -31,14 +29,14 @@ DTYPES = ["float32", "float16", "int8"]
 def prepared(size, dtype, seed):
     dag = dag_of(matmul(*size, dtype))
     runners = [CpuRunner(case, CPU) for case in make_cases(dag, seed)]
-    return lower(replay(dag, TILED if size == RAGGED else []), CPU), runners
+    return module(dag, TILED if size == RAGGED else []), runners
 
 
 def verdict(size, dtype, fault, seed=0):
     """Why the program is rejected once `fault` has changed its body; None if it passes."""
-    program, runners = prepared(size, dtype, seed)
-    main = replace(program.main, body=fault(program.main))
-    binary = build(replace(program, main=main), CPU)
+    right, runners = prepared(size, dtype, seed)
+    wrong = right.programs[0].mapped(lambda main: replace(main, body=fault(main)))
+    binary = replace(right, programs=(wrong,)).compiled()
     try:
         for runner in runners:
             runner.check(binary)

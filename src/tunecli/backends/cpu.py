@@ -7,16 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tunecli.codegen.build import assembly, build
-from tunecli.codegen.cpu import CpuModule
+from tunecli.codegen.build import KernelSpec, build
+from tunecli.codegen.listing import listing
 from tunecli.dag.aliasing import in_place_pairs
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json
 from tunecli.exporters.cpu import c_files
 from tunecli.exporters.names import Entry
-from tunecli.lower.cpu.pipeline import lower
-from tunecli.lower.program import format_program
-from tunecli.lower.storage import packed_input, why_unpacked
+from tunecli.lower.packing import packed_input, why_unpacked
 from tunecli.measure.cpu.builder import CpuBuilder
 from tunecli.measure.cpu.runner import CpuRunner
 from tunecli.measure.trial_setup import Factory, TrialSetup
@@ -83,7 +81,7 @@ class CpuDevice:
     ) -> TrialSetup:
         here = cpu_for(Target("llvm"), self.cpu.threads) if self.cpu.lacking else self.cpu
         runner, *checkers = (Factory(partial(CpuRunner, c, here), c.bytes) for c in cases)
-        builder = Factory(partial(CpuBuilder, definition, self.cpu, here))
+        builder = Factory(partial(CpuBuilder, definition, self.cpu, here, searching))
         return TrialSetup(builder, runner, (*checkers,))
 
     def space(self, dag: Dag) -> Space:
@@ -92,22 +90,16 @@ class CpuDevice:
     def executable(self, dag: Dag, candidate: Candidate) -> CpuExecutable:
         if self.cpu.lacking:
             raise cannot_run(self.target, self.cpu)
-        program = lower(replay(dag, candidate.steps), self.cpu, candidate.layout)
-        binary = build(program, self.cpu)
+        binary = build([KernelSpec(dag, candidate)], self.cpu).compiled()
         return CpuExecutable(binary, self.cpu, len(dag.inputs), in_place_pairs(dag))
 
     def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
-        program = lower(replay(dag, candidate.steps), self.cpu, candidate.layout)
-        if form == "ir":
-            return format_program(program)
-        text = CpuModule(program, self.cpu).text
-        return text if form == "llvm" else assembly(text, self.cpu)
+        return listing(KernelSpec(dag, candidate, "compute"), self.cpu, form)
 
     def export(self, dag: Dag, candidate: Candidate, entry: Entry) -> dict[str, bytes]:
-        program = lower(replay(dag, candidate.steps), self.cpu, candidate.layout)
         # The target's own system counts here, though its code runs on any with the same CPU.
         triple = self.target.option("mtriple") or self.cpu.triple
-        return c_files(dag, program, replace(self.cpu, triple=triple), entry)
+        return c_files(dag, candidate, replace(self.cpu, triple=triple), entry)
 
     def packing(self, dag: Dag, candidate: Candidate) -> str:
         bounds = infer_bounds(replay(dag, candidate.steps))

@@ -6,19 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tunecli.codegen.cuda import build, module_text
+from tunecli.codegen.build import KernelSpec, build
+from tunecli.codegen.listing import listing
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json
 from tunecli.errors import warn
 from tunecli.exporters.cuda import ptx_files
 from tunecli.exporters.names import Entry
-from tunecli.lower.cuda.pipeline import lower
 from tunecli.measure.cuda.builder import EmulationBuilder, GpuBuilder
 from tunecli.measure.cuda.emulation import EmulationRunner
 from tunecli.measure.cuda.runner import GpuRunner
 from tunecli.measure.trial_setup import Factory, TrialSetup
 from tunecli.records.record import Candidate, Machine
-from tunecli.records.steps import replay
 from tunecli.reference.case import Case
 from tunecli.runtime.cuda.context import Context, Emulation
 from tunecli.runtime.cuda.driver import Driver
@@ -90,29 +89,25 @@ class CudaDevice:
                 for case in cases
             )
             return TrialSetup(
-                Factory(partial(GpuBuilder, definition, self.gpu)), runner, (*checkers,)
+                Factory(partial(GpuBuilder, definition, self.gpu, searching)), runner, (*checkers,)
             )
         effort = _SEARCH_EFFORT if searching else _CHECK_EFFORT
-        builder = partial(EmulationBuilder, definition, self.gpu, effort, refuses_spills=searching)
+        builder = partial(EmulationBuilder, definition, self.gpu, searching, effort)
         emulator = Factory(partial(EmulationRunner, cases), sum(case.bytes for case in cases))
         return TrialSetup(Factory(builder), emulator, timeout_scale=_EMULATOR_SLOWDOWN * len(cases))
 
     def executable(self, dag: Dag, candidate: Candidate) -> GpuExecutable:
-        binary = build(lower(replay(dag, candidate.steps), self.gpu), self.gpu)
+        binary = build([KernelSpec(dag, candidate)], self.gpu).compiled()
         if not self.present:
             warn("there is no GPU, so the kernel runs in the emulator, which is right but slow")
         context: Context = Driver() if self.present else Emulation()
         return GpuExecutable(binary, context, len(dag.inputs))
 
     def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
-        program = lower(replay(dag, candidate.steps), self.gpu)
-        if form == "ir":
-            return str(program)
-        return module_text(program) if form == "llvm" else build(program, self.gpu).ptx
+        return listing(KernelSpec(dag, candidate), self.gpu, form)
 
     def export(self, dag: Dag, candidate: Candidate, entry: Entry) -> dict[str, bytes]:
-        program = lower(replay(dag, candidate.steps), self.gpu)
-        return ptx_files(dag, program, self.gpu, entry)
+        return ptx_files(dag, candidate, self.gpu, entry)
 
     def packing(self, dag: Dag, candidate: Candidate) -> str:
         names = ", ".join(tensor.name for tensor in dag.layout_free)

@@ -53,7 +53,7 @@ class Device(Protocol):
     def executable(self, dag: Dag, candidate: Candidate) -> Executable: ...
 
     def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
-        """A candidate's code as `ir`, `llvm` or `asm`."""
+        """A candidate's code as `ir`, `passes`, `llvm` or `asm`."""
 
     def export(self, dag: Dag, candidate: Candidate, entry: Entry) -> dict[str, bytes]:
         """Files by name, for use without Python."""

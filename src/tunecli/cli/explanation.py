@@ -87,7 +87,7 @@ def explain(
         listing = format_loops(replay(dag, steps))
     elif dag and form == "python":
         listing = format_workload(record.task.name, dag, steps, candidate.layout)
-    elif dag and form in ("ir", "llvm", "asm"):
+    elif dag and form in ("ir", "passes", "llvm", "asm"):
         device = device_for_task(record.task, target, DeviceUse.NEVER)
         listing = device.listing(dag, candidate, form)
     raw = [json.dumps(step, ensure_ascii=False) for step in steps]

@@ -12,7 +12,7 @@ from tunecli.cli import options
 from tunecli.cli.outcome import Outcome, reporting
 from tunecli.errors import TunecliError, warn
 
-FORMS = ("steps", "loops", "python", "ir", "llvm", "asm")
+FORMS = ("steps", "loops", "python", "ir", "passes", "llvm", "asm")
 
 
 @click.command()
@@ -53,7 +53,7 @@ def inspect(
     from tunecli.records.survey import survey
 
     options.at_most_one(record=record, best=best)
-    if target and show not in ("ir", "llvm", "asm"):
+    if target and show not in ("ir", "passes", "llvm", "asm"):
         raise TunecliError("--target changes the code that is shown; add --show ir, llvm or asm")
     if portable and not output:
         raise TunecliError("--portable changes what is written; name a new log with --output")

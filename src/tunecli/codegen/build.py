@@ -1,73 +1,81 @@
-"""Compiles a lowered program. LLVM only promotes registers and selects instructions."""
+"""The compiler's one entry: schedules in, a module out."""
 
 from __future__ import annotations
 
+import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from typing import Any
+from functools import cached_property
 
-from tunecli.codegen.cpu import CpuModule, Workspace
+from tunecli.codegen import cpu, cuda, llvm
+from tunecli.codegen.compiled import Compiled
+from tunecli.dag.graph import Dag
+from tunecli.lower.pipeline import PassObserver, lower
 from tunecli.lower.program import Program
+from tunecli.records.record import Candidate
+from tunecli.records.steps import replay
 from tunecli.target.cpu import Cpu
+from tunecli.target.gpu import Gpu
 
 
 @dataclass(frozen=True)
-class Packer:
-    symbol: str
-    bytes: int
+class KernelSpec:
+    """A kernel to build. The names of all its functions start with `symbol`, a C identifier."""
+
+    dag: Dag
+    candidate: Candidate
+    symbol: str = "kernel"
 
 
 @dataclass(frozen=True)
-class Binary:
-    """An object file, and what it takes to call it. `packers` is keyed by input position."""
+class Module:
+    """Lowered kernels that share one piece of code. Each later form is made on first use.
+    Unless they are `exported`, a CPU's functions can only be called from text added to `text`."""
 
-    code: bytes
-    symbol: str
-    packers: dict[int, Packer]
-    workspace: Workspace
-    libraries: tuple[str, ...] = ()
+    programs: tuple[Program, ...]
+    target: Cpu | Gpu
+    exported: bool = True
 
+    @cached_property
+    def text(self) -> str:
+        """LLVM IR."""
+        if isinstance(self.target, Gpu):
+            return cuda.module_text(self.programs)
+        return cpu.module_text(self.programs, self.target, self.exported)
 
-def build(program: Program, cpu: Cpu) -> Binary:
-    module = CpuModule(program, cpu)
-    packers = {n: Packer(f.name, f.parameters[1].bytes) for n, f in program.packers.items()}
-    code = object_code(module.text, cpu)
-    return Binary(code, program.main.name, packers, module.workspace, program.libraries)
+    def assembly(self) -> str:
+        return llvm.assembly(self.text, self.target)
 
+    @cached_property
+    def code(self) -> bytes:
+        if isinstance(self.target, Gpu):
+            return self.assembly().encode()
+        return llvm.object_code(self.text, self.target)
 
-@lru_cache(maxsize=32)  # Schedules that differ may still come to the same text.
-def object_code(text: str, cpu: Cpu) -> bytes:
-    with optimised(text, _target_machine(cpu)) as module:
-        return bytes(_target_machine(cpu).emit_object(module))
-
-
-def assembly(text: str, cpu: Cpu) -> str:
-    with optimised(text, _target_machine(cpu)) as module:
-        return str(_target_machine(cpu).emit_assembly(module))
-
-
-def optimised(text: str, machine: Any) -> Any:
-    """The module of `text`, with its variables in registers."""
-    import llvmlite.binding as llvm
-
-    # A context of its own, or LLVM would keep every constant of every module.
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.data_layout = str(machine.target_data)
-    module.verify()
-    with llvm.create_new_module_pass_manager() as passes:
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder:
-            passes.run(module, builder)
-    return module
+    def compiled(self, position: int = 0) -> Compiled:
+        program = self.programs[position]
+        return Compiled(
+            self.code,
+            program.name,
+            tuple(buffer.bytes for buffer in program.buffers),
+            cuda.launches(program),
+            program.functions[0].workspace,
+            {n: packer.name for n, packer in program.packers.items()},
+            program.libraries,
+        )
 
 
-@cache
-def _target_machine(cpu: Cpu) -> Any:
-    import llvmlite.binding as llvm
-
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(cpu.triple).create_target_machine(
-        cpu=cpu.name, features=cpu.features, opt=2, reloc="pic", codemodel="small"
+def build(
+    kernels: Sequence[KernelSpec], target: Cpu | Gpu, observer: PassObserver | None = None
+) -> Module:
+    """Raises a ScheduleError for steps that do not apply, or that break a limit of the target."""
+    programs = tuple(
+        lower(x.symbol, replay(x.dag, x.candidate.steps), x.candidate.layout, target, observer)
+        for x in kernels
     )
+    names = Counter(function.name for program in programs for function in program.functions)
+    for name, count in names.items():
+        if count > 1 or not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
+            raise ValueError(f"the symbol {name!r} is taken twice, or is no C identifier")
+    return Module(programs, target)

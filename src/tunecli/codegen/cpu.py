@@ -1,116 +1,101 @@
-"""A program as an LLVM module for the CPU, with OpenMP threads.
+"""Programs as an LLVM module for the CPU, with OpenMP threads.
 
 Every function is `void f(ptr arguments, ptr workspace, i32 threads)`: an array of pointers to
 its parameters, scratch memory, and the most threads to use. It allocates nothing and keeps no
 state, so calls with separate workspaces can run at the same time.
+
+A program with packers also has `NAME.pack_and_run`. Its array has one more pointer for each packer:
+memory to pack that input into, or null if the input is packed already.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 
-from tunecli.codegen.builder import Builder
+from tunecli.codegen.builder import Builder, Value
+from tunecli.codegen.compiled import packing_symbol
 from tunecli.codegen.emitter import Emitter
-from tunecli.codegen.memory import CACHE_LINE
-from tunecli.ir.buffer import Buffer
+from tunecli.ir.buffer import Buffer, Scope
+from tunecli.ir.dtype import DType
 from tunecli.ir.index import Var
-from tunecli.ir.stmt import Allocate, For, LoopKind, Stmt, bodies
+from tunecli.ir.stmt import For
 from tunecli.lower.program import Function, Program
 from tunecli.target.cpu import Cpu
 
-# Threads' scratch lies pages apart, so that prefetching for one never takes lines from another.
-_PAGE = 4096
+_PARAMETERS = "ptr %arguments, ptr %workspace, i32 %threads"
 
 
-@dataclass(frozen=True)
-class Workspace:
-    """Scratch memory: one shared part, then a private part for each thread."""
+def module_text(programs: Sequence[Program], cpu: Cpu, exported: bool) -> str:
+    writer = _ModuleWriter(cpu, "" if exported else "internal ")
+    for program in programs:
+        for function in program.all_functions:
+            writer.function(function)
+        if program.packers:
+            writer.pack_and_run(program)
+    bits = 8 * cpu.vector_bytes
+    # Without these two, x86 code would split 512-bit vectors in half.
+    width = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+    declarations = "\n".join(writer.declarations.values())
+    attributes = f"attributes #0 = {{ nounwind {width} }}\n"
+    parts = [f'target triple = "{cpu.triple}"', *writer.definitions, declarations, attributes]
+    return "\n\n".join(parts)
 
-    shared_bytes: int
-    private_bytes: int
 
-    def bytes(self, threads: int) -> int:
-        return self.shared_bytes + threads * self.private_bytes
+def call(
+    builder: Builder, callee: str, pointers: Sequence[str], workspace: str, threads: str
+) -> None:
+    """Emits a call of a function of such a module."""
+    builder.do(f"call void {callee}(ptr {builder.table(pointers)}, ptr {workspace}, i32 {threads})")
 
 
-class CpuModule:
-    def __init__(self, program: Program, cpu: Cpu, exported: bool = True) -> None:
-        """Functions that are not `exported` have `own.` before their names."""
-        self._exported = exported
-        self._dots = cpu.dots
-        self._shared: dict[Buffer, int] = {}
-        self._private: dict[Buffer, int] = {}
-        self._declarations: dict[str, str] = {}
-        self._definitions: list[str] = []
-        for function in program.functions:
-            self._collect(function.body, self._shared)
-        self.workspace = Workspace(_place(self._shared), _place(self._private))
-        for function in program.functions:
-            self._function(function)
-        bits = 8 * cpu.vector_bytes
-        # Without these two, x86 code would split 512-bit vectors in half.
-        width = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
-        self.text = "\n\n".join(
-            [
-                f'target triple = "{cpu.triple}"',
-                *self._definitions,
-                "\n".join(self._declarations.values()),
-                f"attributes #0 = {{ nounwind {width} }}\n",
-            ]
-        )
+class _ModuleWriter:
+    def __init__(self, cpu: Cpu, linkage: str) -> None:
+        self._features, self._linkage = cpu.extensions, linkage
+        self.declarations: dict[str, str] = {}
+        self.definitions: list[str] = []
 
-    def _collect(self, statement: Stmt, scratch: dict[Buffer, int]) -> None:
-        if isinstance(statement, Allocate) and not statement.registers:
-            scratch.update(dict.fromkeys(statement.buffers, 0))
-        if isinstance(statement, For) and statement.kind is LoopKind.PARALLEL:
-            scratch = self._private
-        for body in bodies(statement):
-            self._collect(body, scratch)
-
-    def _function(self, function: Function) -> None:
-        builder = Builder(self._declarations)
-        pointers = self._pointers(builder, function, "%arguments", "%workspace")
-        emitter = Emitter(builder, pointers, partial(self._launch, function), dots=self._dots)
+    def function(self, function: Function) -> None:
+        builder = Builder(self.declarations)
+        pointers = _pointers(builder, function, "%arguments", "%workspace")
+        emitter = Emitter(builder, pointers, self._features, partial(self._launch, function))
         emitter.statement(function.body)
-        prefix, linkage = ("", "") if self._exported else ("own.", "internal ")
-        parameters = "ptr %arguments, ptr %workspace, i32 %threads"
-        self._define(f"@{prefix}{function.name}({parameters})", builder, linkage)
+        self._define(f"@{function.name}({_PARAMETERS})", builder, self._linkage)
 
-    def _define(self, signature: str, builder: Builder, linkage: str = "") -> None:
+    def pack_and_run(self, program: Program) -> None:
+        builder, count = Builder(self.declarations), len(program.buffers)
+        given = [
+            _field(builder, "ptr", "%arguments", n) for n in range(count + len(program.packers))
+        ]
+        for (n, packer), packed in zip(program.packers.items(), given[count:]):
+            is_plain = Value(builder.fresh(f"icmp ne ptr {packed}, null"), DType.BOOL)
+            pack = partial(call, builder, f"@{packer.name}", [given[n], packed], "null", "%threads")
+            builder.choose(is_plain, pack, lambda: None)
+            given[n] = builder.fresh(f"select {is_plain}, ptr {packed}, ptr {given[n]}")
+        call(builder, f"@{program.name}", given[:count], "%workspace", "%threads")
+        self._define(f"@{packing_symbol(program.name)}({_PARAMETERS})", builder, self._linkage)
+
+    def _define(self, signature: str, builder: Builder, linkage: str) -> None:
         builder.do("ret void")
-        self._definitions.append(f"define {linkage}void {signature} #0 {{\n{builder.text()}\n}}")
-
-    def _pointers(
-        self, builder: Builder, function: Function, arguments: str, workspace: str
-    ) -> dict[Buffer, str]:
-        pointers = {
-            b: _field(builder, "ptr", arguments, n) for n, b in enumerate(function.parameters)
-        }
-        return pointers | _offsets(builder, workspace, self._shared)
+        self.definitions.append(f"define {linkage}void {signature} #0 {{\n{builder.text()}\n}}")
 
     def _launch(self, function: Function, outer: Emitter, loop: For) -> None:
-        """Moves the loop to a function of its own, and has the OpenMP runtime call that."""
+        """Outlines a parallel loop, and has the OpenMP runtime call it."""
         builder, counters = outer.builder, outer.indexing.counters
-        captured = [
-            "ptr %arguments",
-            "ptr %workspace",
-            *(f"i64 {ref}" for ref, _ in counters.values()),
-        ]
+        captured = ["ptr %arguments", "ptr %workspace", *(f"i64 {x}" for x, _ in counters.values())]
         closure = builder.slot(f"[{len(captured)} x i64]")
         for n, value in enumerate(captured):
-            builder.do(
-                f"store {value}, ptr {builder.fresh(f'getelementptr i64, ptr {closure}, i64 {n}')}"
-            )
-        name = f"@{function.name}.part{len(self._definitions)}"
-        self._worker(name, function, list(counters), loop)
+            field = builder.fresh(f"getelementptr i64, ptr {closure}, i64 {n}")
+            builder.do(f"store {value}, ptr {field}")
+        name = f"@{function.name}.part{len(self.definitions)}"
+        self._outline(name, function, list(counters), loop)
         arguments = [f"ptr {name}", f"ptr {closure}", "i32 %threads", "i32 0"]
         builder.do(builder.call("void", "GOMP_parallel", arguments))
         builder.forget_reads()
 
-    def _worker(self, name: str, function: Function, counters: list[Var], loop: For) -> None:
-        """Each thread takes one contiguous share, so it meets the same data in every call."""
-        builder = Builder(self._declarations)
+    def _outline(self, name: str, function: Function, counters: list[Var], loop: For) -> None:
+        """Each thread takes one contiguous range, so it meets the same data in every call."""
+        builder = Builder(self.declarations)
         arguments, workspace = (_field(builder, "ptr", "%closure", n) for n in range(2))
         thread, team = (
             builder.hoisted(
@@ -118,12 +103,12 @@ class CpuModule:
             )
             for query in ("omp_get_thread_num", "omp_get_num_threads")
         )
-        skipped = builder.hoisted(f"mul i64 {thread}, {self.workspace.private_bytes}", 0)
-        start = builder.hoisted(f"add i64 {skipped}, {self.workspace.shared_bytes}", 0)
-        private = builder.hoisted(f"getelementptr i8, ptr {workspace}, i64 {start}", 0)
-        pointers = self._pointers(builder, function, arguments, workspace)
-        pointers |= _offsets(builder, private, self._private)
-        emitter = Emitter(builder, pointers, None, dots=self._dots)
+        skipped = builder.hoisted(f"mul i64 {thread}, {function.workspace.local_bytes}", 0)
+        start = builder.hoisted(f"add i64 {skipped}, {function.workspace.global_bytes}", 0)
+        own = builder.hoisted(f"getelementptr i8, ptr {workspace}, i64 {start}", 0)
+        pointers = _pointers(builder, function, arguments, workspace)
+        pointers |= _scratch(builder, function, Scope.LOCAL, own)
+        emitter = Emitter(builder, pointers, self._features)
         for n, counter in enumerate(counters, start=2):
             emitter.indexing.counters[counter] = (_field(builder, "i64", "%closure", n), 0)
         stop = emitter.stop(loop)
@@ -141,16 +126,16 @@ def _field(builder: Builder, type_name: str, table: str, position: int) -> str:
     return builder.hoisted(f"load {type_name}, ptr {address}", 0)
 
 
-def _offsets(builder: Builder, base: str, scratch: dict[Buffer, int]) -> dict[Buffer, str]:
+def _pointers(
+    builder: Builder, function: Function, table: str, workspace: str
+) -> dict[Buffer, str]:
+    pointers = {b: _field(builder, "ptr", table, n) for n, b in enumerate(function.parameters)}
+    return pointers | _scratch(builder, function, Scope.GLOBAL, workspace)
+
+
+def _scratch(builder: Builder, function: Function, scope: Scope, base: str) -> dict[Buffer, str]:
     return {
-        b: builder.hoisted(f"getelementptr i8, ptr {base}, i64 {n}", 0) for b, n in scratch.items()
+        buffer: builder.hoisted(f"getelementptr i8, ptr {base}, i64 {offset}", 0)
+        for buffer, offset in function.offsets.items()
+        if buffer.scope is scope
     }
-
-
-def _place(scratch: dict[Buffer, int]) -> int:
-    """Gives each buffer its offset, and returns the size of them all."""
-    size = 0
-    for buffer in scratch:
-        scratch[buffer] = size
-        size += buffer.bytes + -buffer.bytes % CACHE_LINE
-    return size and size + -size % _PAGE + _PAGE

@@ -1,19 +1,22 @@
-"""Emits the statements and expressions of one function. What a parallel loop means is left open."""
+"""Selects instructions for the vectorised statements of one function."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeGuard, assert_never
+from collections.abc import Callable, Sequence, Set
+from typing import assert_never
 
 from tunecli.codegen import arithmetic
 from tunecli.codegen.builder import Builder, Value, constant
-from tunecli.codegen.dots import dot_product
+from tunecli.codegen.calls import emit_call
 from tunecli.codegen.indexing import Indexing
 from tunecli.codegen.memory import Memory
+from tunecli.intrinsics.intrinsic import Operand
+from tunecli.intrinsics.table import INTRINSICS
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.expr import (
     FUSED_ADD,
     Binary,
+    Call,
     Cast,
     Const,
     Expr,
@@ -21,75 +24,80 @@ from tunecli.ir.expr import (
     Select,
     Unary,
     children,
-    loads,
+    lanes_of,
     walk,
 )
 from tunecli.ir.index import ZERO, Index, Var
 from tunecli.ir.simplify import negative_part
-from tunecli.ir.stmt import Allocate, Block, Call, For, If, LoopKind, Stmt, Store
-from tunecli.target.dots import NO_DOTS, Dots
+from tunecli.ir.stmt import (
+    Allocate,
+    Barrier,
+    Block,
+    Collective,
+    Evaluate,
+    For,
+    If,
+    LibraryCall,
+    LoopKind,
+    Stmt,
+    Store,
+)
 
-# The values of the nodes met so far under one mask, by node identity.
+# The values of the nodes of one statement that have been emitted, by node identity.
 Known = dict[int, Value]
 # Below this depth operands are emitted from the leaves up, to stay within Python's recursion limit.
 _DEEPEST_RECURSION = 48
 
 
 class Emitter:
-    """Inside a vector loop, a value is a vector only if its lanes differ, and a condition whose
-    lanes differ becomes a mask on the loads and stores under it."""
+    """A value stays a scalar until it meets a vector. `parallel` emits a parallel loop."""
 
     def __init__(
         self,
         builder: Builder,
         pointers: dict[Buffer, str],
-        parallel: Callable[[Emitter, For], None] | None,
-        alignment: int = 1,
-        dots: Dots = NO_DOTS,
+        features: Set[str],
+        parallel: Callable[[Emitter, For], None] | None = None,
     ) -> None:
-        self.builder, self._dots = builder, dots
+        self.builder, self._features, self._parallel = builder, features, parallel
         self.indexing = Indexing(builder)
-        self.memory = Memory(builder, self.indexing, pointers, alignment)
-        self._parallel, self._depth = parallel, 0
+        self._memory = Memory(builder, self.indexing, pointers)
+        self._depth, self._lanes = 0, 1
 
-    def statement(self, statement: Stmt, mask: Value | None = None) -> None:
+    def statement(self, statement: Stmt) -> None:
         match statement:
-            case Store(targets, values, prefetches):
-                for element in prefetches:
-                    self.memory.prefetch(element)
-                known: Known = {}
-                results = [self.expression(value, mask, known) for value in values]
-                for target, result in zip(targets, results):
-                    (index,) = target.indices
-                    assert isinstance(index, Index)
-                    self.memory.store(target.buffer, index, result, mask)
-            case For(var, body, LoopKind.VECTOR):
-                self.indexing.lane = var
-                self.statement(body)
-                self.indexing.lane = None
+            case Store():
+                self._store(statement)
             case For(kind=LoopKind.PARALLEL) if self._parallel:
                 self._parallel(self, statement)
             case For():
                 self.loop(statement, "0", self.stop(statement).ref)
-            case If():
-                self._conditional(statement, mask)
-            case Block(body):
-                for inner in body:
-                    self.statement(inner, mask)
+            case If(condition, body, otherwise):
+                holds = self._expression(condition, {})
+                self.builder.choose(
+                    holds, lambda: self.statement(body), lambda: self.statement(otherwise)
+                )
+            case Block(parts):
+                for inner in parts:
+                    self.statement(inner)
             case Allocate(buffers, body):
-                self.statement(body, mask)
-                self.memory.release(buffers)
-            case Call(_, function, arguments):
-                given = [
-                    f"ptr {self.memory.address(x)}"
-                    if isinstance(x, Load)
-                    else str(self.expression(x, None, {}))
-                    for x in arguments
-                ]
-                self.builder.do(self.builder.call("void", function, given))
+                self.statement(body)
+                self._memory.release(buffers)
+            case Evaluate(Call(name, arguments)):
+                row = INTRINSICS[name]
+                by_address = [operand is Operand.ADDRESS for operand in row.operands]
+                self._call_for_effect(self._function(name, 1), arguments, by_address)
+            case LibraryCall(_, function, arguments):
+                self._call_for_effect(function, arguments, [type(x) is Load for x in arguments])
                 self.builder.forget_reads()
+            case Barrier():
+                barrier = "llvm.nvvm.barrier.cta.sync.aligned.all"
+                self.builder.do(self.builder.call("void", barrier, ["i32 0"]))
+                self.builder.forget_reads()
+            case Collective():
+                raise AssertionError("placing barriers leaves no collective")
             case _:
-                raise AssertionError(f"a {type(statement).__name__} has no meaning here")
+                assert_never(statement)
 
     def stop(self, loop: For) -> Value:
         return self.indexing.value(loop.stop or Index.of(loop.var.extent))
@@ -100,43 +108,53 @@ class Emitter:
             self.statement(loop.body)
             del self.indexing.counters[loop.var]
 
-    def _conditional(self, statement: If, mask: Value | None) -> None:
-        condition = self.expression(statement.condition, mask, {})
-        body, otherwise = statement.body, statement.otherwise
-        if condition.lanes > 1:
-            for arm, arm_mask in zip((body, otherwise), self._masks(condition, mask)):
-                self.statement(arm, arm_mask)
-        else:
-            self.builder.choose(
-                condition,
-                lambda: self.statement(body, mask),
-                lambda: self.statement(otherwise, mask),
-            )
+    def _store(self, store: Store) -> None:
+        known: Known = {}
+        self._lanes = store.lanes
+        masks = [self._mask(target, known) for target in store.targets]
+        results = [self._expression(value, known) for value in store.values]
+        for target, result, mask in zip(store.targets, results, masks):
+            (index,) = target.indices
+            assert isinstance(index, Index)
+            self._memory.store(target.buffer, index, result, mask, store.lanes)
 
-    def expression(self, node: Expr, mask: Value | None, known: Known) -> Value:
+    def _call_for_effect(
+        self, function: str, arguments: Sequence[Expr], by_address: Sequence[bool]
+    ) -> None:
+        given = [
+            f"ptr {self._memory.address(x)}"
+            if is_address and isinstance(x, Load)
+            else str(self._expression(x, {}))
+            for x, is_address in zip(arguments, by_address)
+        ]
+        self.builder.do(self.builder.call("void", function, given))
+
+    def _function(self, intrinsic: str, lanes: int) -> str:
+        function = INTRINSICS[intrinsic].function(lanes, self._features)
+        assert function, f"the target has no {intrinsic} of {lanes} lanes"
+        return function
+
+    def _expression(self, node: Expr, known: Known) -> Value:
         if id(node) not in known:
             self._depth += 1
             if self._depth % _DEEPEST_RECURSION == 0:
-                for operand in walk([node], self._always_evaluated)[:-1]:
-                    self.expression(operand, mask, known)
-            known[id(node)] = self._value(node, mask, known)
+                for operand in walk([node], _always_evaluated)[:-1]:
+                    self._expression(operand, known)
+            known[id(node)] = self._value(node, known)
             self._depth -= 1
         return known[id(node)]
 
-    def _always_evaluated(self, node: Expr) -> tuple[Expr, ...]:
-        if isinstance(node, Select) and not all(map(self._is_safe, loads([node]))):
-            return (node.condition,)
-        return () if isinstance(node, Load) else children(node)
-
-    def _value(self, node: Expr, mask: Value | None, known: Known) -> Value:
+    def _value(self, node: Expr, known: Known) -> Value:
         builder = self.builder
 
         def value(operand: Expr) -> Value:
-            return self.expression(operand, mask, known)
+            return self._expression(operand, known)
 
         match node:
             case Load():
-                return self._load(node, mask, known)
+                return self._load(node, known)
+            case Binary(op, total, Binary("mul", a, b)) if op == FUSED_ADD:
+                return builder.intrinsic("fmuladd", value(a), value(b), value(total))
             case Const(number, dtype):
                 return constant(number, dtype)
             case Var() | Index():
@@ -148,12 +166,6 @@ class Emitter:
                 builder, value(a), y
             ):
                 return power
-            case Binary(op, total, Binary("mul", a, b)) if op == FUSED_ADD:
-                return builder.intrinsic("fmuladd", value(a), value(b), value(total))
-            case Binary() if not mask and (
-                dot := dot_product(node, self._dots, self.memory, value)
-            ):
-                return dot
             case Binary(op, a, b):
                 return arithmetic.binary(builder, op, value(a), value(b))
             case Unary(op, a):
@@ -161,46 +173,44 @@ class Emitter:
             case Cast(a, dtype):
                 source = self.indexing.value(a) if isinstance(a, Index) else value(a)
                 return arithmetic.convert(builder, source, dtype)
+            case Select(condition, then, otherwise, _, True):
+                return builder.select(value(condition), value(then), value(otherwise))
             case Select():
-                return self._select(node, mask, known)
+                return self._branch(node, known)
+            case Call(name, arguments):
+                function, given = self._function(name, self._lanes), list(map(value, arguments))
+                return emit_call(builder, INTRINSICS[name], function, given, self._lanes)
         assert_never(node)
 
-    def _load(self, load: Load, mask: Value | None, known: Known) -> Value:
+    def _load(self, load: Load, known: Known) -> Value:
         (address,) = load.indices
         extra = None
         while not isinstance(address, Index):
-            term, address = (address.b, address.a) if _is_sum(address) else (address, ZERO)
-            value = self.expression(term, mask, known)
+            match address:
+                case Binary("add", rest, term):
+                    address = rest
+                case term:
+                    address = ZERO
+            value = self._expression(term, known)
             extra = self.builder.binary("add", extra, value) if extra else value
-        return self.memory.load(load.buffer, address, extra, None if self._is_safe(load) else mask)
+        return self._memory.load(load.buffer, address, extra, self._mask(load, known))
 
-    def _select(self, node: Select, mask: Value | None, known: Known) -> Value:
-        builder, arms = self.builder, (node.then, node.otherwise)
-        condition = self.expression(node.condition, mask, known)
-        if all(self._is_safe(load) or id(load) in known for load in loads(arms)):
-            return builder.select(condition, *(self.expression(arm, mask, known) for arm in arms))
-        if condition.lanes > 1:
-            masks = self._masks(condition, mask)
-            return builder.select(
-                condition, *(self.expression(arm, m, dict(known)) for arm, m in zip(arms, masks))
-            )
-        lanes = self.indexing.lane.extent if self.indexing.lane else 1
+    def _mask(self, access: Load, known: Known) -> Value | None:
+        if access.mask is None:
+            return None
+        return self.builder.spread(self._expression(access.mask, known), lanes_of(access.mask))
+
+    def _branch(self, node: Select, known: Known) -> Value:
+        builder, lanes = self.builder, lanes_of(node)
         (result,) = builder.choose(
-            condition,
-            lambda: [builder.spread(self.expression(node.then, mask, dict(known)), lanes)],
-            lambda: [builder.spread(self.expression(node.otherwise, mask, dict(known)), lanes)],
+            self._expression(node.condition, known),
+            lambda: [builder.spread(self._expression(node.then, dict(known)), lanes)],
+            lambda: [builder.spread(self._expression(node.otherwise, dict(known)), lanes)],
         )
         return result
 
-    def _is_safe(self, load: Load) -> bool:
-        """Whether a load does no harm even where its value is not wanted."""
-        (index,) = load.indices
-        return isinstance(index, Index) and index.low >= 0 and index.high < load.buffer.size
 
-    def _masks(self, condition: Value, mask: Value | None) -> list[Value]:
-        both = [condition, arithmetic.unary(self.builder, "not", condition)]
-        return [self.builder.binary("and", mask, side) for side in both] if mask else both
-
-
-def _is_sum(node: Expr) -> TypeGuard[Binary]:
-    return isinstance(node, Binary) and node.op == "add"
+def _always_evaluated(node: Expr) -> tuple[Expr, ...]:
+    if isinstance(node, Select) and not node.eager:
+        return (node.condition,)
+    return () if isinstance(node, Load) else children(node)

@@ -8,24 +8,21 @@ from tunecli.ir.index import Atom, Index, Minimum, Var
 
 
 class Indexing:
-    """`counters` has the value and the scope depth of each enclosing scalar loop. `lane` is the
-    counter of the enclosing vector loop, if there is one."""
+    """`counters` has the value and the scope depth of each enclosing loop."""
 
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self.counters: dict[Var, tuple[str, int]] = {}
-        self.lane: Var | None = None
 
     def value(self, index: Index) -> Value:
         """An int64 scalar, or a vector of the narrowest convenient type if the lanes differ."""
-        if self.lane not in index.variables:
+        if (lane := index.lane) is None:
             return Value(self._scalar(index)[0], DType.INT64)
-        return self._vector(index, DType.INT32 if _fits_int32(index) else DType.INT64)
+        return self._vector(index, lane, DType.INT32 if _fits_int32(index) else DType.INT64)
 
     def lane_offsets(self, index: Index) -> tuple[Index, list[int]] | None:
         """The part of `index` that all lanes share, and what each adds, if that is constant."""
-        lane = self.lane
-        if lane is None or lane not in index.variables:
+        if (lane := index.lane) is None:
             return index, [0]
         shared, own = index.separate({lane})
         if len(own.variables) > 1:
@@ -74,9 +71,8 @@ class Indexing:
             instruction = f"{'urem' if atom.remainder else 'udiv'} i64 {dividend}, {atom.divisor}"
         return self.builder.hoisted(instruction, depth), depth
 
-    def _vector(self, index: Index, dtype: DType) -> Value:
-        builder, lane = self.builder, self.lane
-        assert lane is not None
+    def _vector(self, index: Index, lane: Var, dtype: DType) -> Value:
+        builder = self.builder
         shared, own = index.separate({lane})
         total = Value(self._scalar(shared + own.offset)[0], DType.INT64)
         total = total if dtype is DType.INT64 else builder.convert("trunc", total, dtype)
@@ -85,14 +81,14 @@ class Indexing:
                 term = constants(range(lane.extent), dtype)
             elif isinstance(atom, Minimum):
                 term = builder.intrinsic(
-                    "smin", self._vector(atom.a, dtype), self._vector(atom.b, dtype)
+                    "smin", self._vector(atom.a, lane, dtype), self._vector(atom.b, lane, dtype)
                 )
             else:
                 opcode, divisor = (
                     "urem" if atom.remainder else "udiv",
                     constant(atom.divisor, dtype),
                 )
-                term = builder.binary(opcode, self._vector(atom.dividend, dtype), divisor)
+                term = builder.binary(opcode, self._vector(atom.dividend, lane, dtype), divisor)
             total = builder.binary(
                 "add", total, builder.binary("mul", term, constant(weight, dtype))
             )

@@ -8,22 +8,17 @@ from math import gcd
 from tunecli.codegen import arithmetic
 from tunecli.codegen.builder import Builder, Value, constant, mangled, type_of
 from tunecli.codegen.indexing import Indexing
-from tunecli.ir.buffer import Buffer
+from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Load
 from tunecli.ir.index import ZERO, Index
 
-CACHE_LINE = 64
-
 
 class Memory:
-    """An address is an `Index` plus, if data takes part in it, an int64 value. Buffers are taken to
-    start at a multiple of `alignment` bytes. A buffer without a pointer lives in registers."""
+    """An address is an `Index` plus, if data takes part in it, an int64 value. `pointers` has every
+    buffer that is not in registers."""
 
-    def __init__(
-        self, builder: Builder, indexing: Indexing, pointers: dict[Buffer, str], alignment: int
-    ) -> None:
-        self._alignment = alignment
+    def __init__(self, builder: Builder, indexing: Indexing, pointers: dict[Buffer, str]) -> None:
         self.builder, self.indexing, self.pointers = builder, indexing, pointers
         self._registers: dict[Buffer, dict[tuple[int, int], str]] = {}
 
@@ -34,20 +29,21 @@ class Memory:
 
     def load(self, buffer: Buffer, index: Index, extra: Value | None, mask: Value | None) -> Value:
         """Lanes outside `mask` touch no memory, and give 0."""
-        if buffer not in self.pointers:
+        if buffer.scope is Scope.REGISTER:
             return self._load_register(buffer, index)
         value = self._load(buffer, stored_type(buffer), index, extra, mask)
         return arithmetic.convert(self.builder, value, buffer.dtype)
 
-    def store(self, buffer: Buffer, index: Index, value: Value, mask: Value | None) -> None:
+    def store(
+        self, buffer: Buffer, index: Index, value: Value, mask: Value | None, lanes: int
+    ) -> None:
         builder = self.builder
-        if buffer not in self.pointers:
-            slot, lanes = self._register(buffer, index)
+        if buffer.scope is Scope.REGISTER:
+            slot = self._register(buffer, index)
             if mask:
                 value = builder.select(mask, value, self.load(buffer, index, None, None))
             builder.do(f"store {builder.spread(value, lanes)}, ptr {slot}")
             return
-        lanes = self.indexing.lane.extent if self.indexing.lane else 1
         value = builder.spread(arithmetic.convert(builder, value, stored_type(buffer)), lanes)
         pointer, offsets = self._start(buffer, index, None) or ("", [])
         suffix = mangled(value.dtype, lanes)
@@ -73,28 +69,11 @@ class Memory:
         stored = type_of(stored_type(element.buffer))
         return self.indexing.address(self.pointers[element.buffer], stored, index)
 
-    def run(self, buffer: Buffer, index: Index, count: int) -> Value:
-        """`count` consecutive elements, from that of the first lane."""
-        pointer, _ = self._start(buffer, index, None) or ("", [])
-        instruction = f"load {type_of(buffer.dtype, count)}, ptr {pointer}, align 1"
-        return Value(self.builder.read(buffer, instruction), buffer.dtype, count)
-
-    def prefetch(self, element: Load) -> None:
-        """Asks for each line that a contiguous vector starts, if its row starts one."""
-        buffer, (index,) = element.buffer, element.indices
-        assert isinstance(index, Index)
-        pointer, offsets = self._start(buffer, index, None) or ("", [])
-        for offset in offsets if offsets[1:2] == [1] else ():
-            if (index.offset + offset) * buffer.dtype.bytes % CACHE_LINE == 0:
-                # A read, of data, to be kept in every level.
-                arguments = [f"ptr {self._at(buffer, pointer, offset)}", "i32 0", "i32 3", "i32 1"]
-                self.builder.do(self.builder.call("void", "llvm.prefetch.p0", arguments))
-
     def _load(
         self, buffer: Buffer, dtype: DType, index: Index, extra: Value | None, mask: Value | None
     ) -> Value:
         builder = self.builder
-        lanes = self.indexing.lane.extent if self.indexing.lane else 1
+        lanes = max(_lanes(index), extra.lanes if extra else 1, mask.lanes if mask else 1)
         pointer, offsets = self._start(buffer, index, extra) or ("", [])
 
         def read(offset: int, count: int) -> Value:
@@ -125,6 +104,8 @@ class Memory:
         if low == high or offsets == list(range(low, low + lanes)):
             return read(low, high - low + 1)
         width = min(lanes, high - low + 1)
+        if width < lanes and offsets == list(range(low, high + 1)) * (lanes // width):
+            return self._repeated(read(low, width), lanes)
         last = high - width + 1
         if all(offset < low + width or offset >= last for offset in offsets):
             picks = [n - low if n < low + width else width + n - last for n in offsets]
@@ -136,6 +117,16 @@ class Memory:
                 ref=self.builder.pure(f"insertelement {vector}, {element}, i32 {lane}")
             )
         return vector
+
+    def _repeated(self, run: Value, lanes: int) -> Value:
+        """As one integer, a short run is broadcast straight from memory."""
+        builder, bits = self.builder, run.lanes * run.dtype.bits
+        if bits not in (16, 32, 64):
+            return builder.shuffle(run, run, [n % run.lanes for n in range(lanes)])
+        word = Value(builder.pure(f"bitcast {run} to i{bits}"), DType(f"int{bits}"))
+        words = builder.spread(word, lanes // run.lanes)
+        ref = builder.pure(f"bitcast {words} to {type_of(run.dtype, lanes)}")
+        return Value(ref, run.dtype, lanes)
 
     def _start(
         self, buffer: Buffer, index: Index, extra: Value | None
@@ -154,11 +145,10 @@ class Memory:
     def _align(self, buffer: Buffer, index: Index | None, offset: int) -> str:
         """What is proven of the address `offset` elements past that of the first lane."""
         elements = 1
-        if index is not None and self._alignment > 1:
-            lane = self.indexing.lane
-            first = index.substitute({lane: ZERO}) if lane else index
+        if index is not None and buffer.alignment > 1:
+            first = index.substitute({index.lane: ZERO}) if index.lane else index
             elements = gcd(first.offset + offset, *first.terms.values())
-        return f"align {gcd(self._alignment, elements * buffer.dtype.bytes)}"
+        return f"align {gcd(buffer.alignment, elements * buffer.dtype.bytes)}"
 
     def _at(self, buffer: Buffer, pointer: str, offset: int) -> str:
         if not offset:
@@ -178,25 +168,29 @@ class Memory:
         ref = builder.pure(f"getelementptr {element}, ptr {base}, {builder.spread(offsets, lanes)}")
         return f"<{lanes} x ptr> {ref}"
 
-    def _register(self, buffer: Buffer, index: Index) -> tuple[str, int]:
+    def _register(self, buffer: Buffer, index: Index) -> str:
         """Each vector of a tile is a variable of its own, which LLVM then keeps in a register."""
-        lane = self.indexing.lane
+        lane = index.lane
         assert index.terms == ({lane: 1} if lane else {}), "a register has a constant index"
-        slots, lanes = self._registers.setdefault(buffer, {}), lane.extent if lane else 1
+        slots, lanes = self._registers.setdefault(buffer, {}), _lanes(index)
         if (index.offset, lanes) not in slots:
             slots[index.offset, lanes] = self.builder.slot(type_of(buffer.dtype, lanes))
-        return slots[index.offset, lanes], lanes
+        return slots[index.offset, lanes]
 
     def _load_register(self, buffer: Buffer, index: Index) -> Value:
         """A whole register, or some neighbouring lanes of one."""
-        builder, lanes = self.builder, self.indexing.lane.extent if self.indexing.lane else 1
+        builder, lanes = self.builder, _lanes(index)
         slots = self._registers.get(buffer, {})
         wider = (k for k in slots if k[0] <= index.offset and index.offset + lanes <= sum(k))
         start, width = min(wider, key=lambda key: key[1], default=(index.offset, lanes))
-        slot = slots.get((start, width)) or self._register(buffer, index)[0]
+        slot = slots.get((start, width)) or self._register(buffer, index)
         ref = builder.fresh(f"load {type_of(buffer.dtype, width)}, ptr {slot}")
         whole, first = Value(ref, buffer.dtype, width), index.offset - start
         return whole if width == lanes else builder.picked(whole, range(first, first + lanes))
+
+
+def _lanes(index: Index) -> int:
+    return lane.extent if (lane := index.lane) else 1
 
 
 def _runs(offsets: list[int]) -> list[list[int]]:

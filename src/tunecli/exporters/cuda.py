@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import json
 
-from tunecli.codegen.cuda import ALIGNMENT, build
+from tunecli.codegen.build import KernelSpec, build
 from tunecli.dag.graph import Dag
 from tunecli.exporters.names import MARK, Entry
-from tunecli.lower.cuda.pipeline import GpuProgram
+from tunecli.lower.cuda.launch import ALIGNMENT
+from tunecli.records.record import Candidate
 from tunecli.target.gpu import Gpu
 
 
-def ptx_files(dag: Dag, program: GpuProgram, gpu: Gpu, entry: Entry) -> dict[str, bytes]:
-    binary, tensors = build(program, gpu), dag.inputs + dag.outputs
+def ptx_files(dag: Dag, candidate: Candidate, gpu: Gpu, entry: Entry) -> dict[str, bytes]:
+    module = build([KernelSpec(dag, candidate)], gpu)
+    (program,), binary = module.programs, module.compiled()
     roles = ["input"] * len(dag.inputs) + ["output"] * len(dag.outputs)
     buffers = [
         {
             "name": buffer.name,
             "role": roles[n] if n < len(roles) else "scratch",
             "dtype": buffer.dtype.value,
-            "shape": list((tensors[n] if n < len(tensors) else buffer).shape),
+            "shape": list((buffer if n < len(roles) else buffer.flat).shape),
             "bytes": buffer.bytes,
         }
         for n, buffer in enumerate(program.buffers)

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from tunecli.codegen.build import Module
 from tunecli.codegen.builder import Builder
-from tunecli.codegen.cpu import CpuModule
-from tunecli.codegen.memory import CACHE_LINE
-from tunecli.lower.program import Program
-from tunecli.target.cpu import Cpu
+from tunecli.codegen.compiled import packing_symbol
+from tunecli.codegen.cpu import call
+from tunecli.lower.cpu.workspace import CACHE_LINE, whole_lines
 
 NO_MEMORY = 1
 
 
-def module_text(program: Program, cpu: Cpu, name: str, packers: Mapping[int, str]) -> str:
+def module_text(module: Module, threads: int, name: str, packers: Mapping[int, str]) -> str:
     """`packers` names the exported function that packs the input at each position."""
-    module = CpuModule(program, cpu, exported=False)
-    writer = _Writer(program, module, cpu.threads)
+    writer = _EntryWriter(module, threads)
     functions = [
         writer.allocating(name, packs=True),
         writer.bare(f"{name}_with"),
@@ -29,20 +28,21 @@ def module_text(program: Program, cpu: Cpu, name: str, packers: Mapping[int, str
     return "\n\n".join([module.text, *functions, *declarations])
 
 
-class _Writer:
-    def __init__(self, program: Program, module: CpuModule, threads: int) -> None:
-        self._program, self._workspace, self._threads = program, module.workspace, threads
-        self._pointers = [f"%p{n}" for n in range(len(program.main.parameters))]
+class _EntryWriter:
+    def __init__(self, module: Module, threads: int) -> None:
+        (self._program,), self._threads = module.programs, threads
+        self._workspace = self._program.functions[0].workspace
+        self._pointers = [f"%p{n}" for n in range(len(self._program.buffers))]
         self._is_threaded = "@GOMP_parallel" in module.text
         self.declarations: dict[str, str] = {}
 
     def allocating(self, name: str, packs: bool) -> str:
         """With scratch memory from the heap, if it needs any."""
-        builder, pointers = Builder(self.declarations), list(self._pointers)
-        size, starts = self._workspace.bytes(self._threads), {}
-        for n, packer in self._program.packers.items() if packs else ():
-            starts[n], needed = size, packer.parameters[1].bytes
-            size += needed + -needed % CACHE_LINE
+        builder, program = Builder(self.declarations), self._program
+        size, starts = self._workspace.bytes(self._threads), []
+        for n in program.packers if packs else ():
+            starts.append(size)
+            size += whole_lines(program.buffers[n].bytes)
         memory = "null"
         if size:
             sizes = [f"i64 {CACHE_LINE}", f"i64 {size}"]
@@ -52,11 +52,9 @@ class _Writer:
             builder.start("failed")
             builder.do(f"ret i32 {NO_MEMORY}")
             builder.start("fine")
-        for n, start in starts.items():
-            packed = builder.fresh(f"getelementptr i8, ptr {memory}, i64 {start}")
-            self._call(builder, self._program.packers[n].name, [pointers[n], packed])
-            pointers[n] = packed
-        self._call(builder, self._program.main.name, pointers, memory)
+        rooms = [builder.fresh(f"getelementptr i8, ptr {memory}, i64 {start}") for start in starts]
+        callee = packing_symbol(program.name) if rooms else program.name
+        self._call(builder, callee, [*self._pointers, *rooms], memory)
         if size:
             builder.do(builder.call("void", "free", [f"ptr {memory}"]))
         return _defined(name, [f"ptr {pointer}" for pointer in self._pointers], builder)
@@ -64,7 +62,7 @@ class _Writer:
     def bare(self, name: str) -> str:
         builder = Builder(self.declarations)
         threads = builder.fresh(builder.call("i32", "llvm.smax.i32", ["i32 %threads", "i32 1"]))
-        self._call(builder, self._program.main.name, self._pointers, "%workspace", threads)
+        self._call(builder, self._program.name, self._pointers, "%workspace", threads)
         pointers = [f"ptr {pointer}" for pointer in (*self._pointers, "%workspace")]
         return _defined(name, [*pointers, "i32 %threads"], builder)
 
@@ -72,8 +70,8 @@ class _Writer:
         builder, workspace = Builder(self.declarations), self._workspace
         threads = builder.fresh(builder.call("i32", "llvm.smax.i32", ["i32 %threads", "i32 1"]))
         wide = builder.fresh(f"zext i32 {threads} to i64")
-        private = builder.fresh(f"mul i64 {wide}, {workspace.private_bytes}")
-        builder.do(f"ret i64 {builder.fresh(f'add i64 {private}, {workspace.shared_bytes}')}")
+        private = builder.fresh(f"mul i64 {wide}, {workspace.local_bytes}")
+        builder.do(f"ret i64 {builder.fresh(f'add i64 {private}, {workspace.global_bytes}')}")
         return f"define i64 @{name}_workspace_bytes(i32 %threads) #0 {{\n{builder.text()}\n}}"
 
     def packer(self, name: str, position: int) -> str:
@@ -89,9 +87,9 @@ class _Writer:
         workspace: str = "null",
         threads: str = "",
     ) -> None:
-        threads = threads or self._default_threads(builder)
-        arguments = f"ptr {builder.table(pointers)}, ptr {workspace}, i32 {threads}"
-        builder.do(f"call void @own.{function}({arguments})")
+        call(
+            builder, f"@{function}", pointers, workspace, threads or self._default_threads(builder)
+        )
 
     def _default_threads(self, builder: Builder) -> str:
         """Those that it was tuned with, or fewer if the OpenMP runtime has been told so."""

@@ -24,13 +24,13 @@ def header(
     """`names` are those of the parameters. `packers` names each packing function."""
     name, tensors = entry.name, dag.inputs + dag.outputs
     plain = [
-        f"{'const ' * (tensor in dag.inputs)}{_type(tensor.dtype)} *{word}"
+        f"{'const ' if tensor in dag.inputs else ''}{_type(tensor.dtype)} *{word}"
         for tensor, word in zip(tensors, names)
     ]
     packed = [f"const void *{names[n]}" if n in packers else x for n, x in enumerate(plain)]
     described = [
         f"  {'in ' if tensor in dag.inputs else 'out'} {word}: {tensor.dtype}{list(tensor.shape)}"
-        + ", as bits" * tensor.dtype.is_half
+        + (", as bits" if tensor.dtype.is_half else "")
         for tensor, word in zip(tensors, names)
     ]
     about = [f"{MARK}: {entry.title}", f"Target: {entry.target}", *remarks, "", *described, ""]
@@ -47,7 +47,7 @@ def header(
         f"int {name}({', '.join(plain)});",
     ]
     for n, function in packers.items():
-        size = program.packers[n].parameters[1].bytes
+        size = program.buffers[n].bytes
         parts.append(
             f"/* Puts {names[n]} in the order in which the kernel reads it. */\n"
             f"#define {function}_BYTES {size}\n"
@@ -58,8 +58,9 @@ def header(
             f"/* Like {name}, but faster: it takes the inputs above already packed. */\n"
             f"int {name}_packed({', '.join(packed)});"
         )
+    fastest = f"{name}_packed" if packers else name
     parts += [
-        f"/* Like {name}{'_packed' * bool(packers)}, but it allocates nothing. Each call that runs"
+        f"/* Like {fastest}, but it allocates nothing. Each call that runs"
         " needs a workspace\n * of its own, best aligned to 64 bytes. */\n"
         f"size_t {name}_workspace_bytes(int threads);\n"
         f"int {name}_with({', '.join(packed)}, void *workspace, int threads);",

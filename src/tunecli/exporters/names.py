@@ -11,7 +11,7 @@ from functools import cache
 
 from tunecli.dag.graph import unique_names
 
-# Tells the files that may be overwritten.
+# A file that has this in its first lines is an earlier export, and may be overwritten.
 MARK = "Written by tunecli export"
 
 _RESERVED = frozenset(
@@ -42,7 +42,8 @@ def identifiers(names: Iterable[str]) -> list[str]:
     def identifier(name: str) -> str:
         word = "_".join(re.findall("[A-Za-z0-9]+", name))[:100] or "unnamed"
         taken = word in _RESERVED or re.search("_t$|_cast$|_(MAX|MIN|WIDTH)$", word)
-        return "n" * word[0].isdigit() + word + "_" * bool(taken)
+        word = f"n{word}" if word[0].isdigit() else word
+        return f"{word}_" if taken else word
 
     return unique_names(map(identifier, names))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from math import prod
@@ -83,3 +83,17 @@ class Buffer:
     @property
     def bytes(self) -> int:
         return self.size * self.dtype.bytes
+
+    @cached_property
+    def flat(self) -> Buffer:
+        """The same memory, indexed by address."""
+        if len(self.shape) == 1 and not self.layout:
+            return self
+        return Buffer(self.name, (self.size,), self.dtype, self.scope, None, self.alignment)
+
+    def replicated(self, copies: int, stride: int) -> Buffer:
+        """A buffer with one more dimension in front, which holds copies `stride` elements apart."""
+        inner = self.index_map
+        digits = (replace(digit, dimension=digit.dimension + 1) for digit in inner.digits)
+        layout = IndexMap((Digit(0, 1, copies), *digits), (stride, *inner.strides), copies * stride)
+        return replace(self, shape=(copies, *self.shape), layout=layout)

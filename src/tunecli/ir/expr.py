@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import assert_never
 
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
@@ -17,8 +18,6 @@ COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 BITWISE = frozenset({"and", "or", "xor"})
 SHIFTS = frozenset({"shl", "shr"})
 ARITHMETIC = frozenset({"add", "sub", "mul", "floordiv", "mod", "min", "max"})
-# On a GPU, the first operand as it is in the thread whose lane differs by the bits of the second.
-SHUFFLE = "shuffle"
 # A float addition that does not round its second operand first, if that is a product.
 FUSED_ADD = "fused_add"
 ROUNDINGS = frozenset({"floor", "ceil", "trunc", "round"})
@@ -68,25 +67,44 @@ class Cast:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Select:
-    """The branch that is not taken may read out of bounds, so it must not touch memory."""
+    """The branch that is not taken may read out of bounds, so it is only evaluated if the select
+    is `eager`. Vectorisation sets that, once it has masked the loads that need it."""
 
     condition: Expr
     then: Expr
     otherwise: Expr
     dtype: DType
+    eager: bool = False
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Load:
+    """Lanes outside the `mask` touch no memory, and give 0."""
+
     buffer: Buffer
     indices: tuple[Expr, ...]
+    mask: Expr | None = None
 
     @property
     def dtype(self) -> DType:
         return self.buffer.dtype
 
 
-Expr = Var | Index | Const | Unary | Binary | Cast | Select | Load
+@dataclass(frozen=True, slots=True, eq=False)
+class Call:
+    """An instruction from the table of intrinsics. Only lowering makes these.
+
+    One that reduces several terms into each lane binds the variable `term`, which numbers them in
+    its arguments. Vectorisation replaces that variable by lanes.
+    """
+
+    intrinsic: str
+    arguments: tuple[Expr, ...]
+    dtype: DType
+    term: Var | None = None
+
+
+Expr = Var | Index | Const | Unary | Binary | Cast | Select | Load | Call
 
 TRUE = Const(1, DType.BOOL)
 FALSE = Const(0, DType.BOOL)
@@ -122,28 +140,39 @@ def cast(a: Expr, dtype: DType) -> Expr:
 
 
 def children(node: Expr) -> tuple[Expr, ...]:
+    # Tests of identity are several times faster than `match`, and this is the hottest function.
+    if type(node) is Index:
+        return ()
+    if type(node) is Load:
+        return node.indices if node.mask is None else (*node.indices, node.mask)
     if type(node) is Binary:
         return node.a, node.b
-    if type(node) is Load:
-        return node.indices
     if type(node) is Unary or type(node) is Cast:
         return (node.a,)
-    return (node.condition, node.then, node.otherwise) if type(node) is Select else ()
+    if type(node) is Select:
+        return node.condition, node.then, node.otherwise
+    return node.arguments if type(node) is Call else ()
 
 
 def with_children(node: Expr, new: Sequence[Expr]) -> Expr:
     match node:
+        case Load(buffer, _, None):
+            return Load(buffer, tuple(new))
         case Binary():
             return binary(node.op, *new)
         case Load():
-            return Load(node.buffer, tuple(new))
+            return Load(node.buffer, tuple(new[:-1]), new[-1])
         case Unary():
             return Unary(node.op, new[0], new[0].dtype)
         case Cast():
             return Cast(new[0], node.dtype, node.rounds)
         case Select():
-            return select(*new)
-    return node
+            return Select(new[0], new[1], new[2], new[1].dtype, node.eager)
+        case Call():
+            return Call(node.intrinsic, tuple(new), node.dtype, node.term)
+        case Var() | Index() | Const():
+            return node
+    assert_never(node)
 
 
 def walk(
@@ -190,3 +219,18 @@ def substitute(roots: Sequence[Expr], values: Mapping[Var, Expr]) -> tuple[Expr,
 
 def loads(roots: Iterable[Expr]) -> list[Load]:
     return [node for node in walk(roots) if isinstance(node, Load)]
+
+
+def variables_in(roots: Iterable[Expr]) -> frozenset[Var]:
+    found = (node.variables for node in walk(roots) if isinstance(node, Var | Index))
+    return frozenset().union(*found)
+
+
+def lanes_of(node: Expr) -> int:
+    """The length of the vector that an expression is after vectorisation; 1 for a scalar."""
+
+    def of_same_length(inner: Expr) -> tuple[Expr, ...]:
+        return children(inner)[:1] if isinstance(inner, Call) else children(inner)
+
+    lanes = (inner.lane for inner in walk([node], of_same_length) if isinstance(inner, Index))
+    return max((lane.extent for lane in lanes if lane), default=1)

@@ -34,6 +34,12 @@ class Var:
         return self.name
 
 
+class Lane(Var):
+    """The position in a vector. An index that contains one is a vector, with a value for each."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Division:
     """The quotient or the remainder of an index that is never negative."""
@@ -123,6 +129,13 @@ class Index:
         return self._variables
 
     @property
+    def lane(self) -> Lane | None:
+        for var in self.variables:
+            if type(var) is Lane:
+                return var
+        return None
+
+    @property
     def is_constant(self) -> bool:
         return not self.terms
 
@@ -188,7 +201,7 @@ class Index:
         terms: dict[Atom, int] = {}
         offset = self.offset
         for atom, weight in self.terms.items():
-            if type(atom) is Var and atom not in values:  # The common case, kept quick.
+            if type(atom) is Var and atom not in values:  # The common case, so it comes first.
                 terms[atom] = terms.get(atom, 0) + weight
                 continue
             part = _substitute(atom, values)

@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import assert_never
 
+from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import FUSED_ADD, Binary, Cast, Const, Expr, Load, Select, Unary, loads
-from tunecli.ir.index import Atom, Index, Minimum, Var
+from tunecli.ir.expr import FUSED_ADD, Binary, Call, Cast, Const, Expr, Load, Select, Unary, loads
+from tunecli.ir.index import Atom, Index, Lane, Minimum, Var
 from tunecli.ir.simplify import negative_part
 from tunecli.ir.stmt import (
     NOTHING,
     Allocate,
     Barrier,
     Block,
-    Call,
     Collective,
+    Evaluate,
     For,
     If,
+    LibraryCall,
     LoopKind,
     Stmt,
     Store,
@@ -58,8 +60,12 @@ def format_expr(node: Expr, tightness: int = 0, depth: int = 0) -> str:
             text, level = _format_index(node)
         case Const(value, dtype):
             text = str(bool(value)) if dtype is DType.BOOL else f"{value:.7g}"
-        case Load(buffer, indices):
-            text = f"{buffer.name}[{', '.join(map(inner, indices))}]"
+        case Load(buffer, indices, mask):
+            masked = f" where {inner(mask)}" if mask else ""
+            text = f"{buffer.name}[{', '.join(map(inner, indices))}{masked}]"
+        case Call(intrinsic, arguments, _, term):
+            over = f" for {term.name} in range({term.extent})" if term else ""
+            text = f"{intrinsic}({', '.join(map(inner, arguments))}{over})"
         case Binary() if index := negative_part(node):
             text, level = f"{inner(index - index.offset)} < {-index.offset}", _COMPARE
         case Binary(op, a, b) if op in _INFIX:
@@ -99,17 +105,33 @@ def _format_index(index: Index) -> tuple[str, int]:
 
 def _format_atom(atom: Atom) -> str:
     if isinstance(atom, Var):
-        return atom.name
+        return f"{atom.name}<{atom.extent}>" if isinstance(atom, Lane) else atom.name
     if isinstance(atom, Minimum):
         return f"min({format_expr(atom.a)}, {format_expr(atom.b)})"
     symbol = "%" if atom.remainder else "//"
     return f"({format_expr(atom.dividend, _ATOM)} {symbol} {atom.divisor})"
 
 
+def _declaration(buffer: Buffer) -> str:
+    place = {Scope.REGISTER: "registers", Scope.SHARED: "shared"}.get(buffer.scope, "scratch")
+    text = f"{place} {buffer.name}: {buffer.dtype}{list(buffer.shape)}"
+    if buffer.layout is None:
+        return text
+    digits = (
+        f"d{digit.dimension}"
+        + (f" // {digit.divisor}" if digit.divisor > 1 else "")
+        + ("" if digit.top else f" % {digit.radix}")
+        + f" * {stride}"
+        for digit, stride in zip(buffer.layout.digits, buffer.layout.strides)
+    )
+    return f"{text} at {' + '.join(digits)}"
+
+
 def _lines(statement: Stmt, indent: str) -> Iterator[str]:
     match statement:
-        case Store(targets, values, prefetches):
-            yield from (f"{indent}prefetch {format_expr(element)}" for element in prefetches)
+        case Evaluate(call):
+            yield indent + format_expr(call)
+        case Store(targets, values):
             left, right = (", ".join(map(format_expr, side)) for side in (targets, values))
             yield f"{indent}{left} = {right}"
         case For(var, body, kind, stop):
@@ -126,16 +148,14 @@ def _lines(statement: Stmt, indent: str) -> Iterator[str]:
             if otherwise is not NOTHING:
                 yield f"{indent}else:"
                 yield from _lines(otherwise, indent + "  ")
-        case Allocate(buffers, body, registers):
-            for buffer in buffers:
-                place = "registers" if registers else "scratch"
-                yield f"{indent}{place} {buffer.name}: {buffer.dtype}[{buffer.size}]"
+        case Allocate(buffers, body):
+            yield from (indent + _declaration(buffer) for buffer in buffers)
             yield from _lines(body, indent)
         case Collective(body):
             yield f"{indent}all threads:"
             yield from _lines(body, indent + "  ")
-        case Call(_, function, arguments):
-            listed = ("&" * isinstance(each, Load) + format_expr(each) for each in arguments)
+        case LibraryCall(_, function, arguments):
+            listed = (("&" if isinstance(x, Load) else "") + format_expr(x) for x in arguments)
             yield f"{indent}{function}({', '.join(listed)})"
         case Barrier():
             yield f"{indent}barrier"

@@ -43,8 +43,8 @@ def simplify(roots: Sequence[Expr], values: Mapping[Var, Index] | None = None) -
 def fold(node: Expr) -> Expr:
     """Simplifies one node whose operands are simplified."""
     match node:
-        case Load(buffer, indices) if not all(isinstance(index, Index) for index in indices):
-            return Load(buffer, tuple(as_index(index) or index for index in indices))
+        case Load(buffer, indices, mask) if not all(isinstance(index, Index) for index in indices):
+            return Load(buffer, tuple(as_index(index) or index for index in indices), mask)
         case Binary(op, a, b, dtype):
             if a.dtype is DType.BOOL:
                 return _fold_logic(node)

@@ -18,7 +18,7 @@ from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Binary, Const, Expr, Load
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import simplify
-from tunecli.ir.stmt import Call, For, Stmt
+from tunecli.ir.stmt import For, LibraryCall, Stmt
 
 _ROW_MAJOR, _PLAIN, _TRANSPOSED = 101, 111, 112
 _LETTERS = {DType.FLOAT32: "s", DType.FLOAT64: "d"}
@@ -35,13 +35,12 @@ class _Run(NamedTuple):
 
 @dataclass(frozen=True)
 class _Product:
-    """`c[m, n] = a[m, k] * b[k, n]` for each value of `batch`, from the addresses `starts`.
+    """`c[m, n] = a[m, k] * b[k, n]` for each value of `batch`, from the elements `starts`.
 
     `forms` says of both operands whether it is transposed, and how far apart its rows are.
     """
 
-    tensors: tuple[Buffer, ...]
-    starts: tuple[Index, ...]
+    starts: tuple[Load, ...]
     batch: tuple[Var, ...]
     m: _Run
     n: _Run
@@ -59,7 +58,7 @@ class _Cblas:
         product = _product(op)
         assert product is not None
         m, n, k, dtype = product.m, product.n, product.k, op.outputs[0].dtype
-        a, b, c = (Load(memory[t], (start,)) for t, start in zip(product.tensors, product.starts))
+        a, b, c = (Load(memory[start.buffer], start.indices) for start in product.starts)
         (a_form, a_step), (b_form, b_step) = product.forms
         one, zero = Const(1.0, dtype), Const(0.0, dtype)
         given: list[Expr | int]
@@ -73,7 +72,7 @@ class _Cblas:
         arguments = (
             Const(x, DType.INT32) if isinstance(x, int) else x for x in (_ROW_MAJOR, *given)
         )
-        body: Stmt = Call("cblas", f"cblas_{_LETTERS[dtype]}{name}", tuple(arguments))
+        body: Stmt = LibraryCall("cblas", f"cblas_{_LETTERS[dtype]}{name}", tuple(arguments))
         for axis in reversed(product.batch):
             body = For(axis, body)
         return body
@@ -133,8 +132,7 @@ def _arranged(op: Compute, elements: tuple[Load, ...]) -> _Product | None:
         return None
     inside = {axis: Index.of(0) for axis in m.axes + n.axes + k.axes}
     return _Product(
-        tuple(element.buffer for element in elements),
-        tuple(address.substitute(inside) for address in addresses),
+        tuple(Load(element.buffer, simplify(element.indices, inside)) for element in elements),
         tuple(axis for axis in runs if axis not in inside),
         m,
         n,

@@ -26,7 +26,7 @@ class Library(Protocol):
     def takes(self, op: Compute) -> bool: ...
 
     def calls(self, op: Compute, memory: Mapping[Buffer, Buffer]) -> Stmt:
-        """Computes all of `op`. `memory` has the flat, row-major buffer of each tensor."""
+        """Computes all of `op`. `memory` has the row-major buffer of each tensor."""
 
     def addresses(self) -> dict[str, int]:
         """Loads the library, and gives the functions that `calls` uses."""

@@ -1,65 +1,105 @@
-"""A stage's expressions in terms of its loop counters and of flat memory."""
+"""A stage's expressions in terms of its loop counters and of the buffers that hold its inputs."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from tunecli.dag.analysis import clamped
 from tunecli.dag.operation import Reducer
 from tunecli.ir.buffer import Buffer
-from tunecli.ir.expr import FUSED_ADD, Binary, Expr, Load, binary, cast, rewrite, select
-from tunecli.ir.simplify import fold, simplify
-from tunecli.ir.stmt import Store
-from tunecli.lower.layout import Storage, held_in_range
-from tunecli.lower.widen import widened
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import FUSED_ADD, Binary, Call, Cast, Const, Expr, Load, binary, cast, rewrite
+from tunecli.ir.simplify import as_index, simplify
+from tunecli.ir.stmt import Evaluate, Stmt, Store, block
+from tunecli.lower.storage import Storage
 from tunecli.schedule.bounds import StageBounds
 
 
-def flattened(bounds: StageBounds, storage: Mapping[Buffer, Storage]) -> tuple[Expr, ...]:
-    """The values of the body, and last the reduction's condition."""
+@dataclass(frozen=True)
+class Terms:
+    """What one iteration of a stage evaluates. `where` is a reduction's condition, and `count` is
+    how many of its terms each value adds up."""
+
+    values: Sequence[Expr]
+    where: Expr
+    prefetches: Sequence[Expr] = ()
+    count: int = 1
+
+
+def lowered(
+    roots: Sequence[Expr], bounds: StageBounds, storage: Mapping[Buffer, Storage]
+) -> tuple[Expr, ...]:
+    """An index whose bounds are unknown is clamped to its dimension."""
 
     def clamp(node: Expr) -> Expr:
-        return held_in_range(node) if isinstance(node, Load) else node
+        if not isinstance(node, Load):
+            return node
+        sides = zip(node.indices, node.buffer.shape)
+        indices = (as_index(index) or simplify([clamped(index, n)])[0] for index, n in sides)
+        return Load(node.buffer, tuple(indices))
 
-    def flatten(load: Load) -> Expr:
-        return storage[load.buffer].element(load.indices)
-
-    expressions = rewrite(simplify(bounds.op.expressions), clamp)
-    return widened(simplify(expressions, bounds.axes), flatten)
+    in_range = simplify(rewrite(simplify(roots), clamp), bounds.axes)
+    return _promoted(in_range, lambda load: storage[load.buffer].element(load.indices))
 
 
 def identity_of(reducer: Reducer) -> tuple[Expr, ...]:
-    return widened(simplify(reducer.identity), lambda load: load)
+    return _promoted(simplify(reducer.identity), lambda load: load)
 
 
 def merged(reducer: Reducer, left: Sequence[Expr], right: Sequence[Expr]) -> tuple[Expr, ...]:
     operands = dict(zip(reducer.left + reducer.right, (*left, *right)))
-    return widened(simplify(reducer.combine), lambda load: operands[load.buffer])
+    return _promoted(simplify(reducer.combine), lambda load: operands[load.buffer])
 
 
-def with_term(
-    reducer: Reducer, current: Sequence[Expr], term: Sequence[Expr], where: Expr
-) -> tuple[Expr, ...]:
-    updated = merged(reducer, current, term)
-    return tuple(fold(select(where, _fused(new, old), old)) for new, old in zip(updated, current))
+def fused_sum(accumulator: Expr, term: Expr) -> Expr:
+    """`accumulator + term`, in as few instructions as the term allows.
+
+    Products are fused only here, into the additions of a sum, whose rounding is unspecified anyway.
+    Anywhere else, one reader of a product could see it rounded and another not.
+    """
+    match term:
+        case Call(arguments=(Const(0), *operands)):
+            return replace(term, arguments=(accumulator, *operands))
+        case Binary("add", a, b, dtype) if dtype.is_float:
+            term = fused_sum(a, b)
+    return binary(FUSED_ADD if term.dtype.is_float else "add", accumulator, term)
 
 
-def _fused(updated: Expr, accumulator: Expr) -> Expr:
-    """Products are fused only into the additions of a float sum, whose rounding is open anyway.
-    Anywhere else, one reader of a product could see it rounded and another not."""
-
-    def added(a: Expr, b: Expr) -> Expr:
-        if isinstance(b, Binary) and b.op == "add":
-            b = added(b.a, b.b)
-        return binary(FUSED_ADD, a, b)
-
-    match updated:
-        case Binary("add", total, term, dtype) if dtype.is_float and total is accumulator:
-            return added(total, term)
-    return updated
+def converted(value: Expr, dtype: DType) -> Expr:
+    """Like `cast`, but a 16-bit float that was only promoted is taken as it was."""
+    if isinstance(value, Cast) and value.a.dtype.is_half and value.a.dtype is dtype:
+        return value.a
+    return cast(value, dtype)
 
 
-def store(
-    targets: Sequence[Load], values: Sequence[Expr], prefetches: Sequence[Load] = ()
-) -> Store:
-    converted = tuple(cast(value, target.dtype) for value, target in zip(values, targets))
-    return Store(tuple(targets), converted, tuple(prefetches))
+def store(targets: Sequence[Load], values: Sequence[Expr], prefetches: Sequence[Expr] = ()) -> Stmt:
+    calls = (Evaluate(call) for call in prefetches if isinstance(call, Call))
+    stored = (converted(value, target.dtype) for value, target in zip(values, targets))
+    return block([*calls, Store(tuple(targets), tuple(stored))])
+
+
+def _promoted(roots: Sequence[Expr], read: Callable[[Load], Expr]) -> tuple[Expr, ...]:
+    """Does the arithmetic of 16-bit floats in float32; only an explicit conversion rounds to them.
+
+    `read` is applied to each load. If it gives an integer of a wider type than the load's, a
+    conversion of the load starts from that.
+    """
+    wider: dict[Expr, Expr] = {}
+
+    def rule(node: Expr) -> Expr:
+        match node:
+            case Load():
+                stored = read(node)
+                value = cast(stored, node.dtype.arithmetic)
+                wider[value] = stored if node.dtype.is_integer else value
+                return value
+            case Const(number, dtype):
+                return Const(number, dtype.arithmetic)
+            case Cast(a, dtype, False):
+                return cast(a, dtype.arithmetic)
+            case Cast(a, dtype):
+                return cast(Cast(wider.get(a, a), dtype), dtype.arithmetic)
+        return node
+
+    return rewrite(roots, rule)

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from tunecli.ir.index import Index, Var
 from tunecli.ir.interval import full_ranges, interval_of
 from tunecli.ir.simplify import is_negative
-from tunecli.ir.stmt import For, LoopKind, Stmt, bind, branch
+from tunecli.ir.stmt import For, LoopKind, Stmt, branch
+from tunecli.ir.visit import bind
 from tunecli.schedule.loops import ceil_div
 
 # A vector loop of more vectors than this is a loop over vectors, and a shorter one is unrolled.

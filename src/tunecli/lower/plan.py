@@ -11,11 +11,7 @@ from tunecli.schedule.bounds import StageBounds
 from tunecli.schedule.loops import Annotation, Loop, Role
 from tunecli.schedule.state import Stage, State
 
-_KINDS = {
-    Annotation.UNROLL: LoopKind.UNROLLED,
-    Annotation.VECTORIZE: LoopKind.VECTOR,
-    Annotation.PARALLEL: LoopKind.PARALLEL,
-}
+_KINDS = {Annotation.UNROLL: LoopKind.UNROLLED, Annotation.VECTORIZE: LoopKind.VECTOR}
 
 
 @dataclass(frozen=True)
@@ -24,29 +20,24 @@ class PlannedLoop:
     role: Role
     kind: LoopKind = LoopKind.SERIAL
     unroll_limit: int = 0
-    guests: tuple[Stage, ...] = ()
+    attached: tuple[Stage, ...] = ()
     in_lanes: bool = False
+    intrinsic: str = ""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`guests` run before all loops, having been attached to outer loops of one iteration."""
+    """The `attached` stages run before all loops: theirs were outer loops of one iteration."""
 
-    guests: tuple[Stage, ...]
+    attached: tuple[Stage, ...]
     loops: tuple[PlannedLoop, ...]
 
 
 def plan_loops(
-    state: State,
-    stage: Stage,
-    bounds: StageBounds,
-    threaded: bool,
-    bound: Mapping[Loop, Annotation] | None = None,
+    state: State, stage: Stage, bounds: StageBounds, parallel: Mapping[Loop, LoopKind]
 ) -> Plan:
     """Loops of one iteration vanish. At most one loop is a vector loop, and it is the innermost.
-
-    Only the loops in `bound` go to the blocks and threads of a GPU.
-    """
+    Only the loops in `parallel` go to threads."""
     leading: tuple[Stage, ...] = ()
     loops: list[PlannedLoop] = []
     limit = 0
@@ -55,24 +46,22 @@ def plan_loops(
         limit = limit if loop.unroll_limit is None else loop.unroll_limit
         if at.stage is not stage:
             continue
-        counter, guests = bounds.counters[loop], tuple(state.attached(stage, loop))
-        kind = _KINDS.get(loop.annotation, LoopKind.SERIAL)
-        kind = LoopKind(bound[loop].label) if bound and loop in bound else kind
+        counter, attached = bounds.counters[loop], tuple(state.attached(stage, loop))
+        kind = parallel.get(loop) or _KINDS.get(loop.annotation, LoopKind.SERIAL)
         if counter.extent > 1:
-            if kind is LoopKind.PARALLEL:
-                kind, threaded = (kind if threaded else LoopKind.SERIAL), False
-            loops.append(PlannedLoop(counter, loop.role, kind, limit, guests, loop.in_lanes))
+            hints = loop.in_lanes, loop.intrinsic
+            loops.append(PlannedLoop(counter, loop.role, kind, limit, attached, *hints))
         elif loops:
-            loops[-1] = replace(loops[-1], guests=loops[-1].guests + guests)
+            loops[-1] = replace(loops[-1], attached=loops[-1].attached + attached)
         else:
-            leading += guests
+            leading += attached
     return Plan(leading, _with_vector_innermost(loops))
 
 
 def _with_vector_innermost(loops: list[PlannedLoop]) -> tuple[PlannedLoop, ...]:
     """A spatial loop can always move inwards, unless stages are computed inside it."""
     marked = [n for n, loop in enumerate(loops) if loop.kind is LoopKind.VECTOR]
-    movable = marked and not any(loop.guests for loop in loops[marked[-1] :])
+    movable = marked and not any(loop.attached for loop in loops[marked[-1] :])
     vector = [loops.pop(marked[-1])] if movable else []
     plain = (replace(x, kind=LoopKind.SERIAL) if x.kind is LoopKind.VECTOR else x for x in loops)
     return (*plain, *vector)

@@ -1,44 +1,93 @@
-"""The result of lowering."""
+"""The result of lowering, for any target."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import wraps
 
-from tunecli.ir.buffer import Buffer
+from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.printer import format_stmt
-from tunecli.ir.stmt import Call, Stmt, statements_in
+from tunecli.ir.stmt import Allocate, LibraryCall, Stmt
+from tunecli.ir.visit import statements_in
+from tunecli.lower.cuda.launch import Launch
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """A CPU function's scratch memory: one part for all threads, then a part for each."""
+
+    global_bytes: int = 0
+    local_bytes: int = 0
+
+    def bytes(self, threads: int) -> int:
+        return self.global_bytes + threads * self.local_bytes
 
 
 @dataclass(frozen=True)
 class Function:
-    """Every load and store in `body` has one index, which counts elements of its buffer."""
+    """A function for a GPU has a `launch`. One for the CPU has a `workspace`, and the `offsets` of
+    its scratch buffers in the parts of that, once they have been planned."""
 
     name: str
     parameters: tuple[Buffer, ...]
     body: Stmt
+    launch: Launch | None = None
+    workspace: Workspace = field(default_factory=Workspace)
+    offsets: Mapping[Buffer, int] = field(default_factory=dict)
+
+    def scratch(self, scope: Scope) -> list[Buffer]:
+        allocations = (each for each in statements_in(self.body) if isinstance(each, Allocate))
+        return list(dict.fromkeys(b for x in allocations for b in x.buffers if b.scope is scope))
 
 
 @dataclass(frozen=True)
 class Program:
-    """`main` takes the inputs and then the outputs. The input at each position in `packers` must
+    """`functions` run in order. `buffers` are the inputs, of which there are `inputs`, the outputs,
+    and then the results that pass between functions. The input at each position in `packers` must
     first go through that function, which takes it plain and writes it packed."""
 
-    main: Function
-    packers: dict[int, Function]
+    name: str
+    buffers: tuple[Buffer, ...]
+    inputs: int
+    functions: tuple[Function, ...]
+    packers: Mapping[int, Function] = field(default_factory=dict)
 
     @property
-    def functions(self) -> tuple[Function, ...]:
-        return (*self.packers.values(), self.main)
+    def all_functions(self) -> tuple[Function, ...]:
+        return (*self.packers.values(), *self.functions)
 
     @property
     def libraries(self) -> tuple[str, ...]:
-        calls = (each for each in statements_in(self.main.body) if isinstance(each, Call))
-        return tuple(dict.fromkeys(call.library for call in calls))
+        nested = (each for function in self.functions for each in statements_in(function.body))
+        return tuple(dict.fromkeys(x.library for x in nested if isinstance(x, LibraryCall)))
+
+    def mapped(self, change: Pass) -> Program:
+        packers = {position: change(packer) for position, packer in self.packers.items()}
+        return replace(self, functions=tuple(map(change, self.functions)), packers=packers)
+
+    def __str__(self) -> str:
+        return "\n\n".join(
+            f"{_heading(function)}:\n  " + format_stmt(function.body).replace("\n", "\n  ")
+            for function in self.all_functions
+        )
 
 
-def format_program(program: Program) -> str:
-    return "\n\n".join(
-        f"def {function.name}({', '.join(buffer.name for buffer in function.parameters)}):\n  "
-        + format_stmt(function.body).replace("\n", "\n  ")
-        for function in program.functions
-    )
+Pass = Callable[[Function], Function]
+
+
+def on_body(change: Callable[..., Stmt], *arguments: object) -> Pass:
+    """The pass that calls `change(body, *arguments)`, under the name of `change`."""
+
+    @wraps(change)
+    def changed(function: Function) -> Function:
+        return replace(function, body=change(function.body, *arguments))
+
+    return changed
+
+
+def _heading(function: Function) -> str:
+    signature = f"{function.name}({', '.join(buffer.name for buffer in function.parameters)})"
+    if launch := function.launch:
+        return f"kernel {signature}, grid {launch.grid}, block {launch.block}"
+    return f"def {signature}"

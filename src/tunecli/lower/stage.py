@@ -2,31 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
+from tunecli.ir.buffer import Scope
 from tunecli.ir.expr import Load
-from tunecli.ir.index import Var
 from tunecli.ir.simplify import is_negative
 from tunecli.ir.stmt import For, LoopKind, Stmt, branch
-from tunecli.lower.layout import Storage
 from tunecli.lower.loops import guarded, vector_loop
 from tunecli.lower.plan import PlannedLoop
+from tunecli.lower.storage import Storage
 from tunecli.schedule.bounds import StageBounds
+from tunecli.schedule.state import Stage
 
 
 @dataclass(frozen=True)
 class StageLoops:
-    """`guests` gives, for each counter, what puts the stages attached there before a body."""
+    """`run_before` puts attached stages before a body. `lanes` is the length of a vector, and
+    `scratch_scope` that of a buffer allocated outside all the loops."""
 
     bounds: StageBounds
     loops: tuple[PlannedLoop, ...]
-    lanes: int
-    guests: Mapping[Var, Callable[[Stmt], Stmt]]
+    run_before: Callable[[Sequence[Stage], Stmt], Stmt]
+    lanes: int = 1
+    scratch_scope: Scope = Scope.GLOBAL
 
-    def element(self, storage: Storage) -> Load:
-        """The element that the stage is computing."""
-        return storage.element([self.bounds.axes[axis] for axis in self.bounds.op.axes])
+    def elements(self, results: Sequence[Storage]) -> list[Load]:
+        """The elements that the stage is computing."""
+        at = [self.bounds.axes[axis] for axis in self.bounds.op.axes]
+        return [result.element(at) for result in results]
+
+    def scratch_scope_around(self, loop: PlannedLoop) -> Scope:
+        """The scope of a buffer allocated just outside one of the loops."""
+        outside = takewhile(lambda each: each.counter is not loop.counter, self.loops)
+        is_threaded = any(each.kind is LoopKind.PARALLEL for each in outside)
+        return Scope.LOCAL if is_threaded else self.scratch_scope
 
     def nest(self, loops: Sequence[PlannedLoop], body: Stmt, in_registers: bool = False) -> Stmt:
         for loop in reversed(loops):
@@ -39,10 +50,10 @@ class StageLoops:
         return body
 
     def loop_body(self, loop: PlannedLoop, body: Stmt) -> Stmt:
-        """`body` after the loop's guests, in those iterations that have any work to do."""
+        """`body` after the loop's attached stages, in those iterations that have any work to do."""
         counters = [planned.counter for planned in self.loops]
         inner = counters[counters.index(loop.counter) + 1 :]
-        body = self.guests[loop.counter](body) if loop.guests else body
+        body = self.run_before(loop.attached, body) if loop.attached else body
         return guarded(body, self.bounds.guards, loop.counter, inner)
 
     def guarded_whole(self, body: Stmt) -> Stmt:

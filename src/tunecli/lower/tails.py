@@ -6,25 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import gcd
 
-from tunecli.ir.buffer import Buffer
-from tunecli.ir.expr import Select, walk
+from tunecli.ir.buffer import Buffer, Scope
+from tunecli.ir.expr import Select, variables_in, walk
 from tunecli.ir.index import Index, Var, minimum
 from tunecli.ir.simplify import is_negative, negative_part
-from tunecli.ir.stmt import (
-    NOTHING,
-    Allocate,
-    For,
-    If,
-    LoopKind,
-    Stmt,
-    Store,
-    bind,
-    block,
-    branch,
-    expressions_in,
-    map_bodies,
-    statements_in,
-)
+from tunecli.ir.stmt import NOTHING, Allocate, For, If, LoopKind, Stmt, Store, block, branch
+from tunecli.ir.visit import bind, buffers_in, expressions_in, map_bodies, statements_in
 
 _FLAT = (LoopKind.UNROLLED, LoopKind.VECTOR)
 # Each of these multiplies the code of a tile.
@@ -104,13 +91,12 @@ def specialise_tiles(statement: Stmt, registers: frozenset[Buffer] = frozenset()
     Accumulators must have one shape for their whole life, so all code that uses them is one tile.
     """
     match statement:
-        case Allocate(buffers, _, True):
+        case Allocate(buffers) if buffers[0].scope is Scope.REGISTER:
             inside = registers | frozenset(buffers)
             specialised = map_bodies(statement, lambda body: specialise_tiles(body, inside))
             return _versions(specialised, _MOST_SPECIALISED_GUARDS, frozenset())
         case For(kind=kind) if kind in _FLAT:
-            accessed = (getattr(node, "buffer", None) for node in walk(expressions_in(statement)))
-            if registers.isdisjoint(accessed):
+            if not registers or registers.isdisjoint(buffers_in(statement)):
                 return _versions(statement, _MOST_SPECIALISED_GUARDS, frozenset())
             return statement
     return map_bodies(statement, lambda body: specialise_tiles(body, registers))
@@ -156,8 +142,7 @@ def _rolled(statement: Stmt) -> Stmt:
     if not isinstance(statement, For) or statement.kind is not LoopKind.UNROLLED:
         return statement
     stores = (inner for inner in statements_in(statement) if isinstance(inner, Store))
-    indices = (store.targets[0].indices[0] for store in stores)
-    needed = any(isinstance(i, Index) and statement.var in i.variables for i in indices)
+    needed = statement.var in variables_in(store.targets[0] for store in stores)
     return statement if needed else replace(statement, kind=LoopKind.SERIAL)
 
 
@@ -166,6 +151,4 @@ def _assuming(statement: Stmt, base: Index, value: int, counters: set[Var], flat
         own_base, rest = guard.separate(counters)
         if own_base == base and rest.terms and rest.variables <= flat:
             statement = replace(statement, condition=is_negative(rest + value))
-    if isinstance(statement, Store):
-        return statement
     return map_bodies(statement, lambda body: _assuming(body, base, value, counters, flat))

@@ -5,22 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tunecli.ir.index import ZERO, Index, Var
+from tunecli.ir.index import ZERO, Index, Lane, Var
 from tunecli.ir.simplify import negative_part, simplify
 from tunecli.ir.stmt import (
     NOTHING,
-    Call,
+    Evaluate,
     For,
     If,
+    LibraryCall,
     LoopKind,
     Stmt,
     Store,
-    bind,
     block,
-    bodies,
     branch,
-    map_bodies,
 )
+from tunecli.ir.visit import bind, bodies, map_bodies
 
 # Past this many statements an unrolled loop outgrows the instruction cache, and takes seconds to
 # compile. A register tile is far smaller, so it is always unrolled.
@@ -41,7 +40,7 @@ def choose_unrolling(statement: Stmt) -> Stmt:
 
 def _measure(statement: Stmt) -> tuple[int, bool]:
     """The stores in a statement after unrolling, and whether it is then free of loops."""
-    if isinstance(statement, Store | Call):
+    if isinstance(statement, Store | LibraryCall):
         return 1, True
     parts = [_measure(body) for body in bodies(statement)]
     size, flat = sum(size for size, _ in parts), all(flat for _, flat in parts)
@@ -55,15 +54,16 @@ def _measure(statement: Stmt) -> tuple[int, bool]:
 
 
 def unroll(statement: Stmt, values: Mapping[Var, Index] | None = None) -> Stmt:
-    """Spells out unrolled loops, and cuts a vector down to the lanes that pass its guards."""
+    """Spells out unrolled loops. Each vector loop gets a `Lane` as its counter, and only the lanes
+    that can pass its guards."""
     known = values or {}
     match statement:
-        case Store() | Call():
+        case Store() | Evaluate() | LibraryCall():
             return bind(statement, known) if known else statement
         case For(var, body, kind, None) if kind is LoopKind.UNROLLED or var.extent == 1:
             return block(unroll(body, {**known, var: Index.of(n)}) for n in range(var.extent))
         case For(var, body, LoopKind.VECTOR):
-            lanes = Var(var.name, _active_lanes(var, body, known))
+            lanes = Lane(var.name, _active_lanes(var, body, known))
             body = unroll(body, {**known, var: Index.of(lanes)}) if lanes.extent else NOTHING
             return (
                 For(lanes, body, LoopKind.VECTOR)

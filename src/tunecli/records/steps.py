@@ -44,6 +44,7 @@ PRAGMAS: dict[str, type[Step]] = {
     "tunecli.prefetch": hints.Prefetch,
     "tunecli.widen": hints.Widen,
     "tunecli.lanes": hints.VectorizeReduction,
+    "tunecli.tensorize": hints.Tensorize,
     "tunecli.library": hints.CallLibrary,
 }
 _NAMES = {kind: name for name, kind in (TAGS | PRAGMAS).items()}

@@ -17,7 +17,7 @@ from tunecli.ir.interval import Interval, full_ranges, interval_of
 from tunecli.schedule.loops import Loop, derive_extents, derive_values, overshoots
 from tunecli.schedule.state import Stage, State
 from tunecli.schedule.step import StepError
-from tunecli.schedule.threads import Residence, residence
+from tunecli.schedule.threads import ThreadScope, thread_scope
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class StageBounds:
     axes: dict[Var, Index]
     # For each axis, its value without the start of the box.
     offsets: dict[Var, Index]
-    residence: Residence
+    threads: ThreadScope
     # These are negative while the loops stay inside the box, and while that is inside the tensor.
     overshoots: tuple[Index, ...]
     overhangs: tuple[Index, ...]
@@ -48,12 +48,12 @@ def infer_bounds(state: State) -> Bounds:
     """The bounds of every stage that is not inlined, in stage order."""
     programs, readers = state.programs(), check_placements(state)
     bounds: Bounds = {}
-    homes: dict[Stage, Residence] = {}
+    scopes: dict[Stage, ThreadScope] = {}
     for stage, op in reversed(programs.items()):
         whole = tuple(Interval(ZERO, size) for size in op.shape)
-        home = homes[stage] = residence(stage, readers[stage], homes)
-        box = whole if state.is_output(stage) else _box(stage, home, readers[stage], bounds)
-        bounds[stage] = _stage_bounds(stage, op, home, box)
+        threads = scopes[stage] = thread_scope(stage, readers[stage], scopes)
+        box = whole if state.is_output(stage) else _box(stage, threads, readers[stage], bounds)
+        bounds[stage] = _stage_bounds(stage, op, threads, box)
     return dict(reversed(bounds.items()))
 
 
@@ -75,13 +75,15 @@ def check_placements(state: State) -> dict[Stage, list[Stage]]:
 
 
 def _box(
-    stage: Stage, home: Residence, readers: list[Stage], bounds: Bounds
+    stage: Stage, threads: ThreadScope, readers: list[Stage], bounds: Bounds
 ) -> tuple[Interval, ...]:
     shape = stage.compute.shape
     fixed = len(stage.enclosing())
     box: list[Interval] = []
     for reader in readers:
-        loops = (at for n, at in enumerate(reader.nest()) if n >= fixed or at.loop in home.spanned)
+        loops = (
+            at for n, at in enumerate(reader.nest()) if n >= fixed or at.loop in threads.spanned
+        )
         moving = full_ranges(bounds[at.stage].counters[at.loop] for at in loops)
         ranges = _axis_ranges(bounds[reader], moving)
         for access in accesses(bounds[reader].op):
@@ -109,7 +111,7 @@ def _axis_ranges(reader: StageBounds, moving: Mapping[Var, Interval]) -> dict[Va
 
 
 def _stage_bounds(
-    stage: Stage, op: Compute, home: Residence, box: tuple[Interval, ...]
+    stage: Stage, op: Compute, threads: ThreadScope, box: tuple[Interval, ...]
 ) -> StageBounds:
     sizes = [interval.extent for interval in box] + [axis.extent for axis in op.reduce_axes]
     extents = derive_extents(dict(zip(stage.roots, sizes)), stage.relations)
@@ -127,4 +129,4 @@ def _stage_bounds(
         if interval.high >= axis.extent:
             guards.append(axes[axis] - axis.extent)
     overhangs = tuple(guard.coarsened() for guard in guards)
-    return StageBounds(op, box, counters, axes, offsets, home, inside, overhangs)
+    return StageBounds(op, box, counters, axes, offsets, threads, inside, overhangs)

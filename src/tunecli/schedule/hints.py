@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tunecli.errors import ScheduleError
+from tunecli.intrinsics.table import INTRINSICS
 from tunecli.libraries.registry import known_libraries
 from tunecli.schedule.loops import Loop, Role
 from tunecli.schedule.state import Stage, State
@@ -81,6 +82,26 @@ class VectorizeReduction(Hint):
     def sentence(self, names: Names) -> str:
         loop = names.loops(self.stage, self.loop)
         return f"reduce {loop} in the lanes of a vector, and merge them at the end"
+
+
+@dataclass(frozen=True)
+class Tensorize(Hint):
+    """`vectorize for j: unroll for k in 4: C[j] += A[k] * B[j, k]` becomes one instruction."""
+
+    intrinsic: str
+
+    def apply(self, state: State) -> None:
+        _, loop = self.located(state)
+        rows = [name for name, row in INTRINSICS.items() if row.computes]
+        if self.intrinsic not in rows:
+            others = suggestion(self.intrinsic, rows)
+            raise ScheduleError(f"there is no intrinsic {self.intrinsic!r} for a loop{others}")
+        if loop.role is not Role.REDUCE:
+            raise ScheduleError(f"{loop.name} is not a reduction loop")
+        loop.intrinsic = self.intrinsic
+
+    def sentence(self, names: Names) -> str:
+        return f"do {names.loops(self.stage, self.loop)} in one {self.intrinsic} instruction"
 
 
 @dataclass(frozen=True)

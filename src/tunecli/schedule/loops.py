@@ -47,6 +47,7 @@ class Loop:
     annotation: Annotation = Annotation.NONE
     unroll_limit: int | None = None
     in_lanes: bool = False  # A reduction loop whose iterations go to the lanes of a vector.
+    intrinsic: str = ""  # The row of the table that is to take all its iterations at once.
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,7 @@ WITHIN_BLOCK = frozenset((*THREAD_AXES, Annotation.VTHREAD))
 
 
 @dataclass(frozen=True)
-class Residence:
+class ThreadScope:
     """`bound` has the stage's own loops that run in parallel or as virtual threads. `around` has
     the loops of other stages around it that tell the threads of a block apart."""
 
@@ -32,9 +32,9 @@ class Residence:
         return self.around if self.scope is Scope.SHARED else {}
 
 
-def residence(
-    stage: Stage, readers: Sequence[Stage], later: Mapping[Stage, Residence]
-) -> Residence:
+def thread_scope(
+    stage: Stage, readers: Sequence[Stage], later: Mapping[Stage, ThreadScope]
+) -> ThreadScope:
     """`later` must have the stage's readers and hosts."""
     around: dict[Loop, Annotation] = {}
     dividing: set[Annotation] = set()  # The bindings since the last stage that all threads share.
@@ -65,7 +65,7 @@ def residence(
         if _holds(loop, scope) and loop.annotation not in taken - {Annotation.VTHREAD}:
             bound[loop] = loop.annotation
             taken = taken | {loop.annotation}
-    return Residence(scope, bound, around)
+    return ThreadScope(scope, bound, around)
 
 
 def _holds(loop: Loop, scope: Scope) -> bool:

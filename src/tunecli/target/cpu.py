@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tunecli.errors import TargetError
-from tunecli.target.dots import Dot, Dots
 from tunecli.target.host import USUAL_CACHE_BYTES, Host, this_host
-from tunecli.target.models import MODELS, NEEDS, OTHER_FEATURES
+from tunecli.target.models import LESSER_FEATURES, MODELS, NEEDS, OTHER_FEATURES
 from tunecli.target.target import Target, suggestion
 
 MOST_THREADS = 1024
@@ -17,7 +16,8 @@ MOST_THREADS = 1024
 class Cpu:
     """`triple`, `name` and `features` are LLVM's; `cache_bytes` has levels 1 to 3.
 
-    `lacking` is what the machine at hand would need in order to run code for it, if anything.
+    `extensions` has the features that intrinsics may rely on. `lacking` is what the machine at hand
+    would need in order to run code for it, if anything.
     """
 
     triple: str
@@ -27,7 +27,7 @@ class Cpu:
     vector_registers: int
     cache_bytes: tuple[int, int, int]
     threads: int
-    dots: Dots
+    extensions: frozenset[str]
     lacking: str = ""
 
 
@@ -61,7 +61,8 @@ def cpu_for(target: Target, threads: int | None = None, host: Host | None = None
     attributes = _attributes(target, family, host if native else None)
     implied = {f for f, on in host.features.items() if on} if own else _model(family, name)
     enabled = _with_attributes(implied | MODELS.get(family, {}).get("generic", set()), attributes)
-    missing = sorted(f for f in enabled if native and not host.features.get(f, True))
+    required = enabled - (LESSER_FEATURES - attributes.keys())
+    missing = sorted(f for f in required if native and not host.features.get(f, True))
     lacking = ", ".join(missing) if native else f"an {family} CPU"
     detected = {} if lacking else {f: on for f, on in host.features.items() if own or not on}
     switches = {f: on for f, on in detected.items() if f not in attributes} | attributes
@@ -74,7 +75,7 @@ def cpu_for(target: Target, threads: int | None = None, host: Host | None = None
         16 if family == "x86_64" and vector_bytes < 64 else 32,
         USUAL_CACHE_BYTES if lacking else host.cache_bytes,
         threads or _cores(target, host),
-        _dots(enabled),
+        frozenset(feature for feature in enabled if switches.get(feature, True)),
         lacking,
     )
 
@@ -119,19 +120,6 @@ def _with_attributes(features: set[str], attributes: dict[str, bool]) -> set[str
 def _foundations(feature: str) -> set[str]:
     """The feature and all that it builds on."""
     return {feature} | (_foundations(NEEDS[feature]) if feature in NEEDS else set())
-
-
-def _dots(features: set[str]) -> Dots:
-    present = {
-        Dot.PAIRS: "sse2" in features,
-        Dot.VNNI: "avxvnni" in features or {"avx512vnni", "avx512vl", "avx512bw"} <= features,
-        Dot.LIKE_SIGNED: "dotprod" in features,
-        Dot.MIXED_SIGNED: "i8mm" in features,
-    }
-    lanes = {4: True, 8: "avx2" in features, 16: "avx512bw" in features}
-    return Dots(
-        frozenset(dot for dot in present if present[dot]), frozenset(n for n in lanes if lanes[n])
-    )
 
 
 def _cores(target: Target, host: Host) -> int:

@@ -17,15 +17,16 @@ _X86 = {
     _AVX2: "x86-64-v3 haswell core-avx2 broadwell skylake znver1 znver2 znver3",
     f"{_AVX2} avxvnni": "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest",
     _AVX512: "x86-64-v4 skylake-avx512 skx cannonlake",
-    f"{_AVX512} avx512vnni": "cascadelake cooperlake icelake-client icelake-server tigerlake "
-    "rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
+    f"{_AVX512} avx512vnni": "cascadelake icelake-client icelake-server tigerlake rocketlake",
+    f"{_AVX512} avx512vnni avx512bf16": "cooperlake sapphirerapids emeraldrapids graniterapids "
+    "znver4 znver5",
 }
 _ARM = {
     "neon": "generic cortex-a35 cortex-a53 cortex-a57 cortex-a72 cortex-a73 thunderx2t99",
     "neon dotprod": "cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-x1 neoverse-n1 "
     "apple-m1 apple-a14",
-    "neon dotprod i8mm": "cortex-a510 cortex-a710 cortex-a715 cortex-x2 cortex-x3 neoverse-n2 "
-    "neoverse-v1 neoverse-v2 ampere1 apple-m2 apple-m3 apple-m4",
+    "neon dotprod i8mm bf16": "cortex-a510 cortex-a710 cortex-a715 cortex-x2 cortex-x3 "
+    "neoverse-n2 neoverse-v1 neoverse-v2 ampere1 apple-m2 apple-m3 apple-m4",
 }
 
 # By architecture and then by name.
@@ -48,12 +49,16 @@ NEEDS = {
     "avx512bw": "avx512f",
     "avx512vl": "avx512f",
     "avx512vnni": "avx512f",
+    "avx512bf16": "avx512bw",
+    "bf16": "neon",
     "dotprod": "neon",
     "i8mm": "neon",
 }
+# A machine that lacks one of these can still run a model that has it, with it switched off.
+LESSER_FEATURES = frozenset({"avx512bf16", "bf16"})
 # Others that people give in `-mattr`, beside those that this machine's CPU can be asked about.
 OTHER_FEATURES = {
-    "x86_64": "sse3 ssse3 sse4.1 sse4.2 f16c bmi bmi2 avx512cd avx512dq avx512bf16 avx512fp16",
-    "aarch64": "fp-armv8 fullfp16 fp16fml bf16 crc crypto lse sve sve2 v8a v8.1a v8.2a v8.3a "
+    "x86_64": "sse3 ssse3 sse4.1 sse4.2 f16c bmi bmi2 avx512cd avx512dq avx512fp16",
+    "aarch64": "fp-armv8 fullfp16 fp16fml crc crypto lse sve sve2 v8a v8.1a v8.2a v8.3a "
     "v8.4a v8.5a v8.6a v9a",
 }

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tunecli.ir.buffer import Buffer
-from tunecli.ir.expr import FALSE, Expr, Load, select
-from tunecli.ir.index import ZERO, Index, Var
+from tunecli.ir.expr import FALSE, Const, Expr, Load, select
+from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import fold, is_negative, simplify
 from tunecli.ir.stmt import Stmt, Store
-from tunecli.lower.cpu.terms import Terms
+from tunecli.lower.expressions import Terms
 from tunecli.lower.loops import vector_loop
 
 Merge = Callable[[Sequence[Expr], Sequence[Expr]], tuple[Expr, ...]]
@@ -41,14 +41,13 @@ class LaneLoop:
         own = [guard for guard in guards if self.original in guard.variables]
         for guard in (*own, Index.of(self.original) - self.original.extent):
             inside = is_negative(guard.substitute(renamed))
-            always = getattr(where, "value", False)
+            always = isinstance(where, Const) and where.value
             where = inside if always else fold(select(inside, where, FALSE))
-        ahead = [x for x in simplify(terms.prefetches, renamed) if isinstance(x, Load)]
-        return Terms(values, where, ahead)
+        return Terms(values, where, simplify(terms.prefetches, renamed))
 
     def partials(self, results: Sequence[Load]) -> list[Load]:
-        """For each of the registers `results`, a run of registers with one for each lane."""
-        return _runs(results, self.counter.extent, Index.of(self.counter))
+        """For each of the registers `results`, a new register for each lane."""
+        return _per_lane(results, self.counter)
 
     def nest(self, body: Stmt) -> Stmt:
         return vector_loop(self.counter, body, self.lanes, in_registers=True)
@@ -62,29 +61,28 @@ class LaneLoop:
         count = self.counter.extent
         while count > 1:
             half = Var(self.counter.name, count // 2)
-            lane = Index.of(half)
             low, high = (
-                [_in_run(p.buffer, r, count, lane + start) for p, r in zip(partials, results)]
+                [Load(p.buffer, (*p.indices[:-1], Index.of(half) + start)) for p in partials]
                 for start in (0, half.extent)
             )
             count = half.extent
-            partials = _runs(results, count, lane) if count > 1 else results
-            registers += [load.buffer for load in partials] if count > 1 else []
+            if count == 1:
+                statements.append(Store(tuple(results), merge(low, high)))
+                break
+            partials = _per_lane(results, half)
+            registers += [load.buffer for load in partials]
             body = Store(tuple(partials), merge(low, high))
-            statements.append(vector_loop(half, body, self.lanes, True) if count > 1 else body)
+            statements.append(vector_loop(half, body, self.lanes, in_registers=True))
         return statements, registers
 
 
-def _runs(results: Sequence[Load], count: int, lane: Index = ZERO) -> list[Load]:
+def _per_lane(results: Sequence[Load], lane: Var) -> list[Load]:
     return [
-        _in_run(
-            Buffer(f"{r.buffer.name}{count}", (r.buffer.size * count,), r.dtype), r, count, lane
+        Load(
+            replace(
+                r.buffer, name=f"{r.buffer.name}{lane.extent}", shape=(*r.buffer.shape, lane.extent)
+            ),
+            (*r.indices, Index.of(lane)),
         )
         for r in results
     ]
-
-
-def _in_run(buffer: Buffer, result: Load, count: int, lane: Index) -> Load:
-    (index,) = result.indices
-    assert isinstance(index, Index)
-    return Load(buffer, (index * count + lane,))

@@ -9,19 +9,26 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tunecli.dag.analysis import accesses
+from tunecli.intrinsics.table import PREFETCH
 from tunecli.ir.buffer import Buffer
-from tunecli.ir.expr import Load
-from tunecli.ir.index import Index
-from tunecli.lower.layout import Storage
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import Call, Const, Expr, Load
+from tunecli.ir.index import Index, Var
+from tunecli.ir.stmt import NOTHING, Evaluate, For, LoopKind, Stmt, block
+from tunecli.ir.visit import bind, map_bodies
+from tunecli.lower.cpu.workspace import CACHE_LINE
+from tunecli.lower.storage import Storage
 from tunecli.schedule.bounds import Bounds
 from tunecli.schedule.state import Stage, State
+
+_READ_DATA_INTO_ALL_LEVELS = tuple(Const(n, DType.INT32) for n in (0, 3, 1))
 
 
 def prefetches(
     state: State, stage: Stage, bounds: Bounds, storage: Mapping[Buffer, Storage]
-) -> list[Load]:
-    """The elements of inputs that the stage's next run reads at this point, and the elements at
-    this point of those outputs of its hosts which have a point for each of its own."""
+) -> list[Expr]:
+    """Prefetches of the input elements that the stage will read at the same point of its next run,
+    and of the element at this point of any output of its root that has the shape of its loops."""
     own = bounds[stage]
     around = [bounds[at.stage].counters[at.loop] for at in stage.enclosing()]
     moving = [counter for counter in around if counter.extent > 1]
@@ -39,4 +46,21 @@ def prefetches(
     for tensor in stage.enclosing()[0].stage.op.outputs:
         if tensor.shape == tuple(axis.extent for axis in own.op.all_axes):
             elements[tensor] = storage[tensor].element(here)
-    return list(elements.values())
+    return [
+        Call(PREFETCH.name, (x, *_READ_DATA_INTO_ALL_LEVELS), x.dtype) for x in elements.values()
+    ]
+
+
+def place_prefetches(statement: Stmt, lane: Var | None = None) -> Stmt:
+    """Keeps one prefetch for each cache line that a contiguous vector starts, supposing that its
+    row starts one, and drops all others. It needs flat addresses and unrolled loops."""
+    match statement:
+        case For(var, _, LoopKind.VECTOR):
+            lane = var
+        case Evaluate(Call(PREFETCH.name, (Load(buffer, (Index() as address,)), *_))):
+            if lane is None or address.separate({lane})[1].terms != {lane: 1}:
+                return NOTHING
+            starts = ((address.offset + n) * buffer.dtype.bytes for n in range(lane.extent))
+            firsts = (n for n, start in enumerate(starts) if start % CACHE_LINE == 0)
+            return block(bind(statement, {lane: Index.of(n)}) for n in firsts)
+    return map_bodies(statement, lambda body: place_prefetches(body, lane))

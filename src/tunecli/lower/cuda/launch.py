@@ -12,22 +12,25 @@ from tunecli.schedule.loops import Annotation, Role
 from tunecli.schedule.threads import BLOCK_AXES, THREAD_AXES
 from tunecli.target.gpu import WARP
 
-SHARED_ALIGNMENT = 16
+# Every buffer of a kernel, in any scope, starts at a multiple of this many bytes.
+ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
 class Launch:
-    """Each block and thread index is a variable, which the body uses and never loops over."""
+    """Each block and thread index is a variable, which the body uses and never loops over.
+    `stage` names the stage at the kernel's root."""
 
+    stage: str
     indices: dict[Annotation, Var]
 
     @staticmethod
-    def of(stages: Sequence[StageBounds]) -> Launch:
+    def of(root: str, stages: Sequence[StageBounds]) -> Launch:
         """An axis is as long as the longest loop bound to it; shorter ones leave threads idle."""
         extents = dict.fromkeys((*BLOCK_AXES, *THREAD_AXES), 1)
         shuffles = False
         for stage in stages:
-            for loop, axis in stage.residence.bound.items():
+            for loop, axis in stage.threads.bound.items():
                 if axis in extents and (extent := stage.counters[loop].extent) > 1:
                     extents[axis] = max(extents[axis], extent)
                     shuffles |= axis is Annotation.THREAD_X and loop.role is Role.REDUCE
@@ -35,7 +38,7 @@ class Launch:
             width = extents[Annotation.THREAD_X]
             whole = width + -width % WARP
             extents[Annotation.THREAD_X] = min(1 << (width - 1).bit_length(), whole)
-        return Launch({axis: Var(axis.label, extent) for axis, extent in extents.items()})
+        return Launch(root, {axis: Var(axis.label, extent) for axis, extent in extents.items()})
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -50,4 +53,4 @@ class Launch:
 
 
 def shared_bytes(buffers: Sequence[Buffer]) -> int:
-    return sum(buffer.bytes + -buffer.bytes % SHARED_ALIGNMENT for buffer in buffers)
+    return sum(buffer.bytes + -buffer.bytes % ALIGNMENT for buffer in buffers)

@@ -7,53 +7,52 @@ buffers that it passes get a copy for each of its values.
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 
-from tunecli.ir.buffer import Buffer
-from tunecli.ir.expr import Binary, Expr, Load, walk
+from tunecli.ir.buffer import Scope
+from tunecli.ir.expr import Expr, Load, variables_in
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import is_negative
-from tunecli.ir.stmt import (
-    Allocate,
-    Collective,
-    For,
-    If,
-    LoopKind,
-    Stmt,
-    Store,
-    bind,
-    branch,
-    map_bodies,
-    map_loads,
-    statements_in,
-)
-from tunecli.lower.cuda.launch import Launch
+from tunecli.ir.stmt import Allocate, Collective, For, If, LoopKind, Stmt, Store, branch
+from tunecli.ir.visit import bind, map_bodies, map_loads, statements_in
+from tunecli.lower.program import Function
 from tunecli.schedule.threads import THREAD_AXES
 
 
-def bind_threads(statement: Stmt, launch: Launch) -> Stmt:
+def bind_threads(kernel: Function) -> Function:
     """Replaces each launched loop by its index, guarded if the loop is shorter than the launch."""
-    if isinstance(statement, For) and statement.kind.is_launched:
-        index = next(Index.of(v) for a, v in launch.indices.items() if a.label == statement.kind)
-        inside = is_negative(index - statement.var.extent)
-        statement = branch(inside, bind(statement.body, {statement.var: index}))
-        return bind_threads(statement, launch)
-    return map_bodies(statement, lambda body: bind_threads(body, launch))
+    assert kernel.launch is not None
+    indices = {axis.label: Index.of(var) for axis, var in kernel.launch.indices.items()}
+
+    def bound(statement: Stmt) -> Stmt:
+        if isinstance(statement, For) and statement.kind.is_launched:
+            index = indices[statement.kind]
+            inside = is_negative(index - statement.var.extent)
+            return bound(branch(inside, bind(statement.body, {statement.var: index})))
+        return map_bodies(statement, bound)
+
+    return replace(kernel, body=bound(kernel.body))
+
+
+def sink_conditions(kernel: Function) -> Function:
+    assert kernel.launch is not None
+    varying = frozenset(kernel.launch.indices[axis] for axis in THREAD_AXES)
+    return replace(kernel, body=_Sinking(varying).into(kernel.body))
 
 
 @dataclass(frozen=True)
 class _Sinking:
-    """What has been passed on the way in, and has yet to be put back."""
+    """The virtual threads and the conditions that enclosed a statement, and are to go inside it.
+    `varying` has the indices that differ between the threads of a block."""
 
-    shared: Container[Buffer]
     varying: frozenset[Var]
     vthreads: tuple[Var, ...] = ()
     conditions: tuple[Expr, ...] = ()
 
     def into(self, statement: Stmt) -> Stmt:
         together = any(isinstance(inner, Collective) for inner in statements_in(statement))
-        real = [c for c in self.conditions if _variables(c).isdisjoint(self.vthreads)]
+        real = [c for c in self.conditions if variables_in([c]).isdisjoint(self.vthreads)]
         if real and not together:
             rest = tuple(c for c in self.conditions if all(c is not other for other in real))
             return _under(real, replace(self, conditions=rest).into(statement))
@@ -61,22 +60,18 @@ class _Sinking:
             case Store():
                 return self._repeated(_under(self.conditions, statement))
             case Collective(_, repeated):
-                inner = map_bodies(statement, _Sinking(self.shared, self.varying).into)
+                inner = map_bodies(statement, _Sinking(self.varying).into)
                 return self._repeated(inner) if repeated else inner
             case For(var, body, LoopKind.VTHREAD):
                 return replace(self, vthreads=(*self.vthreads, var)).into(body)
             case For(kind=LoopKind.VECTOR):
                 return self._repeated(_under(self.conditions, statement))
             case If(condition, body):
-                used = _variables(condition)
+                used = variables_in([condition])
                 if not used.isdisjoint(self.vthreads) or (together and used & self.varying):
                     return replace(self, conditions=(*self.conditions, condition)).into(body)
-            case Allocate(buffers, body) if self.vthreads:
-                copies = {b: self._copies(b) for b in buffers if b not in self.shared}
-                body = map_loads(body, lambda load: _moved(load, copies))
-                statement = Allocate(
-                    tuple(copies[b][0] if b in copies else b for b in buffers), body
-                )
+            case Allocate() if self.vthreads:
+                statement = reduce(_for_each_value, self.vthreads, statement)
         return map_bodies(statement, self.into)
 
     def _repeated(self, statement: Stmt) -> Stmt:
@@ -84,41 +79,22 @@ class _Sinking:
             statement = For(var, statement, LoopKind.UNROLLED)
         return statement
 
-    def _copies(self, buffer: Buffer) -> tuple[Buffer, Index]:
-        """A buffer with room for every virtual thread, and where the present one's part starts."""
-        start, size = Index.of(0), buffer.size
-        for var in self.vthreads:
-            start, size = start + Index.of(var) * size, size * var.extent
-        return Buffer(buffer.name, (size,), buffer.dtype), start
 
+def _for_each_value(allocation: Allocate, var: Var) -> Allocate:
+    """Gives each virtual thread its own copy of the local buffers."""
+    local = (buffer for buffer in allocation.buffers if buffer.scope is Scope.LOCAL)
+    copies = {buffer: buffer.replicated(var.extent, buffer.size) for buffer in local}
 
-def sink_conditions(statement: Stmt, launch: Launch, shared: Container[Buffer]) -> Stmt:
-    return _Sinking(shared, frozenset(launch.indices[axis] for axis in THREAD_AXES)).into(statement)
+    def moved(load: Load) -> Load:
+        if load.buffer not in copies:
+            return load
+        return Load(copies[load.buffer], (Index.of(var), *load.indices))
 
-
-def _moved(load: Load, copies: Mapping[Buffer, tuple[Buffer, Index]]) -> Load:
-    return shifted(load, *copies[load.buffer]) if load.buffer in copies else load
-
-
-def shifted(load: Load, buffer: Buffer, start: Index) -> Load:
-    """The same element of a larger buffer, in which the load's own begins at `start`."""
-
-    def moved(address: Expr) -> Expr:
-        # Terms from data are added on the right of the part that is an index.
-        if isinstance(address, Index):
-            return address + start
-        assert isinstance(address, Binary)
-        return replace(address, a=moved(address.a))
-
-    return Load(buffer, (moved(load.indices[0]),))
+    buffers = tuple(copies.get(buffer, buffer) for buffer in allocation.buffers)
+    return Allocate(buffers, map_loads(allocation.body, moved))
 
 
 def _under(conditions: tuple[Expr, ...] | list[Expr], statement: Stmt) -> Stmt:
     for condition in reversed(conditions):
         statement = branch(condition, statement)
     return statement
-
-
-def _variables(condition: Expr) -> frozenset[Var]:
-    indices = (node for node in walk([condition]) if isinstance(node, Index))
-    return frozenset().union(*(index.variables for index in indices))

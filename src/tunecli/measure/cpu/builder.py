@@ -4,36 +4,39 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tunecli.codegen.build import Binary, build
+from tunecli.codegen.build import KernelSpec, build
+from tunecli.codegen.compiled import Compiled
 from tunecli.dag.serial import Json, dag_from_json
 from tunecli.ir.index import Index
-from tunecli.ir.stmt import For, Stmt, map_bodies, store_count, trip_count
-from tunecli.lower.cpu.pipeline import lower
+from tunecli.ir.stmt import For, Stmt, trip_count
+from tunecli.ir.visit import map_bodies, store_count
+from tunecli.lower.program import on_body
+from tunecli.lower.verifier import verify
 from tunecli.records.record import Candidate
-from tunecli.records.steps import replay
-from tunecli.schedule.state import State
 from tunecli.target.cpu import Cpu
 
 _SLICE_STORES = 1 << 24
 
 
 class CpuBuilder:
-    def __init__(self, definition: Json, cpu: Cpu, here: Cpu | None = None) -> None:
-        """A program must compile for `cpu`, and is then built for `here`, if that is another."""
-        self._dag, self._cpu, self._here = dag_from_json(definition), cpu, here or cpu
+    def __init__(self, definition: Json, cpu: Cpu, here: Cpu, searching: bool) -> None:
+        """A kernel must compile for `cpu`, and is then built for `here`, if that is another.
+        The IR is verified, except while `searching`."""
+        self._dag, self._cpu, self._here = dag_from_json(definition), cpu, here
+        self._observer = None if searching else verify
 
-    def build(self, candidate: Candidate) -> Binary:
-        program = lower(replay(self._dag, candidate.steps), self._cpu, candidate.layout)
-        binary = build(program, self._cpu)
-        return binary if self._here == self._cpu else build(program, self._here)
+    def build(self, candidate: Candidate) -> Compiled:
+        kernel = KernelSpec(self._dag, candidate)
+        compiled = build([kernel], self._cpu, self._observer).compiled()
+        return compiled if self._here == self._cpu else build([kernel], self._here).compiled()
 
-    def build_untuned(self) -> tuple[Binary, float]:
-        """The loops as written, cut short if they would take long, and the share left."""
-        program = lower(State(self._dag), self._cpu)
-        whole = program.main.body
-        part = _shortened(whole, _SLICE_STORES / store_count(whole))
-        binary = build(replace(program, main=replace(program.main, body=part)), self._cpu)
-        return binary, store_count(part) / store_count(whole)
+    def build_untuned(self) -> tuple[Compiled, float]:
+        """The loops as written, cut short if they would take long, and the share that is left."""
+        module = build([KernelSpec(self._dag, Candidate([]))], self._cpu)
+        whole = store_count(module.programs[0].functions[0].body)
+        part = module.programs[0].mapped(on_body(_shortened, _SLICE_STORES / whole))
+        compiled = replace(module, programs=(part,)).compiled()
+        return compiled, store_count(part.functions[0].body) / whole
 
 
 def _shortened(statement: Stmt, share: float) -> Stmt:

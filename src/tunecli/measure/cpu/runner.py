@@ -5,13 +5,14 @@ from __future__ import annotations
 import ctypes
 from time import perf_counter, sleep
 
-from tunecli.codegen.build import Binary, object_code
+from tunecli.codegen.compiled import Compiled
+from tunecli.codegen.llvm import object_code
 from tunecli.libraries.registry import known_libraries
 from tunecli.measure.guards import Guarded
 from tunecli.measure.runner import Run, Runner
 from tunecli.reference.case import Case
 from tunecli.runtime.cpu.executable import CpuExecutable
-from tunecli.runtime.cpu.native import Library, pointer_table
+from tunecli.runtime.cpu.native import LoadedObject, pointer_table
 from tunecli.target.cpu import Cpu
 from tunecli.target.resources import memory_bytes
 
@@ -35,15 +36,15 @@ _SPINNING_SECONDS = 0.02
 _Repeat = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int32, ctypes.c_int64)
 
 
-class CpuRunner(Runner[Binary]):
+class CpuRunner(Runner[Compiled]):
     def __init__(self, case: Case, cpu: Cpu) -> None:
         super().__init__(case)
         self._cpu = cpu
         self._last_libraries: tuple[str, ...] = ()
-        self._library = Library(object_code(_REPEAT, cpu), ["repeat"])
+        self._library = LoadedObject(object_code(_REPEAT, cpu), ["repeat"])
         self._repeat = _Repeat(self._library.address("repeat"))
 
-    def load(self, binary: Binary) -> tuple[Run, list[Guarded]]:
+    def load(self, binary: Compiled) -> tuple[Run, list[Guarded]]:
         arguments, threads = self.arguments, self._cpu.threads
         executable = CpuExecutable(binary, self._cpu, len(arguments.inputs))
         if executable.workspace_bytes > memory_bytes() / 2:
@@ -53,8 +54,9 @@ class CpuRunner(Runner[Binary]):
             )
         scratch = [Guarded("its scratch memory", executable.workspace_bytes)]
         arrays = [each.array for each in (*arguments.inputs, *arguments.outputs)]
-        for n, packer in binary.packers.items():
-            scratch.append(Guarded(f"the packed {arguments.inputs[n].name}", packer.bytes))
+        for n in binary.packers:
+            name = f"the packed {arguments.inputs[n].name}"
+            scratch.append(Guarded(name, binary.buffer_bytes[n]))
             arrays[n] = executable.pack(n, arrays[n], scratch[-1].array)
         table = pointer_table(arrays)
         for name in binary.libraries:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tunecli.codegen.cuda import GpuBinary, build
+from tunecli.codegen.build import KernelSpec, Module, build
+from tunecli.codegen.compiled import Compiled
 from tunecli.dag.serial import Json, dag_from_json
 from tunecli.errors import SpillError
-from tunecli.lower.cuda.pipeline import lower
+from tunecli.lower.verifier import verify
 from tunecli.measure.cuda.assembler import spilled_bytes
 from tunecli.measure.cuda.sampling import Sample, sample_blocks
 from tunecli.records.record import Candidate
@@ -16,35 +17,41 @@ from tunecli.target.gpu import Gpu
 
 
 class GpuBuilder:
-    def __init__(self, definition: Json, gpu: Gpu) -> None:
-        self.dag, self.gpu = dag_from_json(definition), gpu
+    def __init__(self, definition: Json, gpu: Gpu, searching: bool) -> None:
+        """The IR is verified, except while `searching`."""
+        self.dag, self.gpu, self.searching = dag_from_json(definition), gpu, searching
+
+    def module(self, candidate: Candidate) -> Module:
+        observer = None if self.searching else verify
+        return build([KernelSpec(self.dag, candidate)], self.gpu, observer)
 
     def build(self, candidate: Candidate) -> object:
-        return build(lower(replay(self.dag, candidate.steps), self.gpu), self.gpu)
+        return self.module(candidate).compiled()
 
     def build_untuned(self) -> None:
-        """The loops as written would run in one thread, and be no yardstick."""
+        """The loops as written would run in one thread, so they are not worth comparing with."""
 
 
 @dataclass(frozen=True)
 class Emulated:
     """Without a sample, every block is to be run."""
 
-    binary: GpuBinary
+    binary: Compiled
     sample: Sample | None
 
 
 class EmulationBuilder(GpuBuilder):
-    """`effort` is the work that emulating one candidate may take, in stores."""
+    """`effort` is the work that emulating one candidate may take, in stores. A search cannot time
+    what spilling costs, so it refuses a candidate that spills."""
 
-    def __init__(self, definition: Json, gpu: Gpu, effort: float, refuses_spills: bool) -> None:
-        super().__init__(definition, gpu)
-        self._effort, self._refuses_spills = effort, refuses_spills
+    def __init__(self, definition: Json, gpu: Gpu, searching: bool, effort: float) -> None:
+        super().__init__(definition, gpu, searching)
+        self._effort = effort
 
     def build(self, candidate: Candidate) -> Emulated:
-        state = replay(self.dag, candidate.steps)
-        program = lower(state, self.gpu)
-        binary = build(program, self.gpu)
-        if self._refuses_spills and (spilled := spilled_bytes(binary.ptx, self.gpu)):
+        module = self.module(candidate)
+        binary = module.compiled()
+        if self.searching and (spilled := spilled_bytes(binary.ptx, self.gpu)):
             raise SpillError(f"it spills {spilled} bytes of registers a thread")
-        return Emulated(binary, sample_blocks(state, program, self._effort))
+        state = replay(self.dag, candidate.steps)
+        return Emulated(binary, sample_blocks(state, module.programs[0], self._effort))

@@ -37,7 +37,7 @@ class EmulationRunner:
             context.download(output, address)
             if sample:
                 written = context.memory.written(address, output.nbytes)[:: output.itemsize]
-                checked = sample.owed[n] | written.reshape(output.shape)
+                checked = sample.required[n] | written.reshape(output.shape)
                 if not written.any():
                     raise CheckError(f"the sampled blocks wrote nothing to {case.expected[n].name}")
                 outputs[n] = case.expected[n].completed(output, checked)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
-from tunecli.codegen.cuda import GpuBinary
+from tunecli.codegen.compiled import Compiled
 from tunecli.measure.cuda.timing import GpuClock
 from tunecli.measure.guards import GUARD_BYTES, Guarded
 from tunecli.measure.runner import Run, Runner
@@ -14,7 +14,7 @@ from tunecli.runtime.cuda.driver import Driver
 from tunecli.runtime.cuda.executable import Allocation, GpuExecutable
 
 
-class GpuRunner(Runner[GpuBinary]):
+class GpuRunner(Runner[Compiled]):
     """Each guarded array has a copy on the device, guard zones included."""
 
     def __init__(self, case: Case, flushed_bytes: int) -> None:
@@ -34,7 +34,7 @@ class GpuRunner(Runner[GpuBinary]):
         for each in arrays:
             self._context.download(each.raw, self._copies[each].address)
 
-    def load(self, binary: GpuBinary) -> tuple[Run, list[Guarded]]:
+    def load(self, binary: Compiled) -> tuple[Run, list[Guarded]]:
         arrays = [*self.arguments.inputs, *self.arguments.outputs]
         executable = GpuExecutable(binary, self._context, len(self.arguments.inputs))
         scratch = [Guarded("a temporary", size) for size in binary.buffer_bytes[len(arrays) :]]

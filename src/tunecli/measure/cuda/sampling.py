@@ -17,8 +17,8 @@ from tunecli.dag.analysis import accesses
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import ZERO, Atom, Index, Minimum, Var
 from tunecli.ir.interval import Interval, full_ranges, interval_of
-from tunecli.ir.stmt import store_count
-from tunecli.lower.cuda.pipeline import GpuKernel, GpuProgram
+from tunecli.ir.visit import store_count
+from tunecli.lower.program import Function, Program
 from tunecli.runtime.arrays import Array
 from tunecli.schedule.bounds import StageBounds, infer_bounds
 from tunecli.schedule.state import State
@@ -29,11 +29,11 @@ _FEWEST_BLOCKS = 2
 
 @dataclass(frozen=True)
 class Sample:
-    """`blocks` has the numbers of each kernel's. For each output, `owed` marks the elements that no
-    other block could write, and that the sample therefore must."""
+    """`blocks` has the numbers of each kernel's. For each output, `required` marks the elements
+    that no other block could write, and that the sample therefore must."""
 
     blocks: list[list[int]]
-    owed: list[Array]
+    required: list[Array]
 
 
 @dataclass(frozen=True)
@@ -55,15 +55,16 @@ class _Boxes:
             mask[box] = True
 
 
-class _Reach:
+class _BlockAccesses:
     """What each block of a kernel may read and write. It errs on the wide side."""
 
-    def __init__(self, kernel: GpuKernel, stages: Sequence[StageBounds]) -> None:
+    def __init__(self, kernel: Function, stages: Sequence[StageBounds]) -> None:
+        assert kernel.launch is not None
         root, grid = stages[-1], kernel.launch.grid
         self.numbers = np.arange(prod(grid))
-        self.work = store_count(kernel.function.body) * prod(kernel.launch.block)
+        self.work = store_count(kernel.body) * prod(kernel.launch.block)
         indices = dict(zip(BLOCK_AXES, np.unravel_index(self.numbers, grid, order="F")))
-        bound = root.residence.bound.items()
+        bound = root.threads.bound.items()
         self._values = {root.counters[x]: indices[axis] for x, axis in bound if axis in indices}
         counters = (counter for stage in stages for counter in stage.counters.values())
         self._ranges = full_ranges(c for c in counters if c not in self._values)
@@ -95,48 +96,49 @@ class _Reach:
         return np.asarray(shuffled[np.argsort(rank, kind="stable")])
 
 
-def sample_blocks(state: State, program: GpuProgram, effort: float) -> Sample | None:
+def sample_blocks(state: State, program: Program, effort: float) -> Sample | None:
     """None if the whole takes no more than `effort` stores, or little more than a sample would."""
     whole = sum(
-        store_count(k.function.body) * prod(k.launch.block) * prod(k.launch.grid)
-        for k in program.kernels
+        store_count(k.body) * prod(k.launch.block) * prod(k.launch.grid)
+        for k in program.functions
+        if k.launch
     )
     if whole <= effort:
         return None
     bounds = infer_bounds(state)
-    reaches = [
-        _Reach(kernel, [bounds[stage] for stage in members])
-        for kernel, members in zip(program.kernels, state.trees().values())
+    kernels = [
+        _BlockAccesses(kernel, [bounds[stage] for stage in members])
+        for kernel, members in zip(program.functions, state.trees().values())
     ]
     share = effort / whole
     while True:
-        blocks = _closure(reaches, state.dag.outputs, share)
-        work = sum(len(own) * reach.work for own, reach in zip(blocks, reaches))
-        if work <= 1.5 * effort or share * max(len(r.numbers) for r in reaches) <= _FEWEST_BLOCKS:
+        blocks = _closure(kernels, state.dag.outputs, share)
+        work = sum(len(own) * kernel.work for own, kernel in zip(blocks, kernels))
+        if work <= 1.5 * effort or share * max(len(r.numbers) for r in kernels) <= _FEWEST_BLOCKS:
             break
         share *= min(effort / work, 0.7)
     if work > 0.8 * whole:
         return None
     others = {tensor: np.zeros(tensor.shape, bool) for tensor in state.dag.outputs}
-    for reach, own in zip(reaches, blocks):
-        for write in (write for write in reach.writes if write.tensor in others):
-            write.mark(others[write.tensor], np.setdiff1d(reach.numbers, own))
+    for kernel, own in zip(kernels, blocks):
+        for write in (write for write in kernel.writes if write.tensor in others):
+            write.mark(others[write.tensor], np.setdiff1d(kernel.numbers, own))
     return Sample([own.tolist() for own in blocks], [~mask for mask in others.values()])
 
 
-def _closure(reaches: list[_Reach], outputs: Sequence[Buffer], share: float) -> list[Array]:
-    needed = {w.tensor: np.zeros(w.tensor.shape, bool) for reach in reaches for w in reach.writes}
+def _closure(kernels: list[_BlockAccesses], outputs: Sequence[Buffer], share: float) -> list[Array]:
+    needed = {w.tensor: np.zeros(w.tensor.shape, bool) for kernel in kernels for w in kernel.writes}
     chosen = []
-    for reach in reversed(reaches):
-        wanted = np.zeros(len(reach.numbers), bool)
-        for write in reach.writes:
+    for kernel in reversed(kernels):
+        wanted = np.zeros(len(kernel.numbers), bool)
+        for write in kernel.writes:
             if write.tensor in outputs:
                 count = max(int(share * len(wanted)), _FEWEST_BLOCKS)
-                wanted[reach.in_order_of_interest()[:count]] = True
+                wanted[kernel.in_order_of_interest()[:count]] = True
             if (mask := needed[write.tensor]).any():
-                wanted |= np.array([mask[box].any() for box in write.slices(reach.numbers)])
-        chosen.append(reach.numbers[wanted])
-        for read in reach.reads:
+                wanted |= np.array([mask[box].any() for box in write.slices(kernel.numbers)])
+        chosen.append(kernel.numbers[wanted])
+        for read in kernel.reads:
             if read.tensor in needed:
                 read.mark(needed[read.tensor], chosen[-1])
     return chosen[::-1]

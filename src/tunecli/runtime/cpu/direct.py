@@ -1,4 +1,4 @@
-"""The quick way into a kernel: a built-in function of its own, which reads numpy's arrays itself.
+"""The fast path of a call: a built-in function for each kernel, which reads numpy's arrays.
 
 It takes a tuple of inputs and the output, or a tuple of outputs. If they are plain, contiguous
 arrays of the right kind that overlap only where that is safe, and its scratch memory is free, it
@@ -15,11 +15,12 @@ from itertools import combinations
 
 import numpy as np
 
-from tunecli.codegen.build import object_code
 from tunecli.codegen.builder import Builder
+from tunecli.codegen.cpu import call
+from tunecli.codegen.llvm import object_code
 from tunecli.ir.buffer import Buffer
 from tunecli.runtime.arrays import Array, aligned_zeros
-from tunecli.runtime.cpu.native import Library
+from tunecli.runtime.cpu.native import LoadedObject
 from tunecli.runtime.cpu.threads import THREAD_LIMIT
 from tunecli.runtime.kernel import Shortcut
 from tunecli.target.cpu import Cpu
@@ -48,13 +49,13 @@ _new_function = ctypes.PYFUNCTYPE(
 
 @dataclass(frozen=True)
 class Callee:
-    """The addresses of a program's entry and of its packers, each with the memory that it fills.
+    """The address of a kernel's `packing_symbol`, and the `rooms` that follow its arguments.
 
     `owner` keeps the code loaded. `in_place` has the pairs of arguments that may be one array.
     """
 
     entry: int
-    packers: Mapping[int, tuple[int, Array]]
+    rooms: Sequence[Array | None]
     workspace: Array
     cpu: Cpu
     owner: object
@@ -68,8 +69,8 @@ def direct_call(
     if not _layout_holds():
         return lambda inputs, out: False
     busy = aligned_zeros([8])
-    text = _Writer(callee, busy).function(inputs, outputs, held)
-    library = Library(object_code(text, callee.cpu), ["direct"])
+    text = _DirectCallWriter(callee, busy).function(inputs, outputs, held)
+    library = LoadedObject(object_code(text, callee.cpu), ["direct"])
     definition = _MethodDef(b"direct_call", library.address("direct"), _METH_FASTCALL, None)
     # The function keeps its first argument alive, and with it all that its code points to. It is
     # freed after that argument, and reads its definition last, so that is never freed.
@@ -103,7 +104,7 @@ def _layout_holds() -> bool:
     return True
 
 
-class _Writer:
+class _DirectCallWriter:
     def __init__(self, callee: Callee, busy: Array) -> None:
         self._callee, self._busy, self._builder = callee, _pointer(busy.ctypes.data), Builder({})
 
@@ -127,11 +128,9 @@ class _Writer:
                 )
         self._require("eq i32", builder.fresh(f"atomicrmw xchg ptr {self._busy}, i32 1 acquire"), 0)
         thread = self._python("ptr", "PyEval_SaveThread")
-        for n, (packer, room) in self._callee.packers.items():
-            self._call(packer, [data[n], _pointer(room.ctypes.data)])
-            data[n] = _pointer(room.ctypes.data)
         data |= {n: _pointer(array.ctypes.data) for n, array in held.items()}
-        self._call(self._callee.entry, [data[n] for n in range(len(tensors))])
+        rooms = ["null" if x is None else _pointer(x.ctypes.data) for x in self._callee.rooms]
+        self._call([*(data[n] for n in range(len(tensors))), *rooms])
         builder.do(f"store atomic i32 0, ptr {self._busy} release, align 4")
         builder.do(f"call void {_api('PyEval_RestoreThread')}(ptr {thread})")
         builder.do(f"ret ptr {self._python('ptr', 'PyBool_FromLong', 'i64 1')}")
@@ -147,7 +146,7 @@ class _Writer:
         ]
 
     def _data(self, array: str, tensor: Buffer, written: bool) -> str:
-        flags = _CONTIGUOUS | _WRITABLE * written
+        flags = _CONTIGUOUS | _WRITABLE if written else _CONTIGUOUS
         self._require("eq i64", self._field("i64", array, _TYPE), id(np.ndarray))
         self._require("eq i64", self._field("i64", array, _DTYPE), id(np.dtype(tensor.dtype.value)))
         self._require("eq i32", self._field("i32", array, _RANK), len(tensor.shape))
@@ -168,14 +167,13 @@ class _Writer:
             shifted = fresh(f"select i1 {fresh(f'icmp eq i64 {gap}, 0')}, i64 -1, i64 {shifted}")
         self._require("uge i64", shifted, a_bytes + b_bytes - 1)
 
-    def _call(self, function: int, pointers: Sequence[str]) -> None:
+    def _call(self, pointers: Sequence[str]) -> None:
         builder, callee = self._builder, self._callee
-        table = builder.table(pointers)
         workspace = _pointer(callee.workspace.ctypes.data)
         limit = builder.fresh(f"load i32, ptr {_pointer(ctypes.addressof(THREAD_LIMIT))}")
         fewer = builder.fresh(f"icmp slt i32 {limit}, {callee.cpu.threads}")
         threads = builder.fresh(f"select i1 {fewer}, i32 {limit}, i32 {callee.cpu.threads}")
-        builder.do(f"call void {_pointer(function)}(ptr {table}, ptr {workspace}, i32 {threads})")
+        call(builder, _pointer(callee.entry), pointers, workspace, threads)
 
     def _require(self, comparison: str, value: str, other: int) -> None:
         builder, label = self._builder, self._builder.name("fine")

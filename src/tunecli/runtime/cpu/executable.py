@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
-from tunecli.codegen.build import Binary
+from tunecli.codegen.compiled import Compiled
 from tunecli.dag.graph import Dag
 from tunecli.errors import ArgumentError
 from tunecli.runtime.arrays import (
@@ -17,7 +17,7 @@ from tunecli.runtime.arrays import (
     overlap,
 )
 from tunecli.runtime.cpu.direct import Callee, direct_call
-from tunecli.runtime.cpu.native import Entry, Library, pointer_table
+from tunecli.runtime.cpu.native import KernelFunction, LoadedObject, pointer_table
 from tunecli.runtime.cpu.threads import THREAD_LIMIT
 from tunecli.runtime.kernel import Shortcut
 from tunecli.target.cpu import Cpu
@@ -34,20 +34,17 @@ class _Scratch:
 class CpuExecutable:
     def __init__(
         self,
-        binary: Binary,
+        binary: Compiled,
         cpu: Cpu,
         inputs: int,
         in_place: frozenset[tuple[int, int]] = frozenset(),
     ) -> None:
         """`in_place` has the pairs of an input and an output that may be one array."""
         self.binary, self._cpu, self._inputs, self._in_place = binary, cpu, inputs, in_place
-        symbols = [binary.symbol, *(packer.symbol for packer in binary.packers.values())]
-        self._library = Library(binary.code, symbols, binary.libraries)
-        self.address = self._library.address(binary.symbol)
-        self._entry = Entry(self.address)
-        self._packers = {
-            n: Entry(self._library.address(p.symbol)) for n, p in binary.packers.items()
-        }
+        symbols = {binary.symbol, binary.packing_symbol, *binary.packers.values()}
+        self._code = LoadedObject(binary.code, symbols, binary.libraries)
+        self.address = self._code.address(binary.symbol)
+        self._packing_address = self._code.address(binary.packing_symbol)
         # Scratch that no call is using. Taking one and putting it back are both atomic.
         self._idle: list[_Scratch] = []
 
@@ -61,10 +58,11 @@ class CpuExecutable:
 
     def pack(self, position: int, array: Array, into: Array | None = None) -> Array:
         """An input in the form that the program reads."""
-        if position not in self._packers:
+        if position not in self.binary.packers:
             return array
-        packed = aligned_zeros([self.binary.packers[position].bytes]) if into is None else into
-        self._packers[position](pointer_table([array, packed]), None, self.threads)
+        packed = aligned_zeros([self.binary.buffer_bytes[position]]) if into is None else into
+        packer = KernelFunction(self._code.address(self.binary.packers[position]))
+        packer(pointer_table([array, packed]), None, self.threads)
         return packed
 
     def hold(self, position: int, array: AnyArray) -> Array:
@@ -77,34 +75,39 @@ class CpuExecutable:
         return aligned_copy(saved)
 
     def shortcut(self, dag: Dag, held: Mapping[int, AnyArray]) -> Shortcut:
-        packers = {
-            n: (self._library.address(packer.symbol), aligned_zeros([packer.bytes]))
-            for n, packer in self.binary.packers.items()
-            if n not in held
-        }
-        workspace = aligned_zeros([self.workspace_bytes])
-        callee = Callee(self.address, packers, workspace, self._cpu, self._library, self._in_place)
+        scratch = self._new_scratch()
+        rooms = self._rooms(scratch, held)
+        callee = Callee(
+            self._packing_address, rooms, scratch.workspace, self._cpu, self._code, self._in_place
+        )
         return direct_call(callee, dag.inputs, dag.outputs, {n: _on_host(held[n]) for n in held})
 
     def run(self, arrays: Sequence[AnyArray], held: Container[int] = ()) -> None:
         try:
             scratch = self._idle.pop()
         except IndexError:
-            rooms = {n: aligned_zeros([packer.bytes]) for n, packer in self.binary.packers.items()}
-            scratch = _Scratch(aligned_zeros([self.workspace_bytes]), rooms)
+            scratch = self._new_scratch()
         arguments, copies = list(map(_on_host, arrays)), scratch.copies
         for position, array in enumerate(arguments[: self._inputs]):
-            if position in held:
-                continue
-            if position in self._packers:
-                arguments[position] = self.pack(position, array, copies[position])
-            elif self._is_overwritten(position, arguments):
+            is_copied = position in held or position in self.binary.packers
+            if not is_copied and self._is_overwritten(position, arguments):
                 if position not in copies:
                     copies[position] = aligned_zeros(array.shape, array.dtype.name)
                 arguments[position] = copies[position]
                 copies[position][...] = array
-        self._entry(pointer_table(arguments), scratch.workspace.ctypes.data, self.threads)
+        table = pointer_table([*arguments, *self._rooms(scratch, held)])
+        KernelFunction(self._packing_address)(table, scratch.workspace.ctypes.data, self.threads)
         self._idle.append(scratch)
+
+    def _new_scratch(self) -> _Scratch:
+        return _Scratch(aligned_zeros([self.workspace_bytes]), {})
+
+    def _rooms(self, scratch: _Scratch, held: Container[int]) -> list[Array | None]:
+        """For each packer, the memory that it is to fill; None where its input is packed."""
+        for n in self.binary.packers:
+            if n not in held and n not in scratch.copies:
+                scratch.copies[n] = aligned_zeros([self.binary.buffer_bytes[n]])
+        return [None if n in held else scratch.copies[n] for n in self.binary.packers]
 
     def _is_overwritten(self, position: int, arguments: Sequence[Array]) -> bool:
         """Whether an output would change an input before all of it has been read."""

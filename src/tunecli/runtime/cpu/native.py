@@ -12,12 +12,12 @@ from tunecli.runtime.arrays import Array
 from tunecli.runtime.cpu.threads import prepare_for_forks
 from tunecli.target.openmp import openmp
 
-Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32)
+KernelFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32)
 
 _OPENMP_SYMBOLS = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
 
 
-class Library:
+class LoadedObject:
     """The code stays mapped for as long as this object lives.
 
     JITLink maps all sections of an object as one block. LLVM's older loader may put them more than
@@ -65,5 +65,5 @@ def _addresses(library: ctypes.CDLL, symbols: Sequence[str]) -> dict[str, int]:
     return {name: ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in symbols}
 
 
-def pointer_table(arrays: Sequence[Array]) -> ctypes.Array[ctypes.c_void_p]:
-    return (ctypes.c_void_p * len(arrays))(*[array.ctypes.data for array in arrays])
+def pointer_table(arrays: Sequence[Array | None]) -> ctypes.Array[ctypes.c_void_p]:
+    return (ctypes.c_void_p * len(arrays))(*[None if x is None else x.ctypes.data for x in arrays])

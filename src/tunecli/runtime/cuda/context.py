@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tunecli.codegen.cuda import KernelLaunch
+from tunecli.codegen.compiled import KernelLaunch
 from tunecli.emulator.kernel import load_module
 from tunecli.emulator.memory import GlobalMemory
 from tunecli.emulator.ptx import EmulatorError

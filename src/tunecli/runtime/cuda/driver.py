@@ -8,7 +8,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from tunecli.codegen.cuda import KernelLaunch
+from tunecli.codegen.compiled import KernelLaunch
 from tunecli.errors import DeviceCompileError, DeviceError
 from tunecli.runtime.arrays import Array
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from tunecli.codegen.cuda import ALIGNMENT, GpuBinary
+from tunecli.codegen.compiled import Compiled
 from tunecli.dag.graph import Dag
 from tunecli.errors import ArgumentError, DeviceError
+from tunecli.lower.cuda.launch import ALIGNMENT
 from tunecli.runtime.arrays import AnyArray, Array, DeviceArray, overlap
 from tunecli.runtime.cuda.context import Context
 from tunecli.runtime.kernel import Shortcut
@@ -38,7 +39,7 @@ def _release_with(owner: object, context: Context, release: Callable[[Any], None
 class GpuExecutable:
     """Calls take turns, and return when the result is there."""
 
-    def __init__(self, binary: GpuBinary, context: Context, inputs: int) -> None:
+    def __init__(self, binary: Compiled, context: Context, inputs: int) -> None:
         self.binary, self.context, self._inputs = binary, context, inputs
         context.enter()
         self.module = context.load(binary.ptx)

@@ -6,7 +6,7 @@ Every stage has the same bands of loops, outermost first, and any of them may be
     passes    reduce, each over a part of the operands that fits a cache
     tiles     spatial, the register tiles of one block
     terms     reduce, with the accumulators in registers; the innermost may be unrolled
-    tile      unrolled rows, and a vector; inside that, the terms of one dot-product instruction
+    tile      unrolled rows, and a vector; inside that, the terms of one intrinsic
 """
 
 from __future__ import annotations
@@ -34,10 +34,11 @@ _MOST_UNROLLED_INSTRUCTIONS = 400
 @dataclass(frozen=True)
 class Arranged:
     """`places` names the loops in which other stages may be computed. `in_lanes` is the reduction
-    loop that vectors run along, if there is one."""
+    loop that vectors run along, and `group` the one that an intrinsic takes, if there are such."""
 
     places: dict[Loop, str]
     in_lanes: Loop | None
+    group: Loop | None
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Blocking:
             fused = fuse(state, stage, list(loops[0].values()))
             annotate(state, stage, fused, Annotation.PARALLEL)
             places[fused] = f"{stage.name} blocks"
-        return Arranged(places, in_lanes)
+        return Arranged(places, in_lanes, next(iter(loops[7].values()), None))
 
     @property
     def _reuses(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from tunecli.dag.analysis import vector_lanes
+from tunecli.intrinsics.table import INTRINSICS
 from tunecli.ir.buffer import Buffer
 from tunecli.schedule.loops import Annotation, Role, ceil_div
 from tunecli.schedule.state import Stage
@@ -52,7 +53,10 @@ class InnerLoops:
             for read in reads
             if read.buffer.dtype.is_half and read.buffer not in producers
         )
-        operations = self.held * core.instructions(op) + converting
+        operations: float = self.held * core.instructions(op) + converting
+        for loop in self._stage.loops:
+            if loop.intrinsic:
+                operations = self.held * core.instructions(op) * INTRINSICS[loop.intrinsic].cost
         return core.step_cycles(operations, traffic, bool(op.reducer))
 
     def raggedness(self, step_cycles: float) -> tuple[float, float]:

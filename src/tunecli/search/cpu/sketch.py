@@ -13,10 +13,12 @@ from math import prod
 from tunecli.dag.analysis import vector_lanes
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
+from tunecli.intrinsics.match import unrounded_tensors
 from tunecli.ir.buffer import Buffer, Scope
+from tunecli.ir.dtype import DType
 from tunecli.libraries.registry import known_libraries
 from tunecli.records.record import Layout
-from tunecli.schedule.hints import CallLibrary, Pack, Prefetch, VectorizeReduction, Widen
+from tunecli.schedule.hints import CallLibrary, Pack, Prefetch, Tensorize, VectorizeReduction, Widen
 from tunecli.schedule.loops import Loop
 from tunecli.schedule.stage_steps import CacheRead, CacheWrite
 from tunecli.schedule.state import Stage, State
@@ -126,11 +128,16 @@ class Sketch:
         self._places |= {loop: (stage, name) for loop, name in arranged.places.items()}
         if arranged.in_lanes:
             self.state.defer(VectorizeReduction, stage, arranged.in_lanes)
+        if arranged.group and tile.intrinsic:
+            self.state.defer(
+                partial(Tensorize, intrinsic=tile.intrinsic.name), stage, arranged.group
+            )
         if op.reducer and tile.vector_axis is not None:
             self._pack_operands(stage, tile)
 
     def _reduction_tile(self, op: Compute, box: Sequence[int]) -> Tile:
-        return reduction_tile(self.chooser, op, box, self.cpu, self.prepacked)
+        unrounded = unrounded_tensors(self.footprints.programs.values())
+        return reduction_tile(self.chooser, op, box, self.cpu, self.prepacked, unrounded)
 
     def _in_parallel(self, stage: Stage) -> bool:
         if stage.attach_point or self.cpu.threads == 1:
@@ -171,7 +178,8 @@ class Sketch:
         """Copies reused operands into the order, and the width, in which the tile reads them."""
         op, vector_axis, group_axis = stage.compute, tile.vector_axis, tile.group_axis
         assert vector_axis is not None
-        reads = reads_of(op)
+        reads, sample = reads_of(op), tile.intrinsic.computes if tile.intrinsic else None
+        reads_int16 = sample and all(operand.dtype is DType.INT16 for operand in sample.inputs)
         for read in reads:
             tensor, stride = read.buffer, read.strides[vector_axis]
             once = read.count == 1 and sum(other.buffer is tensor for other in reads) == 1
@@ -187,8 +195,7 @@ class Sketch:
             if group_axis is not None:  # The terms of a group must lie side by side.
                 chance = 1 if stride or read.strides[group_axis] != 1 else 0
             packs = self.chooser.flip(f"{op.name} packs {tensor.name}", chance)
-            in_pairs = group_axis is not None and tile.length(group_axis) == 2
-            widens = in_pairs and not stride and tensor.dtype.bytes == 1
+            widens = reads_int16 and not stride and tensor.dtype.bytes == 1
             source = self._own_source(stage, tensor) if packs or widens else stage
             if packs:
                 self._packed[source] = (

@@ -9,9 +9,9 @@ from math import prod
 
 from tunecli.dag.analysis import cached, vector_lanes
 from tunecli.dag.operation import Compute
+from tunecli.intrinsics.intrinsic import Intrinsic
+from tunecli.intrinsics.match import matches
 from tunecli.ir.buffer import Buffer
-from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Binary, Cast, Const
 from tunecli.schedule.loops import ceil_div
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu import core
@@ -25,23 +25,32 @@ _LEAST_SHARE = 0.02
 @dataclass(frozen=True)
 class Tile:
     """`lengths` is by axis; an axis that is not in it has length 1. Along `group_axis`, each lane
-    takes several terms in one instruction."""
+    takes several terms in one call of `intrinsic`."""
 
     vector_axis: int | None
     lengths: Mapping[int, int]
     group_axis: int | None = None
+    intrinsic: Intrinsic | None = None
 
     def length(self, axis: int) -> int:
         return self.lengths.get(axis, 1)
 
 
 def reduction_tile(
-    chooser: Chooser, op: Compute, box: Sequence[int], cpu: Cpu, prepacked: frozenset[Buffer]
+    chooser: Chooser,
+    op: Compute,
+    box: Sequence[int],
+    cpu: Cpu,
+    prepacked: frozenset[Buffer],
+    unrounded: frozenset[Buffer],
 ) -> Tile:
     extents = (*box, *(axis.extent for axis in op.reduce_axes))
     if all(extent == 1 for extent in extents):
         return Tile(None, {})
-    vector = _pick_axis(chooser, op, "vector", _vector_axes(op, extents, cpu, prepacked))
+    group = _group(op, cpu, unrounded)
+    vector = _pick_axis(
+        chooser, op, "vector", _vector_axes(op, extents, cpu, prepacked, bool(group))
+    )
     rows: list[int] = []
     # Across a reduction, vectors leave both sides of a product free to be tiled.
     for role in ("rows", "columns")[: 1 + (vector >= len(box))]:
@@ -50,32 +59,36 @@ def reduction_tile(
     shapes = _shapes(op, extents, vector, tuple(rows), cpu)
     shape = chooser.pick(f"{op.name} tile", shapes)
     lengths = dict(zip((*rows, vector), map(int, shape.split("x"))))
-    group = _group(op, vector, cpu)
-    if group and chooser.flip(f"{op.name} grouped", 0.97):
-        return Tile(vector, lengths | dict([group]), group[0])
+    if group and vector < len(box) and chooser.flip(f"{op.name} grouped", 0.97):
+        axis, intrinsic = group
+        return Tile(vector, lengths | {axis: intrinsic.terms}, axis, intrinsic)
     return Tile(vector, lengths)
 
 
 @cached
-def _group(op: Compute, vector: int, cpu: Cpu) -> tuple[int, int] | None:
-    """A reduce axis, and how many of its terms one of the CPU's dot products takes."""
-    match op.reducer and op.reducer.op, op.body, op.where:
-        case "add", (Binary("mul", Cast(a), Cast(b), DType.INT32),), Const(1):
-            counts = [n for n in (4, 2) if cpu.dots.find(n, a.dtype, b.dtype)]
-        case _:
-            return None
+def _group(op: Compute, cpu: Cpu, unrounded: frozenset[Buffer]) -> tuple[int, Intrinsic] | None:
+    """A reduce axis, and the intrinsic that is to take several of its terms at once. It prefers
+    an axis along which reads are contiguous, and then the most terms for the cost."""
+    reads = reads_of(op)
     options = [
-        (sum(read.strides[axis] == 1 for read in reads_of(op)), count, axis)
-        for count in (counts if vector < len(op.axes) else ())
+        (axis, match.intrinsic)
+        for match in matches(op, cpu.extensions, unrounded)
         for axis, var in enumerate(op.reduce_axes, start=len(op.axes))
-        if var.extent % count == 0 and all(_has_alone(read, axis) for read in reads_of(op))
+        if var.extent % match.intrinsic.terms == 0
+        and all(_can_be_innermost(r, axis) for r in reads)
     ]
-    return (max(options)[2], max(options)[1]) if options else None
+
+    def merit(option: tuple[int, Intrinsic]) -> tuple[int, float, int]:
+        axis, row = option
+        return sum(read.strides[axis] == 1 for read in reads), row.terms / row.cost, axis
+
+    return max(options, key=merit, default=None)
 
 
-def _has_alone(read: Read, axis: int) -> bool:
-    """Whether a dimension is indexed by just this axis, so that packing can put it innermost."""
-    return any(dimension.terms == ((axis, 1),) for dimension in read.dimensions)
+def _can_be_innermost(read: Read, axis: int) -> bool:
+    """Whether packing can put the axis innermost: it moves a dimension by itself, or none."""
+    alone = (d.terms[0] for d in read.dimensions if len(d.terms) == 1)
+    return not read.strides[axis] or any(moved == axis and step <= 1 for moved, step in alone)
 
 
 def elementwise_tile(
@@ -121,7 +134,11 @@ def _pick_axis(chooser: Chooser, op: Compute, role: str, weights: Mapping[int, f
 
 @cached
 def _vector_axes(
-    op: Compute, extents: tuple[int, ...], cpu: Cpu, prepacked: frozenset[Buffer]
+    op: Compute,
+    extents: tuple[int, ...],
+    cpu: Cpu,
+    prepacked: frozenset[Buffer],
+    has_intrinsic: bool,
 ) -> dict[int, float]:
     lanes, terms = vector_lanes(op, cpu.vector_bytes), prod(extents[len(op.axes) :])
     weights = {}
@@ -135,7 +152,7 @@ def _vector_axes(
                 packable = axis in read.moves and is_reused(read, op)
                 weight *= 0.5 if packable or stride == 2 else 0.02
         if axis >= len(op.axes):  # Merging the lanes takes time, as does scattering them.
-            weight *= terms / (terms + 32 * lanes) / (8 if _group(op, 0, cpu) else 1)
+            weight *= terms / (terms + 32 * lanes) / (8 if has_intrinsic else 1)
         elif write_of(op).strides[axis] > 1:
             weight *= terms / (terms + 16 * lanes)
         weights[axis] = weight

@@ -1,0 +1,49 @@
+"""A module's machine code, with what it takes to call one of its kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tunecli.lower.program import Workspace
+
+
+@dataclass(frozen=True)
+class KernelLaunch:
+    """`buffers` has the position of each argument among the kernel's buffers."""
+
+    entry: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    shared_bytes: int
+    buffers: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """`code` is an object file, or PTX. `buffer_bytes` covers the inputs, in the form in which they
+    are read, the outputs, and the results that pass between `launches`.
+
+    On a CPU, `symbol` takes its inputs packed. `packers` has the symbol that packs the input at
+    each position, and `packing_symbol` calls those first, as `codegen.cpu` describes.
+    """
+
+    code: bytes
+    symbol: str
+    buffer_bytes: tuple[int, ...] = ()
+    launches: tuple[KernelLaunch, ...] = ()
+    workspace: Workspace = field(default_factory=Workspace)
+    packers: Mapping[int, str] = field(default_factory=dict)
+    libraries: tuple[str, ...] = ()
+
+    @property
+    def packing_symbol(self) -> str:
+        return packing_symbol(self.symbol) if self.packers else self.symbol
+
+    @property
+    def ptx(self) -> str:
+        return self.code.decode()
+
+
+def packing_symbol(symbol: str) -> str:
+    return f"{symbol}.pack_and_run"

@@ -1,0 +1,82 @@
+"""Normalising a row: a division by one sum becomes a multiplication by its reciprocal.
+
+That rounds twice, so `x / x` need not be 1. It is therefore kept to sums of transcendental terms,
+which are not exact themselves. All other divisions are IEEE divisions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from math import prod
+
+from tunecli.dag.analysis import profile
+from tunecli.dag.operation import Compute
+from tunecli.ir.buffer import Buffer, Scope
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, Unary, binary, select, variables_in
+from tunecli.ir.index import Index
+from tunecli.ir.stmt import Allocate, For, LoopKind, Stmt, Store, block
+from tunecli.ir.visit import map_bodies, statements_in
+
+# A divisor beyond this, or below its inverse, is scaled first, so that its reciprocal is normal.
+_EXTREME = 2.0**64
+_SHORTEST_ROW = 128
+
+
+def inexact_sums(computes: Sequence[Compute]) -> set[Buffer]:
+    """The sums whose terms come from a transcendental function."""
+    inexact: set[Buffer] = set()
+    for op in computes:
+        if profile(op).transcendentals or not inexact.isdisjoint(op.inputs):
+            inexact.update(op.outputs)
+    sums = (op.outputs[0] for op in computes if op.reducer and op.reducer.op == "add")
+    return inexact.intersection(sums)
+
+
+def hoist_reciprocals(
+    statement: Stmt, sums: Container[Buffer], scope: Scope = Scope.GLOBAL
+) -> Stmt:
+    """Computes the reciprocal before the outermost loop nest that only divides by one of `sums`."""
+    if not sums:
+        return statement
+    if isinstance(statement, For):
+        if hoisted := _hoisted(statement, sums, scope):
+            return hoisted
+        scope = Scope.LOCAL if statement.kind is LoopKind.PARALLEL else scope
+    return map_bodies(statement, lambda body: hoist_reciprocals(body, sums, scope))
+
+
+def _hoisted(nest: For, sums: Container[Buffer], scope: Scope) -> Stmt | None:
+    stores = [each for each in statements_in(nest) if isinstance(each, Store)]
+    loops = [each for each in statements_in(nest) if isinstance(each, For)]
+    is_long = prod(loop.var.extent for loop in loops) >= _SHORTEST_ROW
+    if len(stores) != 1 or not is_long or loops[-1].kind is not LoopKind.VECTOR:
+        return None
+    value, *others = stores[0].values
+    match value.a if isinstance(value, Cast) else value:
+        case Binary("div", dividend, Load(buffer, at) as divisor, DType.FLOAT32) if buffer in sums:
+            is_fixed = variables_in(at).isdisjoint(loop.var for loop in loops)
+        case _:
+            return None
+    if not is_fixed or not all(isinstance(index, Index) for index in at):
+        return None
+    factors = Buffer(f"{buffer.name}.inverse", (2,), DType.FLOAT32, scope)
+    scale, inverse = (Load(factors, (Index.of(n),)) for n in range(2))
+    product: Expr = binary("mul", binary("mul", dividend, scale), inverse)
+    product = Cast(product, value.dtype) if isinstance(value, Cast) else product
+
+    def multiplying(statement: Stmt) -> Stmt:
+        if isinstance(statement, Store):
+            return replace(statement, values=(product, *others))
+        return map_bodies(statement, multiplying)
+
+    setup = Store((scale, inverse), _factors(divisor))
+    return Allocate((factors,), block([setup, multiplying(nest)]))
+
+
+def _factors(divisor: Load) -> tuple[Expr, Expr]:
+    one, large, small = (Const(x, DType.FLOAT32) for x in (1.0, _EXTREME, 1 / _EXTREME))
+    size = Unary("abs", divisor, DType.FLOAT32)
+    scale = select(binary("lt", size, small), large, select(binary("lt", large, size), small, one))
+    return scale, binary("div", one, binary("mul", divisor, scale))

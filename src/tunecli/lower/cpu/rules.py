@@ -1,0 +1,119 @@
+"""What lowering does for a CPU: one function, with threads, registers and packed inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from tunecli.dag.analysis import profile, vector_lanes
+from tunecli.intrinsics.match import matches, unrounded_tensors
+from tunecli.ir.buffer import Scope
+from tunecli.ir.expr import TRUE, Expr
+from tunecli.ir.stmt import Allocate, LoopKind, Stmt, block
+from tunecli.lower.cpu.prefetch import place_prefetches, prefetches
+from tunecli.lower.cpu.reciprocals import hoist_reciprocals, inexact_sums
+from tunecli.lower.cpu.reduction import register_reduction
+from tunecli.lower.cpu.workspace import plan_workspace
+from tunecli.lower.expressions import Terms
+from tunecli.lower.flatten import flatten
+from tunecli.lower.nest import NestBuilder
+from tunecli.lower.packing import packed_input, packing_loops
+from tunecli.lower.program import Function, Pass, Program, on_body
+from tunecli.lower.stage import StageLoops
+from tunecli.lower.storage import Storage, argument_storage, temporary_storage
+from tunecli.lower.tails import peel_edges, shorten_loops, specialise_tiles
+from tunecli.lower.tensorize import tensorize
+from tunecli.lower.unroll import choose_unrolling, unroll
+from tunecli.lower.vectorize import vectorize
+from tunecli.records.record import Layout
+from tunecli.schedule.bounds import StageBounds, infer_bounds
+from tunecli.schedule.loops import Annotation, Loop
+from tunecli.schedule.state import AttachPoint, Stage, State
+from tunecli.target.cpu import Cpu
+
+
+class CpuRules:
+    device = "cpu"
+
+    def __init__(self, state: State, cpu: Cpu, layout: Layout) -> None:
+        self.state, self._cpu, self._layout = state, cpu, layout
+        self.bounds = infer_bounds(state)
+        self.arguments = state.dag.inputs + state.dag.outputs
+        self.storage = temporary_storage(self.bounds, self._scope)
+        self.storage |= {t: argument_storage(t, t.dtype) for t in self.arguments}
+        self._unrounded = unrounded_tensors(own.op for own in self.bounds.values())
+
+    def passes(self) -> Sequence[Pass]:
+        sums = {self.storage[t].memory for t in inexact_sums([x.op for x in self.bounds.values()])}
+        return (
+            on_body(hoist_reciprocals, sums),
+            on_body(choose_unrolling),
+            on_body(shorten_loops),
+            on_body(peel_edges),
+            on_body(specialise_tiles),
+            flatten,
+            plan_workspace,
+            on_body(unroll),
+            on_body(place_prefetches),
+            on_body(vectorize, self._cpu.extensions),
+        )
+
+    def program(self, name: str, nests: NestBuilder) -> Program:
+        dag, packers = self.state.dag, {}
+        buffers = [self.storage[tensor].memory for tensor in self.arguments]
+        for tensor in dag.layout_free if self._layout is not Layout.PLAIN else ():
+            if packed := packed_input(tensor, self.bounds):
+                position = dag.inputs.index(tensor)
+                plain, lanes = buffers[position], self._cpu.vector_bytes // tensor.dtype.bytes
+                copy = packing_loops(plain, packed, lanes)
+                packers[position] = Function(f"{name}.pack{position}", (plain, packed), copy)
+                self.storage[tensor] = Storage.whole(packed)
+        body = nests.stages(list(self.state.trees()))
+        if self._layout is Layout.PREPACKED:
+            buffers = [self.storage[tensor].memory for tensor in self.arguments]
+        elif packers:
+            copies = tuple(packer.parameters[1] for packer in packers.values())
+            body = Allocate(copies, block([*(packer.body for packer in packers.values()), body]))
+            packers = {}
+        main = Function(name, tuple(buffers), body)
+        return Program(name, main.parameters, len(dag.inputs), (main,), packers)
+
+    def parallel_loops(self, stage: Stage) -> Mapping[Loop, LoopKind]:
+        at = self._parallel_loop(stage)
+        return {at.loop: LoopKind.PARALLEL} if at else {}
+
+    def specialised(
+        self, stage: Stage, loops: StageLoops, terms: Terms
+    ) -> tuple[StageLoops, Terms]:
+        terms = replace(terms, prefetches=prefetches(self.state, stage, self.bounds, self.storage))
+        fitting = matches(loops.bounds.op, self._cpu.extensions, self._unrounded)
+        loops, terms = tensorize(loops, terms, fitting, self.storage)
+        return replace(loops, lanes=self._lanes(loops), scratch_scope=self._scope(stage)), terms
+
+    def is_writer(self, bounds: StageBounds) -> Expr:
+        return TRUE
+
+    def reduction(self, loops: StageLoops, results: Sequence[Storage], terms: Terms) -> Stmt:
+        return register_reduction(loops, results, terms, self._cpu.vector_registers)
+
+    def _parallel_loop(self, stage: Stage) -> AttachPoint | None:
+        """Only the outermost parallel loop of a nest gets threads."""
+        for at in stage.nest() if self._cpu.threads > 1 else ():
+            extent = self.bounds[at.stage].counters[at.loop].extent
+            if at.loop.annotation is Annotation.PARALLEL and extent > 1:
+                return at
+        return None
+
+    def _scope(self, stage: Stage) -> Scope:
+        at = self._parallel_loop(stage)
+        return Scope.LOCAL if at and at.stage is not stage else Scope.GLOBAL
+
+    def _lanes(self, loops: StageLoops) -> int:
+        """A long chain of dependent operations gets vectors of several registers. LLVM splits each
+        operation on those, which interleaves independent chains and so hides their latency."""
+        op = loops.bounds.op
+        lanes = vector_lanes(op, self._cpu.vector_bytes)
+        if op.reducer or not profile(op).transcendentals or not loops.loops:
+            return lanes
+        extent = loops.loops[-1].counter.extent
+        return next((n * lanes for n in (4, 2) if extent % (n * lanes) == 0), lanes)

@@ -1,0 +1,126 @@
+"""Packing: the index map that stores a tensor in the order in which it is read, and the copy."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tunecli.dag.analysis import Access, accesses
+from tunecli.ir.buffer import Buffer, Digit, IndexMap
+from tunecli.ir.expr import Load
+from tunecli.ir.index import ZERO, Atom, Division, Index, Var
+from tunecli.ir.simplify import is_negative
+from tunecli.ir.stmt import For, LoopKind, Stmt, Store, branch
+from tunecli.lower.loops import vector_loop
+from tunecli.schedule.bounds import Bounds
+from tunecli.schedule.loops import ceil_div
+from tunecli.schedule.state import Stage
+
+_MOST_PHASES = 8
+_PARALLEL_BYTES = 1 << 17
+
+
+def packed_input(tensor: Buffer, bounds: Bounds) -> Buffer | None:
+    """A layout-free input in reading order; None if it has none, or is in that order already."""
+    digits = packed_digits(tensor, (ZERO,) * len(tensor.shape), tensor.shape, bounds)
+    order = [(d.dimension, -d.divisor) for d in digits or () if d.radix > 1]
+    if not digits or order == sorted(order):
+        return None
+    return Buffer(f"{tensor.name}.packed", tensor.shape, tensor.dtype, layout=IndexMap.of(digits))
+
+
+def why_unpacked(tensor: Buffer, bounds: Bounds) -> str:
+    if len(_reads(tensor, bounds)) != 1:
+        return "it is read in several ways, so no one order suits it"
+    if library := _reads(tensor, bounds)[0][0].library:
+        return f"{library} reads it"
+    return "this schedule gains nothing from packing it"
+
+
+def packing_loops(plain: Buffer, packed: Buffer, lanes: int) -> Stmt:
+    """Copies a tensor into its packed form, in the order of the packed memory."""
+    digits = [digit for digit in packed.index_map.digits if digit.radix > 1]
+    counters = [Var(f"p{n}", digit.radix) for n, digit in enumerate(digits)]
+    indices = [ZERO] * len(plain.shape)
+    for digit, counter in zip(digits, counters):
+        indices[digit.dimension] += Index.of(counter) * digit.divisor
+    body: Stmt = Store((Load(packed, tuple(indices)),), (Load(plain, tuple(indices)),))
+    for index, size in zip(indices, plain.shape):
+        body = branch(is_negative(index - size), body)
+    body = vector_loop(counters[-1], body, lanes)
+    for counter in reversed(counters[:-1]):
+        threaded = counter is counters[0] and plain.bytes >= _PARALLEL_BYTES
+        body = For(counter, body, LoopKind.PARALLEL if threaded else LoopKind.SERIAL)
+    return body
+
+
+def packed_digits(
+    tensor: Buffer, starts: Sequence[Index], shape: Sequence[int], bounds: Bounds
+) -> list[Digit] | None:
+    """A tensor has a reading order only if it is read in one way, and by generated code."""
+    reads = _reads(tensor, bounds)
+    if len(reads) != 1 or reads[0][0].library:
+        return None
+    reader, access = reads[0]
+    depths = {bounds[at.stage].counters[at.loop]: n for n, at in enumerate(reader.nest())}
+    indices = [
+        index and index.substitute(bounds[reader].axes) - start
+        for index, start in zip(access.indices, starts)
+    ]
+    return _reading_order(indices, shape, depths)
+
+
+def _reads(tensor: Buffer, bounds: Bounds) -> list[tuple[Stage, Access]]:
+    return [(s, a) for s in bounds for a in accesses(bounds[s].op) if a.buffer is tensor]
+
+
+def _reading_order(
+    indices: Sequence[Index | None], shape: Sequence[int], depths: Mapping[Var, int]
+) -> list[Digit]:
+    """Digits that lay a tensor out in the order in which loops read it at `indices`.
+
+    A dimension that tiled loops run through gets a digit for each of them. Any other, such as one
+    under a sliding window, stays whole, at the place of its innermost loop. If the innermost loop
+    of all strides through it, the elements that this loop reads in one go are put together.
+    """
+
+    def place(atom: Atom) -> tuple[int, int]:
+        depth = max(depths[var] for var in atom.variables)
+        return depth, -_step(atom)
+
+    innermost = max((depth for var, depth in depths.items() if var.extent > 1), default=None)
+    placed: list[tuple[tuple[int, int], Digit]] = []
+    for dimension, (index, size) in enumerate(zip(indices, shape)):
+        terms = sorted(index.terms.items(), key=lambda term: term[1]) if index else []
+        weights = [weight for _, weight in terms]
+        tiled = (
+            index
+            and index.offset == 0
+            and weights[:1] == [1]
+            and all(
+                above == weight * (atom.high + 1)
+                for (atom, weight), above in zip(terms, weights[1:])
+            )
+        )
+        if not tiled:
+            last, step = max(
+                ((place(atom), weight) for atom, weight in terms), default=((-1, 0), 1)
+            )
+            if last == (innermost, -1) and 1 < step <= _MOST_PHASES:
+                placed.append((last, Digit(dimension, 1, step, top=False)))
+                placed.append((last, Digit(dimension, step, ceil_div(size, step))))
+            else:
+                placed.append((last, Digit(dimension, 1, size)))
+            continue
+        for atom, weight in terms:
+            top = weight == weights[-1]
+            radix = ceil_div(size, weight) if top else atom.high + 1
+            placed.append((place(atom), Digit(dimension, weight, radix, top)))
+    return [digit for _, digit in sorted(placed, key=lambda entry: entry[0])]
+
+
+def _step(atom: Atom) -> int:
+    """How many iterations of its loop pass before a part of a fused loop changes."""
+    if not isinstance(atom, Division):
+        return 1
+    below = max(map(_step, atom.dividend.terms))
+    return below if atom.remainder else below * atom.divisor

@@ -1,0 +1,129 @@
+"""Turns vector loops into vector statements, and conditions whose lanes differ into masks.
+
+It needs flat addresses, and each vector loop to be innermost and to count with a `Lane`. After it,
+no access depends on anything but its own indices and mask, and no call binds a term.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from dataclasses import dataclass, replace
+
+from tunecli.intrinsics.table import INTRINSICS
+from tunecli.ir.buffer import Scope
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import (
+    Call,
+    Expr,
+    Load,
+    Select,
+    Unary,
+    binary,
+    children,
+    lanes_of,
+    loads,
+    rewrite,
+    walk,
+    with_children,
+)
+from tunecli.ir.index import Index, Lane, Var
+from tunecli.ir.simplify import simplify
+from tunecli.ir.stmt import For, If, LoopKind, Stmt, Store, block
+from tunecli.ir.visit import map_bodies
+from tunecli.lower.tensorize import expanded
+
+
+def vectorize(statement: Stmt, features: Set[str]) -> Stmt:
+    return _Vectorizer(features).statement(statement)
+
+
+@dataclass(frozen=True)
+class _Vectorizer:
+    features: Set[str]
+    lane: Var | None = None
+    mask: Expr | None = None
+
+    def statement(self, statement: Stmt) -> Stmt:
+        match statement:
+            case Store(targets, values):
+                if self.mask or any(type(node) in (Select, Call) for node in walk(values)):
+                    done: dict[int, Expr] = {}
+                    values = rewrite(values, self._call)
+                    values = tuple(_masked(value, self.mask, done) for value in values)
+                if self.mask:
+                    targets = tuple(replace(target, mask=self.mask) for target in targets)
+                return Store(targets, values, self.lane.extent if self.lane else 1)
+            case For(var, body, LoopKind.VECTOR):
+                return _Vectorizer(self.features, var).statement(body)
+            case If(condition, body, otherwise) if self.lane and lanes_of(condition) > 1:
+                arms = zip((body, otherwise), _masks(condition, self.mask))
+                return block(replace(self, mask=mask).statement(arm) for arm, mask in arms)
+        return map_bodies(statement, self.statement)
+
+    def _call(self, node: Expr) -> Expr:
+        """Gives each operand a lane for every term. Where the target has no such instruction for
+        this length, or some lanes are masked, the call is expanded instead."""
+        if not isinstance(node, Call) or node.term is None:
+            return node
+        lane, count = self.lane, node.term.extent
+        if (
+            self.mask
+            or not lane
+            or not INTRINSICS[node.intrinsic].function(lane.extent, self.features)
+        ):
+            return expanded(node)
+        wide = Index.of(Lane(lane.name, lane.extent * count))
+        operands = simplify(node.arguments[1:], {lane: wide // count, node.term: wide % count})
+        operands = rewrite(operands, lambda x: x.recombined() if isinstance(x, Index) else x)
+        return Call(node.intrinsic, (node.arguments[0], *operands), node.dtype)
+
+
+def _masked(root: Expr, mask: Expr | None, done: dict[int, Expr]) -> Expr:
+    """`root` with no harmful load outside `mask`. `done` has the nodes evaluated before it."""
+
+    def always_evaluated(node: Expr) -> tuple[Expr, ...]:
+        if id(node) in done:
+            return ()
+        return (node.condition,) if isinstance(node, Select) and _harmful(node) else children(node)
+
+    for node in walk([root], always_evaluated):
+        if id(node) in done:
+            continue
+        if isinstance(node, Select):
+            done[id(node)] = _masked_select(node, mask, done)
+            continue
+        new = with_children(node, [done[id(child)] for child in children(node)])
+        if mask and isinstance(node, Load) and isinstance(new, Load) and not _is_safe(node):
+            new = replace(new, mask=mask)
+        done[id(node)] = new
+    return done[id(root)]
+
+
+def _masked_select(node: Select, mask: Expr | None, done: dict[int, Expr]) -> Select:
+    """Both arms are evaluated if that is safe or can be masked; otherwise it stays a branch."""
+    condition, arms = done[id(node.condition)], (node.then, node.otherwise)
+    if all(id(load) in done for load in _harmful(node)):
+        then, otherwise = (_masked(arm, mask, done) for arm in arms)
+        return Select(condition, then, otherwise, node.dtype, eager=True)
+    varies = lanes_of(condition) > 1
+    masks = _masks(condition, mask) if varies else [mask, mask]
+    then, otherwise = (_masked(arm, own, dict(done)) for arm, own in zip(arms, masks))
+    return Select(condition, then, otherwise, node.dtype, eager=varies)
+
+
+def _harmful(node: Select) -> list[Load]:
+    return [load for load in loads((node.then, node.otherwise)) if not _is_safe(load)]
+
+
+def _is_safe(load: Load) -> bool:
+    """Whether a load does no harm where its value is not wanted. In shared memory it could race
+    with another thread's store."""
+    buffer, (index,) = load.buffer, load.indices
+    if buffer.scope in (Scope.REGISTER, Scope.SHARED):
+        return buffer.scope is Scope.REGISTER
+    return isinstance(index, Index) and index.low >= 0 and index.high < buffer.size
+
+
+def _masks(condition: Expr, mask: Expr | None) -> list[Expr]:
+    both = [condition, Unary("not", condition, DType.BOOL)]
+    return [binary("and", mask, side) for side in both] if mask else both

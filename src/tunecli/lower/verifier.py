@@ -1,0 +1,159 @@
+"""Checks what every pass must leave true, so that a broken one is named before any code runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from tunecli.intrinsics.table import INTRINSICS
+from tunecli.ir.buffer import Buffer, Scope
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import (
+    COMPARISONS,
+    FUSED_ADD,
+    Binary,
+    Call,
+    Expr,
+    Load,
+    Select,
+    Unary,
+    accepts,
+    variables_in,
+    walk,
+)
+from tunecli.ir.index import Index, Lane, Var
+from tunecli.ir.printer import format_expr
+from tunecli.ir.stmt import Allocate, Barrier, For, If, LoopKind, Stmt, Store
+from tunecli.ir.visit import bodies, operands
+from tunecli.lower.program import Program
+from tunecli.schedule.threads import THREAD_AXES
+
+
+class InvalidIr(AssertionError):
+    """A bug in the compiler."""
+
+
+def verify(pass_name: str, program: Program) -> None:
+    inputs = [
+        form for buffer in program.buffers[: program.inputs] for form in (buffer, buffer.flat)
+    ]
+    for function in program.all_functions:
+        is_packer = any(function is packer for packer in program.packers.values())
+        indices = function.launch.indices if function.launch else {}
+        context = _Context(
+            buffers=frozenset(function.parameters),
+            read_only=frozenset(function.parameters[:1] if is_packer else inputs),
+            loops=dict.fromkeys(indices.values(), LoopKind.SERIAL),
+            thread_indices=frozenset(indices[axis] for axis in THREAD_AXES if indices),
+        )
+        try:
+            context.check(function.body)
+        except InvalidIr as error:
+            raise InvalidIr(f"after {pass_name}, in {function.name}: {error}") from None
+
+
+@dataclass(frozen=True)
+class _Context:
+    """What surrounds a statement. It `diverges` where only some threads of a block arrive."""
+
+    buffers: frozenset[Buffer]
+    read_only: frozenset[Buffer]
+    thread_indices: frozenset[Var]
+    loops: dict[Var, LoopKind] = field(default_factory=dict)
+    diverges: bool = False
+
+    def check(self, statement: Stmt) -> None:
+        nodes = walk(operands(statement))
+        terms = {node.term for node in nodes if isinstance(node, Call)}
+        for node in nodes:
+            if fault := _type_fault(node) or self._scope_fault(node, terms):
+                raise InvalidIr(f"{format_expr(node)} {fault}")
+        inside = self._entered(statement)
+        for body in bodies(statement):
+            inside.check(body)
+
+    def _entered(self, statement: Stmt) -> _Context:
+        """Checks a statement apart from its operands, and gives the context of its bodies."""
+        kinds, buffers = self.loops.values(), self.buffers
+        diverges = self.diverges or bool(variables_in(operands(statement)) & self.thread_indices)
+        match statement:
+            case Store(targets, values):
+                types = [target.dtype for target in targets], [value.dtype for value in values]
+                _require(types[0] == types[1], targets[0].buffer, "is given another type")
+                for target in targets:
+                    _require(target.buffer not in self.read_only, target.buffer, "is an input")
+            case If(condition):
+                _require(condition.dtype is DType.BOOL, condition, "is not a condition")
+                return replace(self, diverges=diverges)
+            case For(var, _, kind):
+                _require(var not in self.loops, var, "counts two nested loops")
+                if kind is LoopKind.PARALLEL:
+                    _require(kind not in kinds, var, "is parallel inside a parallel loop")
+                    buffers = frozenset(b for b in buffers if b.scope is Scope.GLOBAL)
+                _require(LoopKind.VECTOR not in kinds, var, "is a loop inside a vector loop")
+                return replace(
+                    self, buffers=buffers, loops={**self.loops, var: kind}, diverges=diverges
+                )
+            case Allocate(allocated):
+                for buffer in allocated:
+                    _require(
+                        buffer not in buffers, buffer, "is allocated inside its own allocation"
+                    )
+                    raced = buffer.scope is Scope.GLOBAL and LoopKind.PARALLEL in kinds
+                    _require(not raced, buffer, "is global, and allocated by each thread")
+                return replace(self, buffers=buffers.union(allocated))
+            case Barrier() if self.diverges:
+                raise InvalidIr("only some threads of a block reach a barrier")
+        return self
+
+    def _scope_fault(self, node: Expr, terms: Iterable[Var | None]) -> str | None:
+        if isinstance(node, Var | Index):
+            for var in node.variables.difference(self.loops, terms):
+                if not isinstance(var, Lane):
+                    return f"uses {var.name} outside its loop"
+        elif isinstance(node, Load) and node.buffer not in self.buffers:
+            return "uses a buffer that is not allocated for this thread"
+        elif isinstance(node, Load) and node.buffer.scope is Scope.REGISTER:
+            for var in variables_in(node.indices):
+                if self.loops.get(var, LoopKind.VECTOR) not in (LoopKind.UNROLLED, LoopKind.VECTOR):
+                    return f"indexes registers by {var.name}, whose loop is not unrolled"
+        return None
+
+
+def _type_fault(node: Expr) -> str | None:
+    match node:
+        case Index() if sum(isinstance(var, Lane) for var in node.variables) > 1:
+            return "has the lanes of two vectors"
+        case Load(buffer, indices) if len(indices) != len(buffer.shape):
+            return f"has {len(indices)} indices for {len(buffer.shape)} dimensions"
+        case Load(_, indices) if any(index.dtype is not DType.INT64 for index in indices):
+            return "has an index that is not int64"
+        case Load(mask=mask) if mask and mask.dtype is not DType.BOOL:
+            return "has a mask that is not a condition"
+        case Binary(op, a, b, dtype):
+            result = DType.BOOL if op in COMPARISONS else a.dtype
+            exists = accepts("add" if op == FUSED_ADD else op, a.dtype, 2) and not a.dtype.is_half
+            if not exists or b.dtype is not a.dtype or dtype is not result:
+                return f"applies {op} to {a.dtype} and {b.dtype}, for {dtype}"
+        case Unary(op, a, dtype) if (
+            not accepts(op, dtype, 1) or dtype.is_half or a.dtype is not dtype
+        ):
+            return f"applies {op} to {a.dtype}, for {dtype}"
+        case Select(condition, then, otherwise, dtype):
+            if (condition.dtype, then.dtype, otherwise.dtype) != (DType.BOOL, dtype, dtype):
+                return f"selects by {condition.dtype} between {then.dtype} and {otherwise.dtype}"
+        case Call(name) if name not in INTRINSICS:
+            return "calls no row of the table"
+        case Call(name, arguments, dtype) if computes := INTRINSICS[name].computes:
+            expected = [tensor.dtype for tensor in computes.outputs + computes.inputs]
+            if [argument.dtype for argument in arguments] != expected or dtype is not expected[0]:
+                return f"must have arguments of {', '.join(expected)}"
+        case Call(name, arguments) if len(arguments) != len(INTRINSICS[name].operands):
+            return f"must have {len(INTRINSICS[name].operands)} arguments"
+    return None
+
+
+def _require(holds: bool, subject: Buffer | Expr, otherwise: str) -> None:
+    if not holds:
+        name = subject.name if isinstance(subject, Buffer) else format_expr(subject)
+        raise InvalidIr(f"{name} {otherwise}")
