@@ -1,6 +1,10 @@
+import gc
+import os
+
 import pytest
 
-from tunecli.measure.worker import Worker
+# Before numpy loads. Idle BLAS threads spin, in this process and in each that it starts.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def pytest_addoption(parser):
@@ -9,16 +13,23 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_collection_finish():
+    """As in a worker: compiling makes many small objects and few cycles."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
 @pytest.fixture
 def one_in(request):
     """Takes every nth record of the corpus, unless all are asked for."""
     return lambda n, records: records[:: 1 if request.config.getoption("whole_corpus") else n]
 
 
-@pytest.fixture(scope="module")
-def reused_workers():
-    """Each run in this process takes over the worker processes of the last, since starting them
-    takes longer than most runs in a test. Not for tests of how workers start and end."""
+@pytest.fixture(scope="session")
+def lend_worker():
+    """Gives a worker whose process stays for the next run when it is closed."""
+    from tunecli.measure.worker import Worker
+
     idle = []
 
     class ReusedWorker(Worker):
@@ -29,13 +40,18 @@ def reused_workers():
             super().close()
             super().__init__()
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "tunecli.measure.pool.Worker", lambda: idle.pop(0) if idle else ReusedWorker()
-        )
-        yield
+    yield lambda: idle.pop(0) if idle else ReusedWorker()
     for worker in idle:
         Worker.close(worker)
+
+
+@pytest.fixture(scope="module")
+def reused_workers(lend_worker):
+    """Each run in this process takes over the worker processes of the last, since starting them
+    takes longer than most runs in a test. Not for tests of how workers start and end."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tunecli.measure.pool.Worker", lend_worker)
+        yield
 
 
 @pytest.fixture

@@ -87,7 +87,7 @@ def test_a_log_loads_with_its_workload_file():
     np.testing.assert_array_equal(kernel(x, w, bias), x @ w.T + bias)
 
 
-def test_a_log_replays_with_its_workload_file():
+def test_a_log_replays_with_its_workload_file(reused_workers):
     (replayed,) = cli_json("replay", CPU_LOG, "--record", 1, "--workload", WORKLOADS)["records"]
     assert replayed["measured"] and replayed["recorded_seconds"] == pytest.approx(2.25e-6)
 

@@ -10,6 +10,7 @@ import pytest
 from commands import cli, cli_json
 from support import MATMUL, ROOT
 from tunecli.cli.options import Duration, parse_arguments
+from tunecli.frontend.loader import load_workloads
 from tunecli.records.reader import LogReader
 
 pytestmark = pytest.mark.usefixtures("reused_workers")
@@ -49,7 +50,13 @@ def test_zero_trials_store_an_estimate(tmp_path):
 
 
 def test_every_example_tunes_and_verifies(tmp_path):
-    files = [f for f in sorted(ROOT.glob("workloads/*.py")) if f != MATMUL]
+    """At small sizes, since numpy's reference takes seconds at their own."""
+    files = [tmp_path / f.name for f in sorted(ROOT.glob("workloads/*.py")) if f != MATMUL]
+    for file in files:
+        example = ROOT / "workloads" / file.name
+        (workload,) = load_workloads(str(example))
+        sizes = tuple(min(size, 24) for size in json.loads(workload.define().key)[1:])
+        file.write_text(f"{example.read_text()}\n{workload.name}.sizes = {{{sizes}: 1}}\n")
     tasks = cli_json("tune", *files, "--trials", 2 * len(files), cwd=tmp_path)["tasks"]
     assert [(task["trials"], task["errors"]) for task in tasks] == [(2, {})] * len(files)
     assert cli_json("verify", cwd=tmp_path) == {"checked": len(files), "failed": [], "sampled": []}

@@ -81,7 +81,9 @@ def test_each_fault_of_the_device_costs_one_trial(env, tmp_path):
     assert "CUDA_ERROR_ILLEGAL_ADDRESS" in shown and "ptxas fatal: as asked" in shown
 
 
-def test_a_shortlist_from_elsewhere_is_measured_first(env, tmp_path, brief_evolution):
+def test_a_shortlist_from_elsewhere_is_measured_first(
+    env, tmp_path, brief_evolution, reused_workers
+):
     def steps(number):
         return commands.cli_json("inspect", "--record", number, cwd=tmp_path)["shown"][0]["steps"]
 

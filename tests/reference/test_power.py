@@ -8,8 +8,9 @@ import pytest
 
 import fuzz
 import tunecli
+from commands import cli, cli_json
 from deep_graphs import Net, perceptron, transformer
-from support import cli, cli_json, matmul, mismatch
+from support import matmul, mismatch
 from tunecli import ops, te
 from tunecli.backends.choice import device_for
 from tunecli.dag.tensor import dag_of
@@ -80,7 +81,7 @@ def chaos():
 """
 
 
-def test_a_tolerance_as_large_as_the_result_is_said_to_check_nothing(tmp_path):
+def test_a_tolerance_as_large_as_the_result_is_said_to_check_nothing(tmp_path, reused_workers):
     (tmp_path / "chaos.py").write_text(CHAOS)
     done = cli("tune", "chaos.py", "--trials", 1, cwd=tmp_path)
     assert re.search("not checked +the tolerance of Y is as large as its values", done.stdout)

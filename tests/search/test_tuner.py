@@ -56,12 +56,19 @@ class Synthetic:
         return [self.result(candidate) for candidate in candidates]
 
 
+@pytest.fixture(autouse=True)
+def no_clock(monkeypatch):
+    """With no time to think and no limit on overrunning it, each part of a round adds its least
+    number of schedules. So a search repeats exactly, however busy the machine is."""
+    monkeypatch.setattr("tunecli.search.evolution._LONGEST_OVERRUN", inf)
+
+
 def tuned(budget, dag=DAG, seconds=hidden_seconds, seed=0, log=None, related=(), space=None):
     log = log or LogWriter(None)
     blank = Record(TASK, Candidate([]), Result([]))
     evolution = Evolution(space or CpuSpace(dag, CPU), seed)
     propose = evolution.propose
-    evolution.propose = lambda n, _, progress: propose(n, inf, progress)  # So that it repeats.
+    evolution.propose = lambda n, _, progress: propose(n, 0, progress)
     tuner = Tuner(blank, evolution, Synthetic(seconds), log, Stopwatch())
     tuner.resume(list(log.records), related)
     share = TaskBudget(lambda deadline: tuner)
