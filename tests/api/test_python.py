@@ -60,7 +60,7 @@ def test_a_log_from_tvm_loads_with_its_workload_file():
 
 @needs_shared
 @pytest.mark.parametrize(
-    ("name", "args"), [("variadic_conv", (32, 64, 128, 32, 32)), ("chained_convs", ())]
+    ("name", "args"), [("variadic_conv", (4, 64, 128, 8, 8)), ("chained_convs", ())]
 )
 def test_weights_are_packed_whatever_the_axes_are_called(tmp_path, name, args):
     (workload,) = load_workloads(f"{SHARED}/cases/awkward.py:{name}")

@@ -1,4 +1,5 @@
 import random
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from tunecli.dag.serial import dag_to_json
 from tunecli.frontend.hand_written import format_workload
 from tunecli.frontend.knobs import Config
 from tunecli.frontend.loader import load_workloads
+from tunecli.frontend.template import Template
 from tunecli.frontend.workload import Workload
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Layout
@@ -159,7 +161,7 @@ def test_both_algorithms_of_the_example_compute_the_convolution():
 def assert_printed_python_gives_the_same_program(dag, steps, layout, code=True):
     scope = {}
     exec(format_workload("f", dag, steps, layout), scope)
-    again = scope["f"].define().template.default
+    again = Template(scope["f"], nullcontext).default
     assert dag_to_json(again.dag) == dag_to_json(dag)
     states = [replay(dag, steps), replay(again.dag, again.schedule.steps)]
     layouts = [Layout(layout), again.schedule.layout]
