@@ -47,7 +47,7 @@ def public(name):
     roots = {"tunecli": tunecli, "ops": ops, "te": te, "cfg": get_config()}
     roots |= {"s": schedule, "stage": schedule[Y]}
     root, _, member = name.partition(".")
-    return getattr(roots[root], member)
+    return export if name == "tunecli.export" else getattr(roots[root], member)
 
 
 def test_every_call_that_fitted_a_signature_still_does():
