@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tunecli.backends.choice import DeviceUse, device_for_task
+from tunecli.cli.formatting import counted, duration, gigaflops, moment
 from tunecli.cli.overview import describe_machine
 from tunecli.cli.terminal import Terminal
-from tunecli.cli.words import counted, duration, gigaflops, moment
 from tunecli.dag.analysis import operation_count
 from tunecli.dag.graph import Dag
 from tunecli.frontend.definitions import Definitions

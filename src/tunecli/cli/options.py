@@ -26,9 +26,7 @@ _LONGEST_ARGS = 2000
 class Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]
     name = "time"
 
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
+    def convert(self, value: Any, param: object, ctx: object) -> float:
         text = str(value).lower().replace(" ", "")
         parts = re.findall(r"(\d+\.?\d*(?:e-?\d+)?|\.\d+)([a-z]*)", text)
         whole = "".join(map("".join, parts)) == text and all(unit in _SECONDS for _, unit in parts)
@@ -78,9 +76,7 @@ def optional_function(spec: str | None) -> Function | None:
     return None if spec is None else load_function(spec)
 
 
-def parse_inputs(
-    context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
-) -> dict[str, str]:
+def _parse_inputs(context: object, parameter: object, texts: tuple[str, ...]) -> dict[str, str]:
     inputs: dict[str, str] = {}
     for text in texts:
         name, _, path = text.partition("=")
@@ -120,7 +116,7 @@ inputs = click.option(
     "--input",
     "inputs",
     multiple=True,
-    callback=parse_inputs,
+    callback=_parse_inputs,
     metavar="NAME=FILE.npy",
     help="Your own data for an input; repeat for others.",
 )

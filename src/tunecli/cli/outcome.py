@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from tunecli.cli.words import printable
+from tunecli.cli.formatting import printable
 from tunecli.errors import CheckError, TunecliError, TunecliWarning, require_supported_platform
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from bisect import bisect_right
 from math import log
 from typing import Any
 
+from tunecli.cli.formatting import counted, duration, gigaflops, tally, time_of
 from tunecli.cli.terminal import Terminal
-from tunecli.cli.words import counted, duration, gigaflops, tally, time_of
 from tunecli.dag.analysis import operation_count
 from tunecli.errors import WorkloadError, warn
 from tunecli.frontend.definitions import Definitions

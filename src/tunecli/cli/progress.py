@@ -14,8 +14,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from tunecli.cli.formatting import counted, duration, gigaflops, printable, tally
 from tunecli.cli.terminal import Terminal
-from tunecli.cli.words import counted, duration, gigaflops, printable, tally
 from tunecli.dag.analysis import operation_count
 from tunecli.errors import warn
 from tunecli.records.record import Record, Task

@@ -9,8 +9,8 @@ import click
 
 from tunecli.cli import options
 from tunecli.cli.checks import describe_emulation
+from tunecli.cli.formatting import duration
 from tunecli.cli.outcome import FAILED, Outcome, reporting
-from tunecli.cli.words import duration
 
 if TYPE_CHECKING:
     from tunecli.api.checking import Replayed

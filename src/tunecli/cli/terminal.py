@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Sequence
 from typing import TextIO
 
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from tunecli.cli.words import printable
+from tunecli.cli.formatting import printable
 
 
 class _Console(Console):
@@ -51,8 +51,8 @@ class Terminal:
         kept = [n for n in range(len(headings)) if any(row[n] for row in cells)]
         table = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings))
         for n in kept:
-            justify = "left" if n in text else "right"
-            table.add_column(headings[n], justify=justify, overflow="fold", no_wrap=n not in text)  # type: ignore[arg-type]
+            justify: JustifyMethod = "left" if n in text else "right"
+            table.add_column(headings[n], justify=justify, overflow="fold", no_wrap=n not in text)
         for row in cells:
             table.add_row(*(row[n] for n in kept))
         self._print(table)

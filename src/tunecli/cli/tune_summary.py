@@ -7,9 +7,9 @@ from statistics import median
 from typing import Any
 
 from tunecli.cli.checks import describe_accuracy, describe_power, power_as_json
+from tunecli.cli.formatting import counted, duration, gigaflops, number, tally
 from tunecli.cli.options import DEFAULT_LOG
 from tunecli.cli.terminal import Terminal
-from tunecli.cli.words import counted, duration, gigaflops, number, tally
 from tunecli.dag.analysis import operation_count
 from tunecli.errors import warn
 from tunecli.records.record import ErrorKind, Noise, Phase, Record

@@ -9,8 +9,8 @@ import click
 
 from tunecli.cli import options
 from tunecli.cli.checks import describe_accuracy, describe_power
+from tunecli.cli.formatting import counted
 from tunecli.cli.outcome import FAILED, Outcome, reporting
-from tunecli.cli.words import counted
 
 if TYPE_CHECKING:
     from tunecli.api.checking import Verdict
@@ -63,9 +63,8 @@ def _show(verdicts: list[Verdict], terminal: Terminal) -> None:
                 terminal.line(f"ok      {task.title}, {which}: {worst}; {describe_power(power)}")
         for verdict in own:
             if verdict.reason:
-                terminal.line(
-                    f"FAILED  {task.title}, record {verdict.record}: {verdict.reason}", "red"
-                )
+                which = f"record {verdict.record}"
+                terminal.line(f"FAILED  {task.title}, {which}: {verdict.reason}", "red")
     failed = sum(bool(verdict.reason) for verdict in verdicts)
     unchecked = sum(bool(verdict.unchecked) for verdict in verdicts)
     others = f", {unchecked:,} not checked" if unchecked else ""

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from functools import partial, reduce
 
-from tunecli.dag.promotion import constant, is_natural, literal
+from tunecli.dag.promotion import constant, is_nonnegative, literal
 from tunecli.dag.value import Value, apply, as_dtype, as_expr, as_value, call, combined
 from tunecli.errors import WorkloadError
 from tunecli.ir.dtype import DType
@@ -56,9 +56,10 @@ def truncdiv(a: object, b: object) -> Value:
     if x.dtype.is_float or y.dtype.is_float:
         return x / y
     quotient = x // y
-    if is_natural(x.expr) and is_natural(y.expr):
+    if is_nonnegative(x.expr) and is_nonnegative(y.expr):
         return quotient
-    return if_then_else((x % y != 0) & ((x < 0) != (y < 0)), quotient + _one(quotient), quotient)
+    one = 1 if quotient.is_weak else const(1, quotient.dtype)
+    return if_then_else((x % y != 0) & ((x < 0) != (y < 0)), quotient + one, quotient)
 
 
 def truncmod(a: object, b: object) -> Value:
@@ -67,13 +68,9 @@ def truncmod(a: object, b: object) -> Value:
     remainder = x % y
     if remainder.dtype.is_float:
         return apply("fmod", x, y)
-    if is_natural(x.expr) and is_natural(y.expr):
+    if is_nonnegative(x.expr) and is_nonnegative(y.expr):
         return remainder
     return if_then_else((remainder != 0) & ((x < 0) != (y < 0)), remainder - y, remainder)
-
-
-def _one(like: Value) -> object:
-    return 1 if like.is_weak else const(1, like.dtype)
 
 
 def ceildiv(a: object, b: object) -> Value:
@@ -83,10 +80,9 @@ def ceildiv(a: object, b: object) -> Value:
 
 def sign(x: object) -> Value:
     value = as_value(x)
-    below = (
-        if_then_else(value < 0, const(-1, value.dtype), value) if value.dtype.is_signed else value
-    )
-    return if_then_else(value > 0, const(1, value.dtype), below)
+    dtype = value.dtype
+    below = if_then_else(value < 0, const(-1, dtype), value) if dtype.is_signed else value
+    return if_then_else(value > 0, const(1, dtype), below)
 
 
 def isnan(x: object) -> Value:
@@ -131,7 +127,7 @@ def const(value: float, dtype: object = None) -> Value:
     return as_value(value) if dtype is None else Value(constant(value, as_dtype(dtype)))
 
 
-def number_beside(value: float | Value, dtype: DType) -> Value:
+def scalar_like(value: float | Value, dtype: DType) -> Value:
     """An operator's argument, such as a padding value, in the type of its tensor."""
     return value if isinstance(value, Value) else Value(literal(value, dtype))
 

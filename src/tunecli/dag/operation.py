@@ -34,7 +34,7 @@ class Reducer:
 
     @cached_property
     def op(self) -> str | None:
-        """`add`, `max` or `min` if this is no more than that."""
+        """`add`, `max` or `min` for a built-in reducer, and None for any other."""
         match self.combine, self.identity:
             case (Binary("add" | "max" | "min" as op, Load(a), Load(b)),), (Const(value, dtype),):
                 if {a, b} == {*self.left, *self.right} and value == _identity(op, dtype):
@@ -90,7 +90,7 @@ class Compute:
 
     @property
     def axis(self) -> list[Var]:
-        """TVM's name, for schedules written by hand. So are the next two."""
+        """`axis`, `reduce_axis` and `input_tensors` are TVM's names, for manual schedules."""
         return list(self.axes)
 
     @property
@@ -100,6 +100,15 @@ class Compute:
     @property
     def input_tensors(self) -> list[Buffer]:
         return list(self.inputs)
+
+    @property
+    def is_guarded(self) -> bool:
+        return not (isinstance(self.where, Const) and self.where.value)
+
+    @property
+    def terms(self) -> int:
+        """How many values are merged into each element."""
+        return prod(axis.extent for axis in self.reduce_axes)
 
     @property
     def points(self) -> int:

@@ -65,8 +65,7 @@ def literal(value: float, dtype: DType) -> Expr:
 
 
 def unrounded(expr: Expr, dtype: DType) -> Expr:
-    """A conversion that the workload did not ask for, and that therefore loses nothing to a 16-bit
-    float."""
+    """An implicit conversion. One to a 16-bit float keeps the precision of float32."""
     loses = dtype.is_half and expr.dtype is not dtype and expr.dtype.bits > 8
     return Cast(expr, dtype, rounds=False) if loses else cast(expr, dtype)
 
@@ -98,7 +97,7 @@ def form_for(operand: Operand, dtype: DType) -> Expr:
 
 
 def common_type(op: str, a: Operand, b: Operand) -> DType:
-    """A float over an integer, and else the wider type. Signed beside unsigned is as in numpy."""
+    """A float wins over an integer, and else the wider type. Mixed signs follow numpy."""
     if a.dtype.is_float or b.dtype.is_float:
         return _common_float(op, a, b)
     if a.dtype.is_integer and b.dtype.is_integer and a.dtype.is_signed != b.dtype.is_signed:
@@ -121,14 +120,12 @@ def compared(op: str, a: Operand, b: Operand) -> Expr:
     """A comparison of the operands' true values, whatever their types."""
     common = common_type(op, a, b)
     result = binary(op, promoted(a, common), promoted(b, common))
-    signed = next((x for x in (a, b) if x.dtype.is_signed and not is_natural(x.expr)), None)
+    signed = next((x for x in (a, b) if x.dtype.is_signed and not is_nonnegative(x.expr)), None)
     if common is not DType.UINT64 or signed is None:
         return result
     # No type holds both, but a negative value is below every unsigned one.
-    holds = op == "ne" or (op != "eq" and signed is a)
-    return select(
-        binary("lt", signed.expr, Const(0, signed.dtype)), TRUE if holds else FALSE, result
-    )
+    if_negative = TRUE if op == "ne" or (op != "eq" and signed is a) else FALSE
+    return select(binary("lt", signed.expr, Const(0, signed.dtype)), if_negative, result)
 
 
 def _strong_floats(*operands: Operand) -> list[DType]:
@@ -148,7 +145,7 @@ def _common_float(op: str, a: Operand, b: Operand) -> DType:
 def _common_of_mixed_signs(op: str, a: Operand, b: Operand) -> DType:
     signed, unsigned = (a, b) if a.dtype.is_signed else (b, a)
     bits = unsigned.dtype.bits
-    if signed.is_weak and bits >= 32 and is_natural(signed.expr):
+    if signed.is_weak and bits >= 32 and is_nonnegative(signed.expr):
         narrow = signed.dtype.bits <= bits
         if narrow or (isinstance(signed.expr, Const) and _fits(signed.expr, unsigned.dtype)):
             return unsigned.dtype
@@ -163,8 +160,8 @@ def _fits(number: Const, dtype: DType) -> bool:
     return dtype.holds(number.value, number.value)
 
 
-def is_natural(expr: Expr) -> bool:
-    """Whether an integer is never negative, unless it wraps. It errs by saying no."""
+def is_nonnegative(expr: Expr) -> bool:
+    """True only if the integer is provably never negative, assuming that it does not wrap."""
     if not expr.dtype.is_signed:
         return True
     if index := as_index(simplify([expr])[0]):
@@ -173,5 +170,5 @@ def is_natural(expr: Expr) -> bool:
         case Const(value):
             return value >= 0
         case Select(_, a, b) | Binary(_, a, b) if getattr(expr, "op", "") != "sub":
-            return is_natural(a) and is_natural(b)
+            return is_nonnegative(a) and is_nonnegative(b)
     return False

@@ -60,11 +60,11 @@ class ReducerFunction:
             if not more:
                 raise WorkloadError(f"{self.__name__} needs axis=, or a second operand")
             return reduce(self._combine, more, expr)
-        axes = list(axis) if isinstance(axis, list | tuple) else [axis]
+        axes = as_tuple(axis)
         counters = tuple(a.counter for a in axes if isinstance(a, ReduceAxis))
         if len(set(counters)) != len(axes):
             raise WorkloadError(f"{self.__name__} takes distinct axes made by te.reduce_axis")
-        sources = tuple(map(as_expr, _as_tuple(expr)))
+        sources = tuple(map(as_expr, as_tuple(expr)))
         tupled = isinstance(expr, list | tuple)
         reducer = self._reducer_for(tuple(source.dtype for source in sources), tupled)
         condition = TRUE if where is None else cast(as_expr(where), DType.BOOL)
@@ -93,7 +93,7 @@ def comm_reducer(
     given the dtypes and returns the value that `fcombine` ignores."""
 
     def typed(results: object, dtypes: tuple[DType, ...], role: str) -> tuple[Expr, ...]:
-        values = _as_tuple(results)
+        values = as_tuple(results)
         if len(values) != len(dtypes):
             raise WorkloadError(
                 f"{name} reduces {len(dtypes)} values; its {role} has {len(values)}"
@@ -115,5 +115,5 @@ def comm_reducer(
     return ReducerFunction(name, fcombine, reducer_for)
 
 
-def _as_tuple(value: object) -> tuple[object, ...]:
+def as_tuple(value: object) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, list | tuple) else (value,)

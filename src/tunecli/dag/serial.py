@@ -65,12 +65,12 @@ def dag_from_json(data: Json) -> Dag:
     return dag
 
 
-# Nodes are known by identity and nest deeply, neither of which suits pickle.
+# Pickled as JSON, since nodes are compared by identity and nest too deeply for pickle.
 copyreg.pickle(Dag, lambda dag: (dag_from_json, (dag_to_json(dag),)))
 
 
 def digest(data: Json) -> str:
-    """Tells one definition from another."""
+    """The hash by which logs identify a definition."""
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
 
 
@@ -157,9 +157,8 @@ def _read_node(
         case ["axis", int(number)]:
             return axes[number]
         case ["const", name, str(text)]:
-            return constant(
-                float(text) if DType.named(name).is_float else int(text), DType.named(name)
-            )
+            dtype = DType.named(name)
+            return constant(float(text) if dtype.is_float else int(text), dtype)
         case ["read", int(number), *operands]:
             tensor, at = tensors[number], tuple(nodes[n] for n in operands)
             if len(at) == len(tensor.shape) and all(index.dtype.is_integer for index in at):

@@ -15,12 +15,9 @@ from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, Select, Unary, children, walk
 from tunecli.ir.index import Var
 
-_SYMBOLS = dict(
-    zip(
-        "add sub mul div floordiv mod and or xor shl shr lt le eq ne".split(),  # noqa: SIM905
-        "+ - * / // % & | ^ << >> < <= == !=".split(),  # noqa: SIM905
-    )
-)
+_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%"}
+_SYMBOLS |= {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}
+_SYMBOLS |= {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _FUNCTIONS = {"pow": "power", "add": "sum"}
 # An expression longer than this gets a line and a variable of its own.
 _LONGEST = 400
@@ -35,9 +32,6 @@ class Identifiers:
 
     def __getitem__(self, thing: object) -> str:
         return self._names[thing]
-
-    def __contains__(self, thing: object) -> bool:
-        return thing in self._names
 
     def new(self, thing: object, wanted: str) -> str:
         base = re.sub(r"\W", "_", wanted, flags=re.ASCII)
@@ -58,7 +52,7 @@ class Identifiers:
 
 
 def definition_lines(dag: Dag, names: Identifiers) -> list[str]:
-    """Puts each tensor into a variable, whose name `names` then knows."""
+    """Assigns each tensor to a variable, and records the variable in `names`."""
     for tensor in (*dag.inputs, *(t for op in dag.computes for t in op.outputs)):
         names.new(tensor, tensor.name)
     lines = [
@@ -74,19 +68,17 @@ def _compute(op: Compute, names: Identifiers) -> list[str]:
     lines, reducer = _reducer(op.reducer, names) if op.reducer else ([], "")
     scope = names.local()
     for axis in op.reduce_axes:
-        lines.append(
-            f"{scope.new(axis, axis.name)} = te.reduce_axis((0, {axis.extent}), {axis.name!r})"
-        )
+        variable = scope.new(axis, axis.name)
+        lines.append(f"{variable} = te.reduce_axis((0, {axis.extent}), {axis.name!r})")
     parameters = [scope.new(axis, axis.name) for axis in op.axes]
     steps, (*values, where) = _expressions(op.expressions, scope, {})
     result = values[0] if len(values) == 1 else f"({', '.join(values)})"
     if op.reducer:
-        always = isinstance(op.where, Const) and op.where.value
         axes = ", ".join(scope[axis] for axis in op.reduce_axes)
-        result = f"{reducer}({result}, axis=[{axes}]{'' if always else f', where={where}'})"
+        result = f"{reducer}({result}, axis=[{axes}]{f', where={where}' if op.is_guarded else ''})"
     defined, function = _function(scope, f"{op.name}_at", parameters, steps, result)
     free = ", ".join(names[tensor] for tensor in op.layout_free)
-    attrs = f', attrs={{"layout_free_placeholders": [{free}]}}' * bool(free)
+    attrs = f', attrs={{"layout_free_placeholders": [{free}]}}' if free else ""
     targets = ", ".join(names[tensor] for tensor in op.outputs)
     call = f"{targets} = te.compute({op.shape}, {function}, name={op.name!r}{attrs})"
     return [*lines, *defined, call]
@@ -99,7 +91,7 @@ def _reducer(reducer: Reducer, names: Identifiers) -> tuple[list[str], str]:
     several = len(reducer.left) > 1
     sides = [scope.new(side, side) for side in "ab"]
     operands = {
-        buffer: side + f"[{n}]" * several
+        buffer: f"{side}[{n}]" if several else side
         for side, buffers in zip(sides, (reducer.left, reducer.right))
         for n, buffer in enumerate(buffers)
     }
@@ -120,7 +112,7 @@ def _function(
 ) -> tuple[list[str], str]:
     listed = ", ".join(parameters)
     if not steps:
-        return [], f"lambda{' ' * bool(listed)}{listed}: {result}"
+        return [], f"lambda {listed}: {result}" if listed else f"lambda: {result}"
     name = scope.new(object(), name)
     return [f"def {name}({listed}):", *(f"    {x}" for x in (*steps, f"return {result}"))], name
 
@@ -145,12 +137,8 @@ def _expressions(
 def _text(node: Expr, parts: list[str], scope: Identifiers, operands: Mapping[Buffer, str]) -> str:
     def wrapped(n: int) -> str:
         child = children(node)[n]
-        infix = isinstance(child, Binary | Unary) and not parts[n].isidentifier()
-        return (
-            f"({parts[n]})"
-            if infix and getattr(child, "op", "") in (*_SYMBOLS, "neg", "not")
-            else parts[n]
-        )
+        is_operator = isinstance(child, Binary | Unary) and child.op in (*_SYMBOLS, "neg", "not")
+        return f"({parts[n]})" if is_operator and not parts[n].isidentifier() else parts[n]
 
     match node:
         case Var():
@@ -168,9 +156,7 @@ def _text(node: Expr, parts: list[str], scope: Identifiers, operands: Mapping[Bu
             return f"te.if_then_else({', '.join(parts)})"
         case Unary("neg" | "not" as op):
             return f"{'-' if op == 'neg' else '~'}{wrapped(0)}"
-        case Binary(op, a, Const(value, DType.INT32)) if op in _SYMBOLS and not isinstance(
-            a, Const
-        ):
+        case Binary(op, a, Const(value, DType.INT32)) if op in _SYMBOLS and type(a) is not Const:
             return f"{wrapped(0)} {_SYMBOLS[op]} {value}"
         case Binary(op) if op in _SYMBOLS:
             return f"{wrapped(0)} {_SYMBOLS[op]} {wrapped(1)}"

@@ -11,10 +11,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tunecli.dag.functions import number_beside
+from tunecli.dag.functions import scalar_like
 from tunecli.dag.graph import Dag, build_dag
 from tunecli.dag.operation import Compute, Operation, Placeholder
-from tunecli.dag.reduction import Reduction
+from tunecli.dag.reduction import Reduction, as_tuple
 from tunecli.dag.validate import validate
 from tunecli.dag.value import ReduceAxis, Value, apply, as_dtype, as_expr, as_value, axis_value
 from tunecli.errors import WorkloadError
@@ -78,9 +78,8 @@ class Tensor(Buffer):
     __pow__, __rpow__ = _operator("pow"), _operator("pow", swapped=True)
 
     def __neg__(self) -> Any:
-        if self.dtype.is_signed:
-            return self * -1
-        return self * int(self.dtype.limits[1])  # Which is -1 as it wraps.
+        # The greatest unsigned value wraps to -1.
+        return self * (-1 if self.dtype.is_signed else int(self.dtype.limits[1]))
 
     def __repr__(self) -> str:
         return f"<tensor {self.name}: {self.dtype}{list(self.shape)}>"
@@ -122,7 +121,7 @@ class _Indexed:
         self._tensor, self._indices = tensor, indices
 
     def __getitem__(self, more: object) -> Value | _Indexed:
-        indices = self._indices + (tuple(more) if isinstance(more, tuple | list) else (more,))
+        indices = self._indices + as_tuple(more)
         if len(indices) < self._tensor.ndim:
             return _Indexed(self._tensor, indices)
         return self._tensor(*indices)
@@ -162,8 +161,7 @@ def compute(
     name, extents = str(name), _as_shape(shape, name)
     names = _axis_names(fcompute, len(extents), name, varargs_names or ())
     axes = tuple(map(Var, names, extents))
-    result = fcompute(*map(axis_value, axes))
-    results = tuple(result) if isinstance(result, tuple | list) else (result,)
+    results = as_tuple(fcompute(*map(axis_value, axes)))
     free = tuple((attrs or {}).get("layout_free_placeholders", ()))
     op = _operation(name, axes, results)
     several = len(results) > 1
@@ -178,12 +176,13 @@ def compute(
     return outputs if several else outputs[0]
 
 
+# `compute`, typed for a function that returns one value.
+compute_one: Callable[..., Tensor] = compute
+
+
 def numbered(shape: Sequence[int], element: Callable[..., object], name: str) -> Tensor:
     """A compute whose axes are `ax0`, `ax1`, ..., as those of TVM's built-in operators are."""
-    result: Tensor = compute(
-        shape, element, name, varargs_names=[f"ax{n}" for n in range(len(shape))]
-    )
-    return result
+    return compute_one(shape, element, name, varargs_names=[f"ax{n}" for n in range(len(shape))])
 
 
 def broadcast(function: Callable[..., object], operands: Sequence[object], name: str) -> Tensor:
@@ -209,8 +208,7 @@ def broadcast_pair(function: Callable[..., object], name: str, lhs: object, rhs:
     """A Python integer takes the type of the tensor beside it, if it fits."""
     dtype = next((x.dtype for x in (lhs, rhs) if isinstance(x, Tensor)), DType.INT32)
     operands = [
-        number_beside(x, dtype) if isinstance(x, int) and dtype.holds(x, x) else x
-        for x in (lhs, rhs)
+        scalar_like(x, dtype) if isinstance(x, int) and dtype.holds(x, x) else x for x in (lhs, rhs)
     ]
     return broadcast(function, operands, name)
 
@@ -272,7 +270,7 @@ def _as_shape(shape: Any, name: str) -> tuple[int, ...]:
 
 def dag_of(arguments: object) -> Dag:
     """The graph of what a workload function returned."""
-    tensors: list[Any] = list(arguments) if isinstance(arguments, list | tuple) else [arguments]
+    tensors = as_tuple(arguments)
     for tensor in tensors:
         if not isinstance(tensor, Tensor):
             raise WorkloadError(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tunecli.dag.operation import Compute
 from tunecli.errors import WorkloadError
-from tunecli.ir.expr import Const, Expr, Load, Select, children, loads, walk
+from tunecli.ir.expr import Expr, Load, Select, children, loads, walk
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import simplify
 
@@ -36,9 +36,7 @@ def validate(op: Compute) -> None:
 
 
 def _unconditional_loads(op: Compute) -> list[Load]:
-    pending = list(
-        simplify(op.body if isinstance(op.where, Const) and op.where.value else [op.where])
-    )
+    pending = list(simplify([op.where] if op.is_guarded else op.body))
     seen: dict[int, Expr] = {}
     while pending:
         node = pending.pop()
@@ -51,8 +49,9 @@ def _unconditional_loads(op: Compute) -> list[Load]:
 def _check_range(op: Compute, load: Load) -> None:
     for dimension, (index, size) in enumerate(zip(load.indices, load.buffer.shape)):
         # Bounds are exact only for a sum of distinct axes.
-        exact = isinstance(index, Index) and all(isinstance(atom, Var) for atom in index.terms)
-        if exact and isinstance(index, Index) and (index.low < 0 or index.high >= size):
+        if not isinstance(index, Index) or not all(isinstance(atom, Var) for atom in index.terms):
+            continue
+        if index.low < 0 or index.high >= size:
             raise WorkloadError(
                 f"{op.name} reads {load.buffer.name} out of bounds: index {dimension} runs from "
                 f"{index.low} to {index.high}, but that dimension has {size} elements"

@@ -79,7 +79,7 @@ class Value(Operand):
 
     @property
     def value(self) -> float | None:
-        """The number that it always equals, if that is plain from its form."""
+        """The constant that it simplifies to, if any."""
         (simple,) = simplify([self.wide or self.expr])
         if isinstance(simple, Const):
             return simple.value

@@ -5,16 +5,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tunecli.emulator.memory import Array
 
-DType = np.dtype[Any]
-Function = Callable[..., Array]
-
-TYPES: dict[str, DType] = {"pred": np.dtype(bool)}
+TYPES: dict[str, np.dtype] = {"pred": np.dtype(bool)}
 TYPES |= {
     f"{k}{n}": np.dtype(f"{'i' if k == 's' else 'u'}{n // 8}")
     for k in "bus"
@@ -22,7 +19,12 @@ TYPES |= {
 }
 TYPES |= {f"f{n}": np.dtype(f"f{n // 8}") for n in (16, 32, 64)}
 
+# For each instruction, its function and its number of operands.
+_ByOpcode = dict[str, tuple[Callable[..., Array], int]]
+
 _U32, _BOOL = TYPES["u32"], TYPES["pred"]
+# The number of terms, and the first byte of the second operand that is used.
+_DOT_PRODUCTS = {"dp4a": (4, 0), "dp2a.lo": (2, 0), "dp2a.hi": (2, 2)}
 _ROUNDINGS = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
 _COMPARISONS = {
     **{name: getattr(operator, name) for name in ("eq", "lt", "le", "gt", "ge")},
@@ -36,17 +38,17 @@ _COMPARISONS = {
 }
 
 
-class Operation(NamedTuple):
-    function: Function
-    result: DType
-    operands: Sequence[DType]
+class Semantics(NamedTuple):
+    function: Callable[..., Array]
+    result: np.dtype
+    operands: Sequence[np.dtype]
 
 
-def operation(name: str, modifiers: Sequence[str]) -> Operation | None:
-    """None for anything that is not known exactly, a modifier included."""
+def semantics(name: str, modifiers: Sequence[str]) -> Semantics | None:
+    """None if the instruction or any of its modifiers is unknown."""
     if modifiers and modifiers[-1].endswith("x2") and name != "cvt":
-        each = operation(name, [*modifiers[:-1], modifiers[-1][:-2]])
-        return each and _in_pairs(each)
+        each = semantics(name, [*modifiers[:-1], modifiers[-1][:-2]])
+        return each and _packed_pair(each)
     types = [TYPES[modifier] for modifier in modifiers if modifier in TYPES]
     # Rounding to nearest is what numpy does anyway.
     key = ".".join([name, *(m for m in modifiers if m not in TYPES and m != "rn")])
@@ -57,26 +59,22 @@ def operation(name: str, modifiers: Sequence[str]) -> Operation | None:
     if types == [TYPES["f32"], TYPES["f16"]] and key in ("add", "sub", "fma"):
         function, count = _FLOAT[key]  # All operands but the last are halves.
         operands = (*[types[1]] * (count - 1), types[0])
-        return Operation(
+        return Semantics(
             lambda *xs: function(*(x.astype(types[0]) for x in xs)), types[0], operands
         )
     if len(types) != 1:
         return None
     (t,) = types
     if name == "setp" and (compare := _COMPARISONS.get(key.removeprefix("setp."))):
-        return Operation(compare, _BOOL, (t, t))
+        return Semantics(compare, _BOOL, (t, t))
     if key == "selp":
-        return Operation(_selected, t, (t, t, _BOOL))
+        return Semantics(lambda a, b, c: np.asarray(np.where(c, a, b)), t, (t, t, _BOOL))
     if found := (_FLOAT if t.kind == "f" else _INTEGER).get(key):
-        return Operation(found[0], t, (t,) * found[1])
+        return Semantics(found[0], t, (t,) * found[1])
     return None if t.kind == "f" else _mixed(key, t)
 
 
-def _selected(a: Array, b: Array, condition: Array) -> Array:
-    return np.where(condition, a, b)
-
-
-def _fused(a: Array, b: Array, c: Array) -> Array:
+def _fma(a: Array, b: Array, c: Array) -> Array:
     wide = np.float64 if a.dtype.itemsize < 8 else np.longdouble
     return np.asarray(np.multiply(a, b, dtype=wide) + c, a.dtype)
 
@@ -86,19 +84,18 @@ def _quotient(a: Array, b: Array) -> Array:
     return np.asarray((a - np.fmod(a, b)) // b)
 
 
-def _high(a: Array, b: Array) -> Array:
+def _multiply_high(a: Array, b: Array) -> Array:
     if a.dtype.itemsize < 8:
-        return np.asarray(
-            np.multiply(a, b, dtype=_doubled(a.dtype)) >> 8 * a.dtype.itemsize, a.dtype
-        )
+        product = np.multiply(a, b, dtype=_doubled(a.dtype))
+        return np.asarray(product >> 8 * a.dtype.itemsize, a.dtype)
     x, y = a.view(np.uint64), b.view(np.uint64)
     (x1, x0), (y1, y0) = (divmod(each, 1 << 32) for each in (x, y))
     middle = x1 * y0 + (x0 * y0 >> 32)
     high = x1 * y1 + (middle >> 32) + (x0 * y1 + middle % (1 << 32) >> 32)
-    return np.asarray(high - y * (a < 0) - x * (b < 0)).view(a.dtype)
+    return np.asarray(high - np.where(a < 0, y, 0) - np.where(b < 0, x, 0)).view(a.dtype)
 
 
-_SHARED: dict[str, tuple[Function, int]] = {
+_COMMON: _ByOpcode = {
     "add": (np.add, 2),
     "sub": (np.subtract, 2),
     "neg": (np.negative, 1),
@@ -106,9 +103,9 @@ _SHARED: dict[str, tuple[Function, int]] = {
     "min": (np.fmin, 2),
     "max": (np.fmax, 2),
 }
-_FLOAT: dict[str, tuple[Function, int]] = _SHARED | {
+_FLOAT: _ByOpcode = _COMMON | {
     "mul": (np.multiply, 2),
-    "fma": (_fused, 3),
+    "fma": (_fma, 3),
     "div": (np.divide, 2),
     "sqrt": (np.sqrt, 1),
     "rcp": (np.reciprocal, 1),
@@ -116,9 +113,9 @@ _FLOAT: dict[str, tuple[Function, int]] = _SHARED | {
     "max.NaN": (np.maximum, 2),
     "copysign": (lambda sign, size: np.copysign(size, sign), 2),
 }
-_INTEGER: dict[str, tuple[Function, int]] = _SHARED | {
+_INTEGER: _ByOpcode = _COMMON | {
     "mul.lo": (np.multiply, 2),
-    "mul.hi": (_high, 2),
+    "mul.hi": (_multiply_high, 2),
     "mad.lo": (lambda a, b, c: a * b + c, 3),
     "div": (_quotient, 2),
     "rem": (np.fmod, 2),
@@ -132,7 +129,7 @@ _INTEGER: dict[str, tuple[Function, int]] = _SHARED | {
 }
 
 
-def _mixed(key: str, t: DType) -> Operation | None:
+def _mixed(key: str, t: np.dtype) -> Semantics | None:
     """Integer instructions whose operands differ in type. numpy's shifts saturate as PTX's do."""
     bits = 8 * t.itemsize
 
@@ -141,7 +138,7 @@ def _mixed(key: str, t: DType) -> Operation | None:
 
     def field(a: Array, start: Array, length: Array) -> Array:
         kept = np.minimum(count(length), bits - count(start))
-        return _selected(a >> count(start) << bits - kept >> bits - kept, np.zeros(1, t), kept > 0)
+        return np.where(kept > 0, a >> count(start) << bits - kept >> bits - kept, np.zeros(1, t))
 
     def inserted(a: Array, b: Array, start: Array, length: Array) -> Array:
         mask = (t.type(1) << count(length)) - t.type(1) << count(start)
@@ -149,57 +146,57 @@ def _mixed(key: str, t: DType) -> Operation | None:
 
     def funnelled(low: Array, high: Array, amount: Array) -> Array:
         by = amount & 31 if key.endswith("wrap") else np.minimum(amount, 32)
-        both = _joined(low, high)
+        both = packed([low, high])
         return np.asarray(both << by >> 32 if ".l." in key else both >> by).astype(t)
 
     match key:
         case "shl" | "shr":
             shift = np.left_shift if key == "shl" else np.right_shift
-            return Operation(lambda a, b: shift(a, count(b)), t, (t, _U32))
+            return Semantics(lambda a, b: shift(a, count(b)), t, (t, _U32))
         case "popc":
-            return Operation(lambda a: np.bitwise_count(a).astype(_U32), _U32, (t,))
+            return Semantics(lambda a: np.bitwise_count(a).astype(_U32), _U32, (t,))
         case "mul.wide":
-            return Operation(lambda a, b: np.multiply(a, b, dtype=_doubled(t)), _doubled(t), (t, t))
+            return Semantics(lambda a, b: np.multiply(a, b, dtype=_doubled(t)), _doubled(t), (t, t))
         case "mad.wide":
             wide = _doubled(t)
-            return Operation(lambda a, b, c: np.multiply(a, b, dtype=wide) + c, wide, (t, t, wide))
+            return Semantics(lambda a, b, c: np.multiply(a, b, dtype=wide) + c, wide, (t, t, wide))
         case "bfe":
-            return Operation(field, t, (t, _U32, _U32))
+            return Semantics(field, t, (t, _U32, _U32))
         case "bfi":
-            return Operation(inserted, t, (t, t, _U32, _U32))
+            return Semantics(inserted, t, (t, t, _U32, _U32))
         case "prmt":
-            return Operation(_permuted, t, (t, t, t))
+            return Semantics(_permuted, t, (t, t, t))
         case "shf.l.wrap" | "shf.r.wrap" | "shf.l.clamp" | "shf.r.clamp":
-            return Operation(funnelled, t, (t, t, _U32))
+            return Semantics(funnelled, t, (t, t, _U32))
     return None
 
 
 def _permuted(low: Array, high: Array, selector: Array) -> Array:
     def byte(n: int) -> Array:
         choice = selector >> 4 * n & 15
-        value = np.asarray(_joined(low, high) >> 8 * (choice & 7) & 255, _U32)
+        value = np.asarray(packed([low, high]) >> 8 * (choice & 7) & 255, _U32)
         return np.asarray(np.where(choice > 7, (value >> 7) * 255, value) << 8 * n)
 
     return reduce(np.bitwise_or, map(byte, range(4)))
 
 
-def _dot_product(key: str, left: DType, right: DType) -> Operation | None:
-    if key not in ("dp4a", "dp2a.lo", "dp2a.hi"):
+def _dot_product(key: str, left: np.dtype, right: np.dtype) -> Semantics | None:
+    if key not in _DOT_PRODUCTS:
         return None
-    count, first = (4, 0) if key == "dp4a" else (2, 2 * key.endswith("hi"))
+    count, first = _DOT_PRODUCTS[key]
 
     def dot(a: Array, b: Array, c: Array) -> Array:
         x = np.ascontiguousarray(a).view(f"{left.kind}{4 // count}").reshape(-1, count)
         y = np.ascontiguousarray(b).view(f"{right.kind}1").reshape(-1, 4)[:, first : first + count]
         return np.asarray(np.multiply(x, y, dtype=np.int64).sum(1).astype(_U32) + c)
 
-    return Operation(dot, _U32, (left, right, _U32))
+    return Semantics(dot, _U32, (left, right, _U32))
 
 
-def _conversion(key: str, types: Sequence[DType], modifiers: Sequence[str]) -> Operation | None:
+def _conversion(key: str, types: Sequence[np.dtype], modifiers: Sequence[str]) -> Semantics | None:
     if key == "cvt.f16x2" and modifiers[-1] == "f32":
         half, single = TYPES["f16"], TYPES["f32"]
-        return Operation(lambda a, b: packed([b.astype(half), a.astype(half)]), _U32, (single,) * 2)
+        return Semantics(lambda a, b: packed([b.astype(half), a.astype(half)]), _U32, (single,) * 2)
     rounding = _ROUNDINGS.get(key.removeprefix("cvt."))
     if len(types) != 2 or (key != "cvt" and rounding is None):
         return None
@@ -213,10 +210,10 @@ def _conversion(key: str, types: Sequence[DType], modifiers: Sequence[str]) -> O
         inside = np.clip(wide, limits.min, np.nextafter(float(limits.max + 1), 0)).astype(result)
         return np.where(wide > limits.max, result.type(limits.max), inside)
 
-    return Operation(convert, result, (source,))
+    return Semantics(convert, result, (source,))
 
 
-def _in_pairs(each: Operation) -> Operation | None:
+def _packed_pair(each: Semantics) -> Semantics | None:
     if any(t != each.result for t in each.operands):
         return None
 
@@ -225,7 +222,7 @@ def _in_pairs(each: Operation) -> Operation | None:
         return packed([each.function(*(x.view(each.result) for x in half)) for half in halves])
 
     whole = TYPES[f"b{16 * each.result.itemsize}"]
-    return Operation(both, whole, (whole,) * len(each.operands))
+    return Semantics(both, whole, (whole,) * len(each.operands))
 
 
 def packed(parts: Sequence[Array]) -> Array:
@@ -235,14 +232,9 @@ def packed(parts: Sequence[Array]) -> Array:
 
 
 def unpacked(whole: Array, count: int) -> list[Array]:
-    return list(
-        np.ascontiguousarray(whole).view(f"u{whole.itemsize // count}").reshape(-1, count).T
-    )
+    parts = np.ascontiguousarray(whole).view(f"u{whole.itemsize // count}")
+    return list(parts.reshape(-1, count).T)
 
 
-def _joined(low: Array, high: Array) -> Array:
-    return packed([low, high])
-
-
-def _doubled(t: DType) -> DType:
+def _doubled(t: np.dtype) -> np.dtype:
     return np.dtype(f"{t.kind}{2 * t.itemsize}")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from tunecli.emulator.arithmetic import TYPES, operation, packed, unpacked
-from tunecli.emulator.memory import Array, GlobalMemory, LocalMemory, SharedMemory, aligned
+from tunecli.emulator.arithmetic import TYPES, packed, semantics, unpacked
+from tunecli.emulator.memory import Array, Memory, aligned
 from tunecli.emulator.ptx import EmulatorError, Instruction
 from tunecli.emulator.threads import Threads, reader, reinterpreted
 
@@ -31,9 +31,9 @@ def compiled(instruction: Instruction, symbols: Mapping[str, int]) -> Action:
     condition = reader(instruction.predicate, TYPES["pred"], symbols)
 
     def predicated(threads: Threads) -> None:
-        before = threads.active, threads.keeps
+        before = threads.active, threads.others_live
         holds = np.broadcast_to(condition(threads) != instruction.negated, threads.count)
-        threads.activate(holds if before[0] is None else holds & before[0], keeps=True)
+        threads.activate(holds if before[0] is None else holds & before[0], others_live=True)
         if len(threads.numbers):
             action(threads)
         threads.activate(*before)
@@ -42,7 +42,7 @@ def compiled(instruction: Instruction, symbols: Mapping[str, int]) -> Action:
 
 
 def _computed(instruction: Instruction, symbols: Mapping[str, int]) -> Action:
-    found = operation(instruction.name, instruction.modifiers)
+    found = semantics(instruction.name, instruction.modifiers)
     if found is None or len(found.operands) != len(instruction.operands) - 1:
         raise unknown(instruction)
     target, *sources = instruction.operands
@@ -71,10 +71,8 @@ def _convert_address(instruction: Instruction, symbols: Mapping[str, int]) -> Ac
     match instruction.modifiers:
         case ["to", space, "u64"] | [space, "u64"] if space in _WINDOWS:
             shift = _WINDOWS[space] * (-1 if instruction.modifiers[0] == "to" else 1)
-            target, read = (
-                instruction.operands[0],
-                reader(instruction.operands[1], _ADDRESS, symbols),
-            )
+            target, source = instruction.operands[:2]
+            read = reader(source, _ADDRESS, symbols)
             return lambda threads: threads.write(target, read(threads) + shift)
     raise unknown(instruction)
 
@@ -96,30 +94,28 @@ def _access(instruction: Instruction, symbols: Mapping[str, int]) -> Action:
     reads = [] if loading else [reader(name, dtype, symbols) for name in names]
 
     def load(threads: Threads) -> None:
-        memory, addresses = _resolved(threads, space, threads.of_active(read_base(threads) + shift))
+        memory, addresses = _resolved(threads, space, read_base(threads) + shift)
         if names[1:] and instruction.unused:
             # LLVM reads neighbours along with what it needs, which is harmless if it is aligned.
             aligned(addresses, dtype, len(names), space or "generic")
             for n, name in enumerate(names):
                 if name not in instruction.unused:
-                    (value,) = memory.load(
-                        addresses + n * dtype.itemsize, threads.numbers, dtype, 1
-                    )
-                    threads.write(name, threads.spread(value))
+                    at = addresses + n * dtype.itemsize
+                    (value,) = memory.load(at, threads.numbers, dtype, 1)
+                    threads.write(name, threads.scatter(value))
             return
         for name, value in zip(names, memory.load(addresses, threads.numbers, dtype, len(names))):
-            threads.write(name, threads.spread(value))
+            threads.write(name, threads.scatter(value))
 
     def store(threads: Threads) -> None:
-        memory, addresses = _resolved(threads, space, threads.of_active(read_base(threads) + shift))
-        memory.store(addresses, threads.numbers, [threads.of_active(r(threads)) for r in reads])
+        memory, addresses = _resolved(threads, space, read_base(threads) + shift)
+        memory.store(addresses, threads.numbers, [threads.gather(r(threads)) for r in reads])
 
     return load if loading else store
 
 
-def _resolved(
-    threads: Threads, space: str | None, addresses: Array
-) -> tuple[GlobalMemory | SharedMemory | LocalMemory, Array]:
+def _resolved(threads: Threads, space: str | None, addresses: Array) -> tuple[Memory, Array]:
+    addresses = threads.gather(addresses)
     if space is not None:
         return threads.spaces[space], addresses
     for name, start in reversed(_WINDOWS.items()):

@@ -1,6 +1,6 @@
 """Runs the blocks of a kernel, many at a time.
 
-Threads that part at a branch run in turns, those furthest behind first, and so meet again. At a
+Threads that diverge at a branch run in turns, those furthest behind first, and so reconverge. At a
 barrier or a shuffle they wait until no thread can go on.
 """
 
@@ -15,12 +15,13 @@ import numpy as np
 from tunecli.emulator.arithmetic import TYPES
 from tunecli.emulator.instructions import compiled, shared_widths, unknown
 from tunecli.emulator.memory import Array, GlobalMemory, Layout, LocalMemory, SharedMemory
-from tunecli.emulator.ptx import CONTROL, EmulatorError, Entry, Instruction, parse
+from tunecli.emulator.ptx import CONTROL, EmulatorError, Instruction, PtxFunction, parse
 from tunecli.emulator.threads import Threads, reader
 
 _WARP = 32
 _THREADS_AT_ONCE = 1 << 14
 _BYTES_AT_ONCE = 1 << 26
+_WAITING = ("bar", "barrier", "shfl")
 _CONTROL_FORMS = {
     *("bra", "bra.uni", "ret", "exit", "trap"),
     *("bar.sync", "barrier.sync", "barrier.sync.aligned", "shfl.sync.bfly.b32"),
@@ -35,15 +36,14 @@ def load_module(ptx: str) -> dict[str, Kernel]:
 
 
 class Kernel:
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: PtxFunction) -> None:
         self.entry = entry
         self._shared, self._local = (Layout(entry.arrays, space) for space in ("shared", "local"))
         self._symbols = self._shared.starts | self._local.starts
         self._ends = [b[-1] if b and b[-1].name in CONTROL else None for b in entry.blocks]
         for end in filter(None, self._ends):
-            waits = end.name in ("bar", "barrier", "shfl")
             form = ".".join([end.name, *end.modifiers])
-            if form not in _CONTROL_FORMS or (waits and end.predicate):
+            if form not in _CONTROL_FORMS or (end.name in _WAITING and end.predicate):
                 raise unknown(end)
         self._actions = [
             [(each, compiled(each, self._symbols)) for each in block if each.name not in CONTROL]
@@ -92,18 +92,18 @@ class Kernel:
         work = 0
         while ready or waiting:
             if not ready:
-                ready = self._released(threads, waiting, shared, size)
+                ready = self._release(threads, waiting, shared, size)
             number = min(ready, key=self._ranks.__getitem__)
             group = ready.pop(number)
-            threads.activate(None if group.all() else group, keeps=bool(ready or waiting))
+            threads.activate(None if group.all() else group, others_live=bool(ready or waiting))
             for instruction, action in self._actions[number]:
                 try:
                     action(threads)
                 except EmulatorError as error:
-                    raise self._blamed(instruction, str(error)) from None
+                    raise self._error_at(instruction, str(error)) from None
             work += len(self.entry.blocks[number]) * len(threads.numbers)
             end = self._ends[number]
-            if end and end.name in ("bar", "barrier", "shfl"):
+            if end and end.name in _WAITING:
                 _join(waiting, number, group)
                 continue
             taken = group
@@ -115,10 +115,10 @@ class Kernel:
             if end and end.name == "bra":
                 _join(ready, self.entry.labels[end.operands[0]], taken)
             elif end and end.name == "trap" and taken.any():
-                raise self._blamed(end, "the kernel trapped")
+                raise self._error_at(end, "the kernel trapped")
         return work
 
-    def _released(
+    def _release(
         self, threads: Threads, waiting: Groups, shared: SharedMemory, size: int
     ) -> Groups:
         """Does the shuffles that threads wait at, or if there are none lets them past barriers."""
@@ -130,7 +130,7 @@ class Kernel:
                 self._shuffle(end, threads, waiting[number], size)
             elif (present.any(1) != present.all(1)).any():
                 arrived = present.sum(1)[present.any(1)].min()
-                raise self._blamed(
+                raise self._error_at(
                     end, f"a divergent barrier: {arrived} of {size} threads reach it"
                 )
         if not shuffles:
@@ -147,19 +147,19 @@ class Kernel:
             raise unknown(instruction)
         numbers, lanes = np.arange(threads.count), threads.registers["%laneid"]
         warps = numbers - lanes
-        absent = np.bincount(warps, ~group * 2.0**lanes).astype(np.uint32)[warps]
+        absent = np.bincount(warps, np.where(group, 0, 2.0**lanes)).astype(np.uint32)[warps]
         partner = (lanes ^ distance) % _WARP
         sources = np.minimum(warps + partner, threads.count - 1)
         named = (members >> lanes & members >> partner & 1).astype(bool)
         valid = named & group[sources] & (warps % size + partner < size) & (members & absent == 0)
         if not valid[group].all():
-            raise self._blamed(
+            raise self._error_at(
                 instruction, "a divergent shuffle: a thread that it needs is not there"
             )
-        threads.activate(group, keeps=True)
+        threads.activate(group, others_live=True)
         threads.write(target, value[sources])
 
-    def _blamed(self, instruction: Instruction, fault: str) -> EmulatorError:
+    def _error_at(self, instruction: Instruction, fault: str) -> EmulatorError:
         return EmulatorError(f"{fault}, in `{instruction.text}` of {self.entry.name}")
 
     def _following(self, number: int) -> int | None:

@@ -3,7 +3,7 @@
 An access takes one address for each of some threads, and moves `count` neighbouring elements.
 
 LLVM widens loads to whole aligned words, so a load is only at fault if it starts out of bounds, or
-if none of it was written. What it gets beyond that is all ones, and spoils any result that uses it.
+if none of it was written. What it gets beyond that is all ones, and corrupts any result using it.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tunecli.emulator.ptx import Declared, EmulatorError
+from tunecli.emulator.ptx import ArrayDeclaration, EmulatorError
 
 Array = NDArray[Any]
 
@@ -37,11 +37,8 @@ class GlobalMemory:
         """The new memory is all ones, which every float type reads as NaN."""
         self._count += 1
         padded = size + -size % 32
-        self._allocations[self._count] = (
-            np.full(padded, 255, np.uint8),
-            np.zeros(padded, bool),
-            size,
-        )
+        data, written = np.full(padded, 255, np.uint8), np.zeros(padded, bool)
+        self._allocations[self._count] = data, written, size
         return self._count << _ALLOCATION_BITS
 
     def free(self, address: int) -> None:
@@ -57,9 +54,7 @@ class GlobalMemory:
         _, marks, start = self._find(address, address + size)
         return marks[start : start + size]
 
-    def load(
-        self, addresses: Array, threads: Array, dtype: np.dtype[Any], count: int
-    ) -> list[Array]:
+    def load(self, addresses: Array, threads: Array, dtype: np.dtype, count: int) -> list[Array]:
         result = np.empty((count, len(addresses)), dtype)
         for chosen, data, _, elements in self._parts(addresses, dtype, count, 1):
             result[:, chosen] = data.view(dtype).reshape(-1, count)[elements].T
@@ -72,7 +67,7 @@ class GlobalMemory:
             marks.reshape(-1, count, dtype.itemsize)[elements, :, 0] = True
 
     def _parts(
-        self, addresses: Array, dtype: np.dtype[Any], count: int, checked: int
+        self, addresses: Array, dtype: np.dtype, count: int, checked: int
     ) -> Iterator[tuple[Any, Array, Array, Array]]:
         width = aligned(addresses, dtype, count, "global")
         low, high = int(addresses.min()), int(addresses.max())
@@ -101,7 +96,7 @@ class GlobalMemory:
 class Layout:
     """Where the arrays of one space lie. Each is aligned as it was declared, and no better."""
 
-    def __init__(self, arrays: Sequence[Declared], space: str) -> None:
+    def __init__(self, arrays: Sequence[ArrayDeclaration], space: str) -> None:
         self.space, self.starts, end = space, {}, 0
         self.arrays = [array for array in arrays if array.space == space]
         for array in self.arrays:
@@ -109,7 +104,7 @@ class Layout:
             end = self.starts[array.name] + array.bytes
         self.bytes = end + -end % _GAP + _GAP
 
-    def check(self, addresses: Array, dtype: np.dtype[Any], count: int, checked: int = 0) -> int:
+    def check(self, addresses: Array, dtype: np.dtype, count: int, checked: int = 0) -> int:
         """The width of the access. Only its first `checked` bytes, if given, need be in bounds."""
         width = aligned(addresses, dtype, count, self.space)
         low, end = int(addresses.min()), int(addresses.max()) + (checked or width)
@@ -124,14 +119,14 @@ class Layout:
         return width
 
     def describe(self, address: int) -> str:
-        for array in sorted(
+        """The address relative to the nearest array."""
+        if not self.arrays:
+            return f"{address:#x}"
+        array = min(
             self.arrays,
             key=lambda a: abs(self.starts[a.name] + a.bytes / 2 - address) - a.bytes / 2,
-        ):
-            return (
-                f"byte {address - self.starts[array.name]} of {array.name}, which has {array.bytes}"
-            )
-        return f"{address:#x}"
+        )
+        return f"byte {address - self.starts[array.name]} of {array.name}, which has {array.bytes}"
 
 
 class LocalMemory:
@@ -139,9 +134,7 @@ class LocalMemory:
         self._layout = layout
         self._data = np.full(threads * layout.bytes if layout.arrays else 0, 255, np.uint8)
 
-    def load(
-        self, addresses: Array, threads: Array, dtype: np.dtype[Any], count: int
-    ) -> list[Array]:
+    def load(self, addresses: Array, threads: Array, dtype: np.dtype, count: int) -> list[Array]:
         width = self._layout.check(addresses, dtype, count, 1)
         elements = (threads * self._layout.bytes + addresses) // width
         return list(self._data.view(dtype).reshape(-1, count)[elements].T)
@@ -153,7 +146,7 @@ class LocalMemory:
 
 
 class SharedMemory:
-    """Threads run in step here, so a missing barrier would do no harm by itself. Instead each
+    """Threads run in lockstep here, so a missing barrier would do no harm by itself. Instead each
     `unit` of bytes is stamped with its last writer and reader and the epoch, which barriers end.
     Reads are only logged until a write in the same epoch has to know of them."""
 
@@ -172,16 +165,14 @@ class SharedMemory:
         self._epoch += _STAMPS_PER_EPOCH
         self._reads, self._logged = [], 0
 
-    def load(
-        self, addresses: Array, threads: Array, dtype: np.dtype[Any], count: int
-    ) -> list[Array]:
+    def load(self, addresses: Array, threads: Array, dtype: np.dtype, count: int) -> list[Array]:
         elements, units = self._locate(addresses, threads, dtype, count, 1)
         writers = self._writers.reshape(-1, units)[elements]
         if writers.min() == _NOBODY and (unwritten := (writers == _NOBODY).all(1)).any():
             where = self._layout.describe(int(addresses[unwritten][0]))
             raise EmulatorError(f"a read of unwritten shared memory at {where}")
         if writers.max() >= self._epoch:
-            self._refuse_others(writers, addresses, threads, "reads what another wrote")
+            self._check_race(writers, addresses, threads, "reads what another wrote")
         self._reads.append((elements, threads, units))
         self._logged += len(elements)
         if self._logged > _MOST_LOGGED:
@@ -192,19 +183,17 @@ class SharedMemory:
         elements, units = self._locate(addresses, threads, values[0].dtype, len(values))
         self._stamp_reads()
         readers, writers = (s.reshape(-1, units) for s in (self._readers, self._writers))
-        self._refuse_others(readers[elements], addresses, threads, "overwrites what another read")
-        self._refuse_others(writers[elements], addresses, threads, "writes where another wrote")
+        self._check_race(readers[elements], addresses, threads, "overwrites what another read")
+        self._check_race(writers[elements], addresses, threads, "writes where another wrote")
         writers[elements] = self._stamps(threads)
-        self._refuse_others(writers[elements], addresses, threads, "writes where another wrote")
+        self._check_race(writers[elements], addresses, threads, "writes where another wrote")
         self._data.view(values[0].dtype).reshape(-1, len(values))[elements] = np.stack(values, 1)
 
     def _locate(
-        self, addresses: Array, threads: Array, dtype: np.dtype[Any], count: int, checked: int = 0
+        self, addresses: Array, threads: Array, dtype: np.dtype, count: int, checked: int = 0
     ) -> tuple[Array, int]:
         width = self._layout.check(addresses, dtype, count, checked)
-        starts = (
-            self._block_starts if len(threads) == len(self._ranks) else self._block_starts[threads]
-        )
+        starts = self._block_starts[threads if len(threads) < len(self._ranks) else slice(None)]
         return (starts + addresses) >> (width.bit_length() - 1), width // self._unit
 
     def _stamps(self, threads: Array) -> Array:
@@ -220,17 +209,20 @@ class SharedMemory:
             readers[elements[rows], columns] = self._epoch + _SEVERAL
         self._reads, self._logged = [], 0
 
-    def _refuse_others(self, stamps: Array, addresses: Array, threads: Array, deed: str) -> None:
+    def _check_race(self, stamps: Array, addresses: Array, threads: Array, conflict: str) -> None:
         clashes = (stamps >= self._epoch) & (stamps != self._stamps(threads))
         if clashes.any():
             n = int(clashes.any(1).argmax())
             raise EmulatorError(
-                f"a shared-memory race: thread {self._ranks[threads[n]]} {deed} with no barrier "
-                f"between, at {self._layout.describe(int(addresses[n]))}"
+                f"a shared-memory race: thread {self._ranks[threads[n]]} {conflict} with no "
+                f"barrier between, at {self._layout.describe(int(addresses[n]))}"
             )
 
 
-def aligned(addresses: Array, dtype: np.dtype[Any], count: int, space: str) -> int:
+Memory = GlobalMemory | SharedMemory | LocalMemory
+
+
+def aligned(addresses: Array, dtype: np.dtype, count: int, space: str) -> int:
     width = int(dtype.itemsize) * count
     if int(np.bitwise_or.reduce(addresses)) % width:
         address = int(addresses[addresses % width != 0][0]) % (1 << _ALLOCATION_BITS)

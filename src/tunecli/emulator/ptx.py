@@ -14,7 +14,7 @@ _OPERAND = re.compile(r"\{[^}]*\}|\[[^\]]*\]|[^,\s][^,]*")
 _INSTRUCTION = re.compile(r"(?:@(!?)(%\w+)\s+)?([\w.:]+)\s*(.*)", re.DOTALL)
 _REGISTER = re.compile(r"%\w+")
 _SCOPE = re.compile(r"^[\s{}]+")
-# These end a block, since threads may part at them or have to wait.
+# These end a block, since threads may diverge at them or have to wait.
 CONTROL = ("bra", "ret", "exit", "bar", "barrier", "shfl", "trap")
 
 
@@ -35,7 +35,7 @@ class Instruction:
 
 
 @dataclass(frozen=True)
-class Declared:
+class ArrayDeclaration:
     space: str
     name: str
     alignment: int
@@ -43,18 +43,18 @@ class Declared:
 
 
 @dataclass
-class Entry:
-    """`labels` gives the block that each starts. A block runs on into the next one."""
+class PtxFunction:
+    """`labels` gives the block that each starts. A block falls through to the next one."""
 
     name: str
     parameters: list[str]
     required_block: tuple[int, ...] | None
-    arrays: list[Declared]
+    arrays: list[ArrayDeclaration]
     blocks: list[list[Instruction]] = field(default_factory=lambda: [[]])
     labels: dict[str, int] = field(default_factory=dict)
 
 
-def parse(text: str) -> dict[str, Entry]:
+def parse(text: str) -> dict[str, PtxFunction]:
     text = _COMMENT.sub("", text)
     heads = list(_ENTRY.finditer(text))
     if not heads:
@@ -67,16 +67,17 @@ def parse(text: str) -> dict[str, Entry]:
         bounds = re.search(r"\.reqntid\s+([\d, ]+)", head[3])
         block = (*map(int, bounds[1].split(",")), 1, 1)[:3] if bounds else None
         arrays = [array for array in everywhere if array.name in body] + _arrays(body)
-        entries[head[1]] = entry = Entry(head[1], parameters, block, arrays)
+        entries[head[1]] = entry = PtxFunction(head[1], parameters, block, arrays)
         mentions = Counter(_REGISTER.findall(body))
         for statement in body.split(";"):
             _add(entry, _SCOPE.sub("", statement), mentions)
     return entries
 
 
-def _add(entry: Entry, statement: str, mentions: Counter[str]) -> None:
+def _add(entry: PtxFunction, statement: str, mentions: Counter[str]) -> None:
     while label := _LABEL.match(statement):
-        entry.blocks += [[]] * bool(entry.blocks[-1])
+        if entry.blocks[-1]:
+            entry.blocks.append([])
         entry.labels[label[1]] = len(entry.blocks) - 1
         statement = _SCOPE.sub("", statement[label.end() :])
     if not statement or statement.startswith((".reg", ".shared", ".local", ".pragma")):
@@ -95,9 +96,9 @@ def _add(entry: Entry, statement: str, mentions: Counter[str]) -> None:
         entry.blocks.append([])
 
 
-def _arrays(text: str) -> list[Declared]:
+def _arrays(text: str) -> list[ArrayDeclaration]:
     return [
-        Declared(space, name, int(alignment), int(bits) // 8 * int(count or 1))
+        ArrayDeclaration(space, name, int(alignment), int(bits) // 8 * int(count or 1))
         for space, alignment, bits, name, count in _ARRAY.findall(text)
     ]
 

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 
-from tunecli.emulator.arithmetic import DType
-from tunecli.emulator.memory import Array, GlobalMemory, LocalMemory, SharedMemory
+from tunecli.emulator.memory import Array, Memory
 from tunecli.emulator.ptx import EmulatorError
 
 _SPECIAL = re.compile(r"%(n?tid|n?ctaid)\.[xyz]|%laneid")
@@ -21,37 +19,37 @@ _ORDINARY = re.compile(r"%[a-z]+\d+|%SPL?|[a-z_]\w*")
 class Threads:
     """A register is an array with a value for each thread, or with one that they all share.
 
-    `active` marks the threads that are running, and is None when all are. `keeps` is whether any
-    other thread is still alive, and so needs its registers kept.
+    `active` marks the threads that are running, and is None when all are. `others_live` is
+    whether any inactive thread has not exited, so that its registers must be preserved.
     """
 
     count: int
     registers: dict[str, Array]
-    spaces: dict[str, GlobalMemory | SharedMemory | LocalMemory]
+    spaces: dict[str, Memory]
     active: Array | None = None
-    keeps: bool = False
+    others_live: bool = False
     numbers: Array = field(init=False)
 
     def __post_init__(self) -> None:
         self.numbers = np.arange(self.count)
 
-    def activate(self, active: Array | None, keeps: bool) -> None:
-        self.active, self.keeps = active, keeps
+    def activate(self, active: Array | None, others_live: bool) -> None:
+        self.active, self.others_live = active, others_live
         self.numbers = np.arange(self.count) if active is None else active.nonzero()[0]
 
     def write(self, name: str, value: Array) -> None:
-        old = self.registers.get(name) if self.keeps else None
+        old = self.registers.get(name) if self.others_live else None
         if old is not None and self.active is not None:
             value = np.where(self.active, value, reinterpreted(old, value.dtype))
         self.registers[name] = value
 
-    def of_active(self, value: Array) -> Array:
+    def gather(self, value: Array) -> Array:
         if len(value) < self.count:
             return np.broadcast_to(value, self.numbers.shape)
         return value if self.active is None else value[self.numbers]
 
-    def spread(self, value: Array) -> Array:
-        """The inverse of `of_active`."""
+    def scatter(self, value: Array) -> Array:
+        """The inverse of `gather`."""
         if self.active is None:
             return value
         whole = np.zeros(self.count, value.dtype)
@@ -59,14 +57,7 @@ class Threads:
         return whole
 
 
-Read = Callable[[Threads], Array]
-
-
-class Symbols(Protocol):
-    def get(self, name: str, /) -> int | None: ...
-
-
-def reinterpreted(value: Array, dtype: DType) -> Array:
+def reinterpreted(value: Array, dtype: np.dtype) -> Array:
     """The same bits. Registers may be wider than an operand, whose low bits then count."""
     if value.dtype == dtype:
         return value
@@ -76,7 +67,7 @@ def reinterpreted(value: Array, dtype: DType) -> Array:
     return whole.astype(f"u{dtype.itemsize}").view(dtype)
 
 
-def reader(text: str, dtype: DType, symbols: Symbols) -> Read:
+def reader(text: str, dtype: np.dtype, symbols: Mapping[str, int]) -> Callable[[Threads], Array]:
     """A register that was never written holds zero: LLVM reads such for values that are unused."""
     number = symbols.get(text)
     if number is None and (_ORDINARY.fullmatch(text) or _SPECIAL.fullmatch(text)):

@@ -8,27 +8,27 @@ from math import prod
 from typing import Any
 
 from tunecli.errors import ScheduleError
-from tunecli.frontend.stage_calls import Axis, extent_of, thread_axis
+from tunecli.frontend.stage_handle import Axis, extent_of, thread_axis
 
 
-@dataclass(frozen=True)
-class Plain:
-    val: Any
-
+class Entity:
     @property
     def value(self) -> Any:
-        return self.val
+        """The subclass's only field, whose name is AutoTVM's."""
+        (value,) = vars(self).values()
+        return value
 
 
 @dataclass(frozen=True)
-class SplitSizes:
+class OptionEntity(Entity):
+    val: Any
+
+
+@dataclass(frozen=True)
+class SplitEntity(Entity):
     """`size` has the length of each piece, outermost first; -1 stands for what is left."""
 
     size: list[int]
-
-    @property
-    def value(self) -> list[int]:
-        return self.size
 
     def apply(self, sch: Any, op: Any, axis: Any) -> list[Axis]:
         pieces = []
@@ -39,12 +39,8 @@ class SplitSizes:
 
 
 @dataclass(frozen=True)
-class Order:
+class ReorderEntity(Entity):
     perm: list[int]
-
-    @property
-    def value(self) -> list[int]:
-        return self.perm
 
     def apply(self, sch: Any, op: Any, axes: Sequence[Any]) -> list[Any]:
         ordered = [axes[n] for n in self.perm if n < len(axes)]
@@ -53,14 +49,10 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Annotations:
+class AnnotateEntity(Entity):
     """For each axis "none", "unroll", "vec", or the name of a thread axis."""
 
     anns: list[str]
-
-    @property
-    def value(self) -> list[str]:
-        return self.anns
 
     def apply(
         self,
@@ -84,6 +76,3 @@ class Annotations:
             elif annotation != "none":
                 stage.bind(axis, thread_axis(annotation))
         return list(axes)
-
-
-Entity = Plain | SplitSizes | Order | Annotations

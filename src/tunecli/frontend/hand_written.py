@@ -25,16 +25,16 @@ def format_workload(name: str, dag: Dag, steps: Sequence[RawStep], layout: int) 
     """A file that `tunecli tune` takes, and that gives the same program."""
     names = Identifiers()
     definition = definition_lines(dag, names)
-    writer = _Writer(State(dag), names, layout if dag.layout_free else None)
+    printer = _SchedulePrinter(State(dag), names, layout if dag.layout_free else None)
     for step in replay(dag, steps).history:
-        writer.write(step)
+        printer.write(step)
     arguments = ", ".join(names[tensor] for tensor in dag.inputs + dag.outputs)
     function = f"@workload\ndef {names.new(object(), name)}():\n    return s, [{arguments}]"
-    parts = ["from tunecli import te, workload", "\n".join(definition), "\n".join(writer.lines)]
+    parts = ["from tunecli import te, workload", "\n".join(definition), "\n".join(printer.lines)]
     return "\n\n".join(parts) + f"\n\n\n{function}"
 
 
-class _Writer:
+class _SchedulePrinter:
     def __init__(self, state: State, identifiers: Identifiers, layout: int | None) -> None:
         self._state, self._identifiers = state, identifiers
         self._names: dict[Stage | Loop, str] = {

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
@@ -59,8 +60,8 @@ class Importer:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """While the file's code runs. Afterwards the process sees an installed TVM, or none, and no
-        helper that is bound to the stand-in."""
+        """Makes `import tvm` give the stand-in. Afterwards the process sees an installed TVM, or
+        none, and no module that has imported the stand-in."""
         with _LOCK:
             if self._thread is not None:
                 yield
@@ -70,7 +71,7 @@ class Importer:
             sys.modules.update({n: m for n, m in self._private.items() if n not in before})
             sys.path += folders
             sys.argv, self._thread = [str(self._path)], threading.get_ident()
-            builtins.__import__ = self._hook(usual)
+            builtins.__import__ = partial(self._hook, usual)
             try:
                 yield
             finally:
@@ -96,26 +97,25 @@ class Importer:
                 return self._siblings.get(sibling) or self.execute(sibling, sibling.read_bytes())
             return builtins.__import__(name, globals, locals, fromlist or (), level)
 
-    def _hook(self, usual: Any) -> Any:
-        def hook(
-            name: str,
-            globals: Any = None,
-            locals: Any = None,
-            fromlist: Sequence[str] | None = (),
-            level: int = 0,
-        ) -> object:
-            top, *rest = name.split(".")
-            if top != "tvm" or level or threading.get_ident() != self._thread:
-                return usual(name, globals, locals, fromlist, level)
-            importing = globals or {}
-            # An installed library may not survive being imported twice.
-            if "-packages" not in str(importing.get("__file__")):
-                self._private_packages.add(str(importing.get("__name__")).partition(".")[0])
-            # `from tvm.topi.nn.pad import pad` names a module after its main function.
-            found = accumulate(
-                rest, lambda parent, part: getattr(parent, part, parent), initial=self._tvm
-            )
-            modules = [each for each in found if isinstance(each, ModuleType | Missing)]
-            return modules[-1] if fromlist else self._tvm
-
-        return hook
+    def _hook(
+        self,
+        usual: Any,
+        name: str,
+        globals: Any = None,
+        locals: Any = None,
+        fromlist: Sequence[str] | None = (),
+        level: int = 0,
+    ) -> Any:
+        top, *rest = name.split(".")
+        if top != "tvm" or level or threading.get_ident() != self._thread:
+            return usual(name, globals, locals, fromlist, level)
+        importing = globals or {}
+        # An installed library may not survive being imported twice.
+        if "-packages" not in str(importing.get("__file__")):
+            self._private_packages.add(str(importing.get("__name__")).partition(".")[0])
+        # `from tvm.topi.nn.pad import pad` names a module after its main function.
+        found = accumulate(
+            rest, lambda parent, part: getattr(parent, part, parent), initial=self._tvm
+        )
+        modules = [each for each in found if isinstance(each, ModuleType | Missing)]
+        return modules[-1] if fromlist else self._tvm

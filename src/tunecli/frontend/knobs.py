@@ -1,5 +1,5 @@
-"""A template's knobs. Defining one asks the search for its value there and then, so the knobs are
-choices like any others, and a later knob may depend on an earlier one."""
+"""A template's knobs. Defining one asks the search for its value at once, so knobs are ordinary
+choices of the search, and a later knob may depend on an earlier one."""
 
 from __future__ import annotations
 
@@ -15,8 +15,14 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from tunecli.errors import ScheduleError, WorkloadError
-from tunecli.frontend.entities import Annotations, Entity, Order, Plain, SplitSizes
-from tunecli.frontend.stage_calls import extent_of
+from tunecli.frontend.entities import (
+    AnnotateEntity,
+    Entity,
+    OptionEntity,
+    ReorderEntity,
+    SplitEntity,
+)
+from tunecli.frontend.stage_handle import extent_of
 from tunecli.search.choices import Chooser, Option
 from tunecli.target.target import suggestion
 
@@ -24,7 +30,7 @@ T = TypeVar("T")
 MOST_VALUES = 100_000
 
 _current: ContextVar[Config | None] = ContextVar("config", default=None)
-_MARKS = {
+_ANNOTATE_POLICIES = {
     "try_unroll": ("none", "unroll"),
     "try_vec": ("none", "vec"),
     "try_unroll_vec": ("none", "unroll", "vec"),
@@ -48,7 +54,7 @@ class Config:
     @property
     def values(self) -> dict[str, Any]:
         """By knob, as JSON holds them."""
-        return {name: json.loads(_text(entity.value)) for name, entity in self._entities.items()}
+        return {name: json.loads(_as_json(entity.value)) for name, entity in self._entities.items()}
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._entities:
@@ -68,13 +74,13 @@ class Config:
         """Accepted for AutoTVM's sake: the arithmetic is counted from the definition."""
 
     def raise_error(self, msg: str) -> NoReturn:
-        """Rules the present values out."""
+        """Marks the current knob values as invalid."""
         raise ScheduleError(msg)
 
     def define_knob(self, name: str, candidate: Iterable[Any]) -> None:
         """Any one of the candidates; `cfg[name].val` gives it."""
         if name not in self:
-            self._entities[name] = Plain(self._pick(name, candidate))
+            self._entities[name] = OptionEntity(self._pick(name, candidate))
 
     def define_split(
         self,
@@ -85,7 +91,7 @@ class Config:
         num_outputs: int = 2,
         max_factor: int | None = None,
         no_tail: bool = False,
-        filter: Callable[[SplitSizes], bool] | None = None,
+        filter: Callable[[SplitEntity], bool] | None = None,
         candidate: Sequence[Sequence[int]] = (),
     ) -> list[VirtualAxis]:
         """The lengths of `num_outputs` nested loops: "factors" of the extent, "power2", both
@@ -96,16 +102,14 @@ class Config:
             if policy != "candidate" and not candidate:
                 listed = _splits(name, extent, policy, num_outputs, max_factor or extent, no_tail)
             options = [list(map(int, size)) for size in _listed(name, listed)]
-            if any(
-                len(size) != len(options[0]) or min(size[1:], default=1) < 1 for size in options
-            ):
+            if len(set(map(len, options))) > 1 or any(n < 1 for size in options for n in size[1:]):
                 raise WorkloadError(f"the candidates of {name!r} differ in number, or are below 1")
-            options = [size for size in options if not filter or filter(SplitSizes(size))]
+            options = [size for size in options if not filter or filter(SplitEntity(size))]
             # A choice for each length, so that the search can change one and keep the others.
             for n in reversed(range(len(_listed(name, options)[0]))):
                 length = self._pick(f"{name}[{n}]", dict.fromkeys(size[n] for size in options))
                 options = [size for size in options if size[n] == length]
-            self._entities[name] = SplitSizes(options[0])
+            self._entities[name] = SplitEntity(options[0])
         inner = self[name].size[1:]
         return [VirtualAxis(length) for length in (-(-extent // prod(inner)), *inner)]
 
@@ -130,24 +134,30 @@ class Config:
             middles = permutations(numbers[lower:end])
             orders = ([*numbers[:lower], *middle, *numbers[end:]] for middle in middles)
         else:
-            raise _unknown(name, policy, ("identity", "all", "interval_all", "candidate"))
+            raise _unknown_policy(name, policy, ("identity", "all", "interval_all", "candidate"))
         if name not in self:
-            self._entities[name] = Order(list(self._pick(name, orders)))
+            self._entities[name] = ReorderEntity(list(self._pick(name, orders)))
         return [axes[n] for n in self[name].perm]
 
     def define_annotate(self, name: str, axes: Sequence[Any], policy: str) -> list[Any]:
         """For each axis nothing, or "try_unroll", "try_vec" or "try_unroll_vec", with one vector at
         most. "bind_gpu" gives the first half of the axes to blocks and the rest to threads."""
         marks: Iterable[Sequence[str]]
-        if policy in _MARKS:
-            marks = (m for m in product(_MARKS[policy], repeat=len(axes)) if m.count("vec") <= 1)
+        if policy in _ANNOTATE_POLICIES:
+            marks = (
+                m
+                for m in product(_ANNOTATE_POLICIES[policy], repeat=len(axes))
+                if m.count("vec") <= 1
+            )
         elif policy == "bind_gpu" and len(axes) in (2, 4, 6):
             sides = "zyx"[-len(axes) // 2 :]
             marks = [[f"{unit}Idx.{side}" for unit in ("block", "thread") for side in sides]]
         else:
-            raise _unknown(name, policy, (*_MARKS, "bind_gpu (for 2, 4 or 6 axes)"))
+            raise _unknown_policy(
+                name, policy, (*_ANNOTATE_POLICIES, "bind_gpu (for 2, 4 or 6 axes)")
+            )
         if name not in self:
-            self._entities[name] = Annotations(list(self._pick(name, marks)))
+            self._entities[name] = AnnotateEntity(list(self._pick(name, marks)))
         return list(axes)
 
     def _pick(self, name: str, values: Iterable[T]) -> T:
@@ -177,16 +187,17 @@ def _splits(
     powers = {1 << n for n in range(extent.bit_length())}
     policies = {"factors": factors, "all": factors, "power2": powers, "verbose": factors | powers}
     if policy not in policies:
-        raise _unknown(name, policy, ("factors", "power2", "verbose", "candidate"))
+        raise _unknown_policy(name, policy, ("factors", "power2", "verbose", "candidate"))
     lengths = sorted(length for length in policies[policy] if length <= most)
     divides = no_tail or policies[policy] is factors
 
     def inner(count: int, taken: int) -> Iterator[list[int]]:
-        for length in lengths if count else ():
-            if length * taken <= extent and not (divides and extent % (length * taken)):
-                yield from ([length, *rest] for rest in inner(count - 1, taken * length))
         if not count:
             yield []
+            return
+        for length in lengths:
+            if length * taken <= extent and not (divides and extent % (length * taken)):
+                yield from ([length, *rest] for rest in inner(count - 1, taken * length))
 
     return ([-1, *sizes] for sizes in inner(pieces - 1, 1))
 
@@ -200,12 +211,12 @@ def _listed(name: str, values: Iterable[T]) -> list[T]:
 
 
 def _option(value: object) -> Option:
-    """The search takes numbers to be alike if they are close."""
-    return int(value) if isinstance(value, int) and not isinstance(value, bool) else _text(value)
+    """Integers stay integers, since the search treats close values as neighbours."""
+    return int(value) if isinstance(value, int) and not isinstance(value, bool) else _as_json(value)
 
 
-def _text(value: object) -> str:
-    """The same in every process, which the `repr` of a function is not."""
+def _as_json(value: object) -> str:
+    """JSON for any value, and the same in every process, unlike the `repr` of a function."""
 
     def plain(thing: Any) -> Any:
         return thing.tolist() if isinstance(thing, np.generic | np.ndarray) else _name(thing)
@@ -219,5 +230,5 @@ def _name(thing: object) -> str:
     return f"{name} {code.co_firstlineno}" if code and name == "<lambda>" else name
 
 
-def _unknown(name: str, policy: str, known: Sequence[str]) -> WorkloadError:
+def _unknown_policy(name: str, policy: str, known: Sequence[str]) -> WorkloadError:
     return WorkloadError(f"the knob {name!r} has the policy {policy!r}; use {', '.join(known)}")

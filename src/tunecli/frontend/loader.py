@@ -7,9 +7,9 @@ from types import FunctionType
 from typing import Any
 
 from tunecli.errors import WorkloadError
-from tunecli.frontend.blame import blaming_user
 from tunecli.frontend.importer import Importer
-from tunecli.frontend.missing import Missing
+from tunecli.frontend.missing import defined
+from tunecli.frontend.user_errors import user_errors
 from tunecli.frontend.workload import Function, Workload
 from tunecli.target.target import suggestion
 
@@ -26,9 +26,7 @@ def load_workloads(spec: str) -> list[Workload]:
     members, marked = _run(path)
     if name is not None:
         by_name = {workload.name: workload for workload in marked}
-        found = by_name.get(name) or members.get(name)
-        if isinstance(found, Missing):
-            found()
+        found = defined(by_name.get(name) or members.get(name))
         if not callable(found):
             known = suggestion(name, by_name) or f"; it has {', '.join(by_name) or 'none'}"
             raise WorkloadError(f"{path} has no workload {name!r}{known}")
@@ -42,9 +40,7 @@ def load_workloads(spec: str) -> list[Workload]:
 
 def load_function(spec: str) -> Function:
     path, name = split_name(spec)
-    function = _run(path)[0].get(name or "")
-    if isinstance(function, Missing):
-        function()
+    function = defined(_run(path)[0].get(name or ""))
     if not callable(function):
         raise WorkloadError(f"{spec} names no function; write FILE.py:FUNCTION")
     return function  # type: ignore[no-any-return]
@@ -56,7 +52,7 @@ def _run(path: Path) -> tuple[dict[str, Any], list[Workload]]:
     except OSError as error:
         raise WorkloadError(f"cannot read the workload file {path}: {error.strerror}") from None
     importer = Importer(path)
-    with blaming_user(None, f"while loading {path}"), importer.active():
+    with user_errors(None, f"while loading {path}"), importer.active():
         members = dict(vars(importer.execute(path, source)))
     marked = [member for member in members.values() if isinstance(member, Workload)]
     # A workload that the file only imports, to build on it, is not one of its own.

@@ -84,7 +84,7 @@ class Missing:
         return Missing(f"{self._name}.{attribute}", self._why)
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise MissingFromTvm(self._why or lacking(self._name))
+        raise MissingFromTvm(self._why or _describe_missing(self._name))
 
     def __mro_entries__(self, bases: object) -> tuple[type]:
         return (type(self._name, (), {"__init__": self.__call__}),)
@@ -103,8 +103,13 @@ class Missing:
     __lt__ = __le__ = __gt__ = __ge__ = __getitem__ = __enter__ = __exit__ = __call__
 
 
-def lacking(name: str) -> str:
-    """In words, with the reason for the longest pattern that matches it or a module around it."""
+def defined(value: Any) -> Any:
+    """The value, unless it is missing, which raises the reason."""
+    return value() if isinstance(value, Missing) else value
+
+
+def _describe_missing(name: str) -> str:
+    """The reason is that of the longest pattern that matches the name or a module around it."""
     matches = (each for each in _BY_NAME if fnmatchcase(f"{name}.", f"{each}.*"))
     reason = _BY_NAME.get(max(matches, key=len, default=""))
     return f"tunecli does not have {name}" + (f" ({reason})" if reason else "")
@@ -112,4 +117,4 @@ def lacking(name: str) -> str:
 
 def variable(name: str = "v", dtype: object = None, span: object = None) -> Missing:
     """`te.var`, which does no harm as long as nothing reads it."""
-    return Missing(str(name), f"{name} is read, but {lacking('tvm.te.var')}")
+    return Missing(str(name), f"{name} is read, but {_describe_missing('tvm.te.var')}")

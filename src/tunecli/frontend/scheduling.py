@@ -12,9 +12,10 @@ from typing import Any
 
 from tunecli.dag.graph import Dag, stage_order
 from tunecli.dag.operation import Compute, Operation, Placeholder
+from tunecli.dag.reduction import as_tuple
 from tunecli.dag.tensor import producers_of
 from tunecli.errors import ScheduleError
-from tunecli.frontend.stage_calls import StageCalls
+from tunecli.frontend.stage_handle import StageHandle
 from tunecli.records.record import Layout
 from tunecli.records.steps import RawStep, scope_named, steps_of
 from tunecli.schedule.bounds import check_placements
@@ -38,20 +39,19 @@ class AddedTensor:
         return self.op.outputs[0].shape
 
 
-def create_schedule(ops: Any, layout: int | None = None) -> HandSchedule:
+def create_schedule(ops: Any, layout: int | None = None) -> ManualSchedule:
     """An empty schedule for the operations of the outputs, such as `C.op`.
 
     `layout` is Ansor's option for layout-free inputs; by default they are packed ahead.
     """
-    given = ops if isinstance(ops, list | tuple) else [ops]
-    listed: list[Any] = [getattr(op, "op", op) for op in given]
+    listed: list[Any] = [getattr(op, "op", op) for op in as_tuple(ops)]
     if not listed or not all(isinstance(op, Compute) for op in listed):
         raise ScheduleError("te.create_schedule takes the operations of outputs, such as C.op")
-    return HandSchedule(listed, None if layout is None else Layout(layout))
+    return ManualSchedule(listed, None if layout is None else Layout(layout))
 
 
-class HandSchedule:
-    """`s[C]` gives the calls on the stage of a tensor or of an operation."""
+class ManualSchedule:
+    """`s[C]` gives the handle of the stage of a tensor or of an operation."""
 
     def __init__(self, ops: Sequence[Compute], layout: Layout | None) -> None:
         outputs = tuple(op.outputs[0] for op in ops)
@@ -63,13 +63,12 @@ class HandSchedule:
         # Each step, with the stages in the order that they had before it.
         self._steps: list[tuple[Step, list[Stage]]] = []
 
-    def __getitem__(self, key: Any) -> StageCalls:
-        return StageCalls(self, self._stage(key))
+    def __getitem__(self, key: Any) -> StageHandle:
+        return StageHandle(self, self._stage(key))
 
     def cache_read(self, tensor: Any, scope: str, readers: Any) -> AddedTensor:
         """A copy of `tensor` for `readers` to read."""
-        listed = readers if isinstance(readers, list | tuple) else [readers]
-        numbers = tuple(map(self._number, listed))
+        numbers = tuple(map(self._number, as_tuple(readers)))
         return self._add(CacheRead(self._number(tensor), scope_named(scope), numbers))
 
     def cache_write(self, tensor: Any, scope: str) -> AddedTensor:
@@ -78,9 +77,10 @@ class HandSchedule:
 
     def rfactor(self, tensor: Any, axis: Any, factor_axis: int = 0) -> AddedTensor:
         """A stage with a partial result for each value of the reduction loop `axis`."""
-        calls = self[tensor]
-        position = factor_axis + (len(calls.stage.compute.axes) + 1) * (factor_axis < 0)
-        return self._add(Rfactor(self._number(tensor), calls.position(axis), position))
+        handle = self[tensor]
+        if factor_axis < 0:
+            factor_axis += len(handle.stage.compute.axes) + 1
+        return self._add(Rfactor(handle.number, handle.position(axis), factor_axis))
 
     def apply(self, step: Step) -> None:
         before = list(self.state.stages)
@@ -91,20 +91,20 @@ class HandSchedule:
     def steps_for(self, arguments: Sequence[Any], dag: Dag) -> list[RawStep]:
         """The steps on `dag`, which is the graph of the returned `arguments`."""
         final = State(dag)
-        twins = dict(zip(stage_order(arguments, producers_of(arguments)), final.stages))
-        twin = {stage: twins[op] for op, stage in self._written.items() if op in twins}
+        by_op = dict(zip(stage_order(arguments, producers_of(arguments)), final.stages))
+        counterpart = {stage: by_op[op] for op, stage in self._written.items() if op in by_op}
 
         def number(stage: Stage) -> int:
-            if stage not in twin:
+            if stage not in counterpart:
                 raise ScheduleError(f"{stage.name} is scheduled, but nothing returned needs it")
-            return final.stages.index(twin[stage])
+            return final.stages.index(counterpart[stage])
 
         afterwards = [stages for _, stages in self._steps[1:]] + [self.state.stages]
         for (step, before), after in zip(self._steps, afterwards):
             known = list(final.stages)
             final.apply(_renumbered(step, lambda n, before=before: number(before[n])))
             added = (stage for stage in final.stages if stage not in known)
-            twin.update(zip((stage for stage in after if stage not in before), added))
+            counterpart.update(zip((stage for stage in after if stage not in before), added))
         for hint in self.state.deferred_steps():
             final.apply(replace(hint, stage=number(self.state.stages[hint.stage])))
         check_placements(final)

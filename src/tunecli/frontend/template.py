@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
+from inspect import unwrap
 from itertools import zip_longest
 from random import Random
 from typing import Any
@@ -15,25 +15,24 @@ from tunecli.dag.tensor import dag_of
 from tunecli.errors import ScheduleError, WorkloadError
 from tunecli.frontend.knobs import Config, configured
 from tunecli.frontend.missing import Missing
-from tunecli.frontend.scheduling import HandSchedule
+from tunecli.frontend.scheduling import ManualSchedule
+from tunecli.frontend.user_errors import user_errors
 from tunecli.records.record import Candidate, Layout, Variant
 from tunecli.search.choices import Chooser, Domain
 from tunecli.search.templates import Instance
 
-# The family is surveyed by changing one knob at a time, and then all at random.
+# Definitions are sampled by changing one knob at a time, and then all at random.
 _SINGLE_CHANGES, _RANDOM_DRAWS = 32, 12
 _KEPT_DEFINITIONS = 256
 
 
 class Template:
-    """`blaming` turns what the function raises into a WorkloadError."""
+    """`function` has the workload's arguments bound, and `title` names it in errors."""
 
-    def __init__(
-        self, function: Callable[[], Any], blaming: Callable[[], AbstractContextManager[None]]
-    ) -> None:
-        self._function, self._blaming = function, blaming
+    def __init__(self, function: partial[Any], title: str) -> None:
+        self._function, self._title = function, title
         self._definitions: dict[str, tuple[Json, Dag]] = {}
-        self.shaping: set[str] = set()  # The knobs that were seen to change the definition.
+        self.defining_knobs: set[str] = set()  # The knobs that were seen to change the definition.
         chooser = Chooser()
         self.default = self.instantiate(chooser)
         self._domains = chooser.domains
@@ -44,8 +43,9 @@ class Template:
 
     def instantiate(self, chooser: Chooser) -> Instance:
         config = Config(chooser)
+        doing = f"in the workload {self._title}"
         try:
-            with self._blaming(), configured(config):
+            with user_errors(unwrap(self._function.func), doing), configured(config):
                 dag, schedule = _unpacked(self._function())
         except WorkloadError as error:
             return Instance(Variant.failed(config.values, str(error)), dict(chooser.made))
@@ -72,34 +72,33 @@ class Template:
             if instance.dag is not None:
                 found.setdefault(variant.digest, instance)
                 if chooser in singles and default.dag and variant.digest != default.variant.digest:
-                    changed = (
-                        n for n, x in variant.knobs.items() if default.variant.knobs.get(n) != x
-                    )
-                    self.shaping.add(next(changed, ""))
+                    usual = default.variant.knobs
+                    changed = (name for name, x in variant.knobs.items() if usual.get(name) != x)
+                    self.defining_knobs.add(next(changed, ""))
         return list(found.values())
 
     @property
     def digest(self) -> str:
-        """Of the family's definitions. Schedules and the values of knobs are no part of it."""
+        """A hash of the sampled definitions, whatever their schedules and knob values."""
         digests = sorted(sample.variant.digest for sample in self.samples)
         return digests[0] if len(digests) == 1 else digest({"family": digests})
 
     def _interned(self, name: str, data: Json, dag: Dag) -> tuple[Json, Dag]:
-        """Equal definitions become one object, since the search remembers by identity."""
+        """Equal definitions become one object, since the search caches by identity."""
         if name not in self._definitions and len(self._definitions) >= _KEPT_DEFINITIONS:
             del self._definitions[next(iter(self._definitions))]
         return self._definitions.setdefault(name, (data, dag))
 
 
 def _changes(domains: dict[str, Domain]) -> list[tuple[str, Any]]:
-    """Other values than the first, from each knob in turn."""
+    """The values other than the default, round-robin over the knobs."""
     each = ([(name, option) for option in domain][1:] for name, domain in domains.items())
     return [move for turn in zip_longest(*each) for move in turn if move][:_SINGLE_CHANGES]
 
 
 def _unpacked(returned: Any) -> tuple[Dag, Candidate | None]:
     match returned:
-        case (HandSchedule() as schedule, list() | tuple() as arguments):
+        case (ManualSchedule() as schedule, list() | tuple() as arguments):
             arguments = _tensors(arguments)
             dag = dag_of(arguments)
             usual = Layout.PREPACKED if dag.layout_free else Layout.PLAIN
@@ -109,5 +108,5 @@ def _unpacked(returned: Any) -> tuple[Dag, Candidate | None]:
 
 
 def _tensors(arguments: Sequence[Any]) -> list[Any]:
-    """A variable among the arguments is one that nothing has read."""
+    """Drops each `te.var`. Nothing has read it, as that would have raised."""
     return [each for each in arguments if not isinstance(each, Missing)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tunecli.dag import functions
@@ -10,8 +11,12 @@ from tunecli.dag.value import Value, apply, as_value
 from tunecli.frontend import te
 
 
+def _constant(dtype: str, value: float) -> Value:
+    return te.const(value, dtype)
+
+
 class _Node:
-    """Builds a kind of node. Files also ask `isinstance` of it, which `holds` answers."""
+    """Stands for a node class: calling it builds a value, and `holds` answers `isinstance`."""
 
     def __init__(
         self, build: Callable[..., Value], holds: Callable[[Any], bool] = lambda _: False
@@ -25,24 +30,12 @@ class _Node:
         return self._holds(instance)
 
 
-def _constant(dtype: str, value: float) -> Value:
-    return te.const(value, dtype)
-
-
 def _is_constant(floating: bool) -> Callable[[Any], bool]:
     def holds(thing: Any) -> bool:
         is_number = isinstance(thing, int | Value) and getattr(thing, "value", None) is not None
         return is_number and as_value(thing).dtype.is_float == floating
 
     return holds
-
-
-def _comparison(op: str, swapped: bool = False) -> Callable[..., Value]:
-    return lambda a, b: apply(op, b, a) if swapped else apply(op, a, b)
-
-
-def _select(condition: object, true_value: object, false_value: object) -> Value:
-    return te.if_then_else(condition, true_value, false_value)
 
 
 _BUILDERS: dict[str, Callable[..., Value]] = {
@@ -58,10 +51,12 @@ _BUILDERS: dict[str, Callable[..., Value]] = {
     "And": te.all,
     "Or": te.any,
     "Not": functions.logical_not,
-    **{op.upper(): _comparison(op) for op in ("eq", "ne", "lt", "le")},
-    "GT": _comparison("lt", swapped=True),
-    "GE": _comparison("le", swapped=True),
-    "Select": _select,
+    **{op.upper(): partial(apply, op) for op in ("eq", "ne", "lt", "le")},
+    "GT": lambda a, b: apply("lt", b, a),
+    "GE": lambda a, b: apply("le", b, a),
+    "Select": lambda condition, true_value, false_value: te.if_then_else(
+        condition, true_value, false_value
+    ),
     "Cast": lambda dtype, value: as_value(value).astype(dtype),
 }
 NODES: dict[str, object] = {

@@ -15,7 +15,16 @@ from tunecli.dag import functions as scalar
 from tunecli.dag.reduction import MAX, MIN, SUM
 from tunecli.dag.tensor import Tensor, numbered, reduce_axis
 from tunecli.dag.value import Value
-from tunecli.ops.arguments import Ints, axes_of, each, placed, require, shape_of, spatial_axes
+from tunecli.ops.arguments import (
+    Ints,
+    axes_of,
+    each,
+    placed,
+    require,
+    require_shape,
+    shape_of,
+    spatial_axes,
+)
 from tunecli.ops.elementwise import mapped
 from tunecli.ops.reductions import summing_type
 
@@ -23,15 +32,14 @@ from tunecli.ops.reductions import summing_type
 def _along(vector: Tensor, data: Tensor, axis: int) -> Tensor:
     """A vector, in a shape that broadcasts along one axis of `data`."""
     (n,) = axes_of(data, axis)
-    require(vector.shape == (data.shape[n],), f"{shape_of(vector)} should be [{data.shape[n]}]")
+    require_shape(vector, (data.shape[n],))
     return ops.reshape(vector, placed(vector.shape, [n], [1] * data.ndim))
 
 
 def softplus(x: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     def function(v: Value) -> Value:
-        return scalar.if_then_else(
-            v * beta > threshold, v, scalar.log1p(scalar.exp(v * beta)) / beta
-        )
+        smooth = scalar.log1p(scalar.exp(v * beta)) / beta
+        return scalar.if_then_else(v * beta > threshold, v, smooth)
 
     return mapped(function, x)
 
@@ -64,10 +72,8 @@ def batch_norm(
 ) -> list[Tensor]:
     """The result, and the two moving statistics."""
     (channel,) = axes_of(data, 1 if axis is None else axis)
-    along, others = (
-        partial(_along, data=data, axis=channel),
-        [n for n in range(data.ndim) if n != channel],
-    )
+    along = partial(_along, data=data, axis=channel)
+    others = [n for n in range(data.ndim) if n != channel]
     mean = ops.mean(data, others) if training else moving_mean
     centred = data - along(mean)
     variance = ops.mean(centred * centred, others) if training else moving_var
@@ -91,7 +97,8 @@ def instance_norm(
 ) -> Tensor:
     """Later releases of TVM put `channel_axis` before `axis`."""
     has_channel = "axis" in named if len(rest) == 1 else len(rest) > 1 and isinstance(rest[0], int)
-    given = dict(zip(["channel_axis"] * has_channel + ["axis", "epsilon"], rest)) | named
+    names = ["channel_axis", "axis", "epsilon"] if has_channel else ["axis", "epsilon"]
+    given = dict(zip(names, rest)) | named
     normal = ops.layer_norm(data, axis=given["axis"], epsilon=given.get("epsilon", 1e-5))
     return _scaled(normal, gamma, beta, given.get("channel_axis", 1))
 
@@ -107,7 +114,7 @@ def group_norm(
 ) -> Tensor:
     (channel,) = axes_of(data, channel_axis)
     shape = [*data.shape[:channel], num_groups, -1, *data.shape[channel + 1 :]]
-    reduced = [channel + 1, *(n + (n > channel) for n in axes_of(data, axes))]
+    reduced = [channel + 1, *(n + 1 if n > channel else n for n in axes_of(data, axes))]
     normal = ops.layer_norm(ops.reshape(data, shape), axis=reduced, epsilon=epsilon)
     return _scaled(ops.reshape(normal, data.shape), gamma, beta, channel)
 
@@ -136,21 +143,15 @@ def adaptive_pool(
 ) -> Tensor:
     """Window `i` of `m` covers `floor(i * n / m)` up to `ceil((i + 1) * n / m)`."""
     require(pool_type in ("max", "avg"), f"pool_type is max or avg, not {pool_type!r}")
-    axes = spatial_axes(data, layout or layout_by_default)
-    sides = list(
-        zip(axes, (data.shape[n] for n in axes), each(output_size, len(axes), "output_size"))
-    )
+    layout = layout or layout_by_default
+    axes = spatial_axes(data, layout)
+    counts = each(output_size, len(axes), "output_size")
+    sides = [(axis, data.shape[axis], m) for axis, m in zip(axes, counts)]
     if all(n % m == 0 for _, n, m in sides):
         sizes = [n // m for _, n, m in sides]
-        return ops.pool(
-            data,
-            sizes,
-            pool_type=pool_type,
-            layout=layout or layout_by_default,
-            name="adaptive_pool",
-        )
+        return ops.pool(data, sizes, pool_type=pool_type, layout=layout, name="adaptive_pool")
     offsets = [reduce_axis((0, -(-n // m) + 1), f"rv{axis}") for axis, n, m in sides]
-    shape = placed([m for _, _, m in sides], axes, data.shape)
+    shape = placed(counts, axes, data.shape)
     dtype = data.dtype if pool_type == "max" else summing_type(data.dtype, data.size)
 
     def windows(at: Sequence[Value]) -> list[tuple[Value, Value]]:
@@ -166,9 +167,7 @@ def adaptive_pool(
         count = prod(stop - start for start, stop in windows(at))
         return scalar.truncdiv(pooled(*at), count).astype(data.dtype, rounds=False)
 
-    pooled = numbered(
-        shape, reduction, "adaptive_pool_max" if pool_type == "max" else "adaptive_pool_sum"
-    )
+    pooled = numbered(shape, reduction, f"adaptive_pool_{'max' if pool_type == 'max' else 'sum'}")
     return pooled if pool_type == "max" else numbered(shape, average, "adaptive_pool_avg")
 
 
@@ -192,15 +191,13 @@ def mirror_pad(
     before = each(pad_before, data.ndim, "pad_before", least=0)
     after = each(pad_after or before, data.ndim, "pad_after", least=0)
     sides = list(zip(before, data.shape, after))
-    fits = all(max(a, b) <= n - (mode == "REFLECT") for a, n, b in sides)
-    require(
-        fits or mode in ("REPLICATE", "CIRCULAR"), f"the padding is wider than {shape_of(data)}"
-    )
+    fits = all(max(a, b) <= (n - 1 if mode == "REFLECT" else n) for a, n, b in sides)
+    if mode in ("SYMMETRIC", "REFLECT"):
+        require(fits, f"the padding is wider than {shape_of(data)}")
 
     def element(*at: Value) -> Value:
-        return data(
-            *(_PADDINGS[mode](i - a, n) if a or b else i for i, (a, n, b) in zip(at, sides))
-        )
+        source = _PADDINGS[mode]
+        return data(*(source(i - a, n) if a or b else i for i, (a, n, b) in zip(at, sides)))
 
     return numbered(list(map(sum, sides)), element, name)
 
@@ -227,10 +224,8 @@ def space_to_depth(data: Tensor, block_size: int, layout: str = "NCHW") -> Tenso
 
     def element(*at: Value) -> Value:
         place = at[c] // channels
-        row, column = (
-            at[y] * block_size + place // block_size,
-            at[x] * block_size + place % block_size,
-        )
+        row = at[y] * block_size + place // block_size
+        column = at[x] * block_size + place % block_size
         return data(*placed([at[c] % channels, row, column], [c, y, x], at))
 
     sizes = [channels * block_size**2, data.shape[y] // block_size, data.shape[x] // block_size]

@@ -24,7 +24,7 @@ _SPELLINGS = {
     "stride": ("strides",),
     "layout": ("order", "data_layout"),
 }
-_OURS = {theirs: ours for ours, spellings in _SPELLINGS.items() for theirs in spellings}
+_PARAMETER_NAMES = {theirs: ours for ours, spellings in _SPELLINGS.items() for theirs in spellings}
 _IGNORED = (
     "auto_scheduler_rewritten_layout",
     "auto_scheduler_should_rewrite_layout",
@@ -40,7 +40,7 @@ def _convolution(function: Operator, parameters: str, **fixed: object) -> Operat
 
     def operator(*args: Any, **kwargs: Any) -> Any:
         named = dict(zip(("x", "w", *parameters.split()), args))
-        named |= {_OURS.get(name, name): v for name, v in kwargs.items()}
+        named |= {_PARAMETER_NAMES.get(name, name): v for name, v in kwargs.items()}
         # Before TVM had kernel_layout, the dtype came in its place.
         if str(named.get("kernel_layout")).startswith(_DTYPE_STARTS):
             named["out_dtype"] = named.pop("kernel_layout")
@@ -59,22 +59,16 @@ def _convolutions() -> dict[str, Operator]:
     for layout in ("NCW", "NWC", "NCHW", "NHWC", "HWCN", "NCDHW", "NDHWC"):
         name, suffix = f"conv{len(layout) - 2}d", layout.lower()
         own = grouped if len(layout) == 5 else plain
-        table[f"{name}_{suffix}"] = _convolution(ops.conv, f"{own} out_dtype", layout=layout)
-        table[f"group_{name}_{suffix}"] = _convolution(
-            ops.conv, f"{grouped} out_dtype", layout=layout
-        )
+        convolution = partial(_convolution, layout=layout)
+        table[f"{name}_{suffix}"] = convolution(ops.conv, f"{own} out_dtype")
+        table[f"group_{name}_{suffix}"] = convolution(ops.conv, f"{grouped} out_dtype")
         if layout.startswith("NC"):
-            table[f"{name}_transpose_{suffix}"] = table[f"group_{name}_transpose_{suffix}"] = (
-                _convolution(
-                    ops.conv_transpose,
-                    "stride padding out_dtype output_padding groups",
-                    layout=layout,
-                )
-            )
+            parameters = "stride padding out_dtype output_padding groups"
+            for prefix in (name, f"group_{name}"):
+                table[f"{prefix}_transpose_{suffix}"] = convolution(ops.conv_transpose, parameters)
         if layout in ("NCHW", "NHWC"):
-            table[f"depthwise_{name}_{suffix}"] = _convolution(
-                ops.depthwise_conv2d, f"{plain} out_dtype", layout=layout
-            )
+            depthwise = convolution(ops.depthwise_conv2d, f"{plain} out_dtype")
+            table[f"depthwise_{name}_{suffix}"] = depthwise
     return table
 
 
@@ -104,7 +98,7 @@ def _matmul(a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False
     return ops.matmul(a, b, transp_a, transp_b)
 
 
-def _lenient(function: Operator) -> Operator:
+def _without_tuner_options(function: Operator) -> Operator:
     """`function`, passing over the keywords that only concern TVM's own tuners."""
     return lambda *args, **kwargs: function(
         *args, **{name: value for name, value in kwargs.items() if name not in _IGNORED}
@@ -147,7 +141,7 @@ def _strided_slice(
     )
 
 
-def _of_truths(function: Callable[..., object]) -> Callable[[object, object], object]:
+def _on_booleans(function: Callable[..., object]) -> Callable[[object, object], object]:
     return lambda a, b: function(*(as_value(x).astype("bool") for x in (a, b)))
 
 
@@ -158,11 +152,11 @@ _SHARED = (
 )
 _SHARED_NN = "batch_matmul dilate global_pool leaky_relu log_softmax pad relu rms_norm softmax"
 _UTILS_IN_NN = "get_const_int get_const_tuple equal_const_int simplify"
-_OF_ELEMENTS = (
+_UNARY = (
     "floor ceil trunc sign log2 log10 sin cos tan asin acos atan sinh cosh asinh acosh atanh "
     "isnan isinf isfinite bitwise_not logical_not"
 )
-_OF_PAIRS: dict[str, Callable[..., object]] = {
+_BINARY: dict[str, Callable[..., object]] = {
     "divide": scalar.truncdiv,
     "mod": scalar.truncmod,
     "floor_divide": scalar.floordiv,
@@ -178,13 +172,13 @@ _OF_PAIRS: dict[str, Callable[..., object]] = {
     "greater": lambda a, b: apply("lt", b, a),
     "greater_equal": lambda a, b: apply("le", b, a),
     **{f"bitwise_{op}": partial(apply, op) for op in ("and", "or", "xor")},
-    **{f"logical_{op}": _of_truths(partial(apply, op)) for op in ("and", "or", "xor")},
+    **{f"logical_{op}": _on_booleans(partial(apply, op)) for op in ("and", "or", "xor")},
 }
 
 TOPI: dict[str, Operator] = {
     **{name: getattr(ops, name) for name in _SHARED.split()},
-    **{name: partial(mapped, getattr(scalar, name)) for name in _OF_ELEMENTS.split()},
-    **{name: partial(broadcast_pair, f, f"T_{name}") for name, f in _OF_PAIRS.items()},
+    **{name: partial(mapped, getattr(scalar, name)) for name in _UNARY.split()},
+    **{name: partial(broadcast_pair, f, f"T_{name}") for name, f in _BINARY.items()},
     **{f"fast_{name}": getattr(ops, name) for name in ("exp", "tanh", "erf")},
     "round": partial(mapped, scalar.nearest),
     "identity": partial(mapped, lambda value: value),
@@ -211,4 +205,4 @@ _NN: dict[str, Operator] = {
     "layer_norm": partial(ops.layer_norm, one_pass=True),
     "flatten": lambda data: ops.reshape(data, (data.shape[0], -1), "compute"),
 }
-NN = {name: _lenient(function) for name, function in _NN.items()}
+NN = {name: _without_tuner_options(function) for name, function in _NN.items()}

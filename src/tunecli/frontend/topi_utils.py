@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from tunecli.dag.functions import ceildiv, const, if_then_else
-from tunecli.dag.tensor import Tensor, compute
+from tunecli.dag.tensor import Tensor, compute_one
 from tunecli.dag.value import Value, as_value
-from tunecli.ops.arguments import Padding, margins
+from tunecli.ops.arguments import Padding, pad_widths
 from tunecli.ops.shapes import ravelled, unravelled
 
 
@@ -45,13 +45,12 @@ def const_matrix(matrix: Any, name: str = "const_matrix", attrs: object = None) 
         halves = chosen(position, start, middle), chosen(position, middle, stop)
         return if_then_else(position < middle, *halves)
 
-    result: Tensor = compute(
+    return compute_one(
         array.shape,
         lambda *at: chosen(ravelled(at, array.shape), 0, array.size),
         name,
         varargs_names="ij",
     )
-    return result
 
 
 def get_max_power2_factor(n: int, max_value: int | None = None) -> int:
@@ -63,7 +62,7 @@ def get_shape(src_shape: Sequence[int], src_layout: str, dst_layout: str) -> tup
 
 
 def get_pad_tuple(padding: Padding, kernel: Sequence[int]) -> tuple[int, ...]:
-    before, after = margins(padding, kernel)
+    before, after = pad_widths(padding, kernel)
     return (*before, *after)
 
 

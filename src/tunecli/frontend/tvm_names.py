@@ -19,7 +19,7 @@ from tunecli.frontend.missing import Missing, variable
 from tunecli.frontend.tir_names import NODES
 from tunecli.frontend.workload import Function, Workload
 
-_VERSION = "0.9.0"  # Whose stages and records are followed.
+_VERSION = "0.9.0"  # The release whose stages and records tunecli matches.
 _TAGS = ("elemwise", "broadcast", "injective", "comm_reduce", "comm_reduce_idx")
 _NN_FILES = (
     "elemwise pooling mapping local_response_norm conv1d_transpose conv2d_transpose "
@@ -45,7 +45,7 @@ def _tag_scope(tag: str) -> Iterator[None]:
 
 
 def tvm_module(registered: Callable[[Workload], None]) -> ModuleType:
-    """A fresh `tvm`, which tells `registered` of each workload."""
+    """A fresh `tvm`, which calls `registered` with each workload."""
 
     def register_workload(
         func_name: str | Function, f: Function | None = None, override: bool = False
@@ -58,7 +58,7 @@ def tvm_module(registered: Callable[[Workload], None]) -> ModuleType:
         registered(marked)
         return marked
 
-    language = {name: getattr(te, name) for name in te.__all__}
+    language = {name: member for name, member in vars(te).items() if not name.startswith("_")}
     utils = _Module("tvm.topi.utils", **topi_utils.UTILS)
     nn_utils = _Module("tvm.topi.nn.utils", **topi_utils.NN_UTILS)
     analyzer = SimpleNamespace(simplify=topi_utils.simplify)

@@ -17,8 +17,7 @@ from tunecli.dag.graph import Dag
 from tunecli.dag.serial import dag_to_json, digest
 from tunecli.dag.tensor import Tensor, placeholder
 from tunecli.errors import WorkloadError
-from tunecli.frontend.blame import blaming_user
-from tunecli.frontend.missing import Missing
+from tunecli.frontend.missing import defined
 from tunecli.frontend.template import Template
 from tunecli.records.record import Machine, Task
 from tunecli.search.space import Space
@@ -32,7 +31,7 @@ Sizes = Mapping[Any, float] | Sequence[Any]
 class Definition:
     """A workload at particular arguments. `key` names both, as Ansor's workload keys do.
 
-    A template's `dag` is that of its first values. `weight` is how often the kernel runs.
+    A template's `dag` is that of its default knobs. `weight` is how often the kernel runs.
     """
 
     key: str
@@ -89,7 +88,7 @@ class Workload:
         """A key lists keyword-only arguments last, without their names."""
         values, parameters = list(map(_from_key_part, args)), self.signature.parameters.values()
         names = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
-        count = len(values) - len(names) * (len(values) >= len(parameters))
+        count = len(values) - len(names) if len(values) >= len(parameters) else len(values)
         return values[:count], dict(zip(names, values[count:]))
 
     def define(
@@ -99,16 +98,11 @@ class Workload:
         values = [*bound.args, *bound.kwargs.values()]
         key = json.dumps([self.name, *values], ensure_ascii=False, default=_key_part)
         title = f"{self.name}({', '.join(map(repr, values))})"
-        family = Template(
-            functools.partial(self.function, *bound.args, **bound.kwargs),
-            functools.partial(
-                blaming_user, inspect.unwrap(self.function), f"in the workload {title}"
-            ),
-        )
-        if not family.samples:
-            raise WorkloadError(family.default.variant.fault)
-        dag, key = family.dag(family.samples[0].variant), re.sub(r"\\u00[01][0-9a-f]", "?", key)
-        return Definition(key, dag, self.reference, None if family.is_plain else family)
+        template = Template(functools.partial(self.function, *bound.args, **bound.kwargs), title)
+        if not template.samples:
+            raise WorkloadError(template.default.variant.fault)
+        dag, key = template.dag(template.samples[0].variant), re.sub(r"\\u00[01][0-9a-f]", "?", key)
+        return Definition(key, dag, self.reference, None if template.is_plain else template)
 
     def define_all(self) -> list[Definition]:
         """At each of its `sizes`, or else with its defaults."""
@@ -172,12 +166,10 @@ def _from_key_part(value: object) -> object:
     return value
 
 
-def _key_part(value: object) -> object:
+def _key_part(value: Any) -> object:
     if isinstance(value, Tensor):
         return ["TENSOR", value.shape, value.dtype]
-    if isinstance(value, Missing):
-        value()
-    if isinstance(value, np.generic):
+    if isinstance(defined(value), np.generic):
         return value.item()
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
         return np.dtype(value).name

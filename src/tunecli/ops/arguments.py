@@ -22,6 +22,10 @@ def shape_of(x: Tensor) -> str:
     return f"{x.name}{list(x.shape)}"
 
 
+def require_shape(x: Tensor, shape: tuple[int, ...]) -> None:
+    require(x.shape == shape, f"{shape_of(x)} should be {list(shape)}")
+
+
 def each(value: Any, count: int, name: str, least: int = 1) -> tuple[int, ...]:
     """One number for each of `count` dimensions, from one for all or from a sequence."""
     values = tuple(map(operator.index, value if hasattr(value, "__len__") else [value] * count))
@@ -38,7 +42,7 @@ def axes_of(x: Tensor, axis: Ints | None) -> list[int]:
     return axes
 
 
-def margins(padding: Padding, window: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def pad_widths(padding: Padding, window: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The padding before and after each dimension. As in TVM, `SAME` adds one less than the
     window whatever the stride, and puts an odd element before."""
     rank = len(window)

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from tunecli.dag.reduction import SUM
-from tunecli.dag.tensor import Tensor, compute, reduce_axis
+from tunecli.dag.tensor import Tensor, compute_one, reduce_axis
 from tunecli.dag.value import Value
 from tunecli.ops.arguments import (
     Ints,
     Padding,
     channels_first,
     each,
-    margins,
+    pad_widths,
     placed,
     require,
     shape_of,
@@ -50,18 +50,18 @@ def conv(
     )
     window = Window.over(x, axes, [sizes[letter] for letter in letters], stride, padding, dilation)
     padded = window.padded("pad_temp")
-    moving = {a: reduce_axis((0, sizes[a]), f"r{b}") for a, b in zip(f"I{letters}", "cyxz")}
+    reduced = {a: reduce_axis((0, sizes[a]), f"r{b}") for a, b in zip(f"I{letters}", "cyxz")}
 
     def element(*at: Value) -> object:
         first = at[channel] // (sizes["O"] // groups) * sizes["I"] if groups > 1 else 0
-        place = window.indices(at, [moving[letter] for letter in letters])
-        place[channel] = first + moving["I"]
-        weight = w(*(at[channel] if letter == "O" else moving[letter] for letter in order))
-        summed = [moving[letter] for letter in layout.replace("C", "I") if letter != "N"]
+        place = window.indices(at, [reduced[letter] for letter in letters])
+        place[channel] = first + reduced["I"]
+        weight = w(*(at[channel] if letter == "O" else reduced[letter] for letter in order))
+        summed = [reduced[letter] for letter in layout.replace("C", "I") if letter != "N"]
         return SUM(_times(padded(*place), weight, out_dtype), axis=summed)
 
     names = dict(zip(f"NC{letters}", ("nn", "ff", "yy", "xx", "zz")))
-    name = f"{'group_' * (groups > 1)}conv{len(axes)}d_{layout.lower()}"
+    name = f"{'group_' if groups > 1 else ''}conv{len(axes)}d_{layout.lower()}"
     shape = placed([sizes["O"]], [channel], window.shape)
     return _with_weights(shape, element, name, w, [names[letter] for letter in layout])
 
@@ -91,8 +91,8 @@ def depthwise_conv2d(
     multiplier) for NHWC."""
     require(layout in ("NCHW", "NHWC"), f"the layout is NCHW or NHWC, not {layout!r}")
     axes, channel = spatial_axes(x, layout), layout.index("C")
-    turn = 0 if channel == 1 else 2
-    ordered = w.shape[turn:] + w.shape[:turn]
+    is_nhwc = layout == "NHWC"
+    ordered = w.shape[2:] + w.shape[:2] if is_nhwc else w.shape
     fits = w.ndim == 4 and ordered[0] == x.shape[channel]
     require(fits, f"{shape_of(w)} does not have the channels of {shape_of(x)} in {layout}")
     channels, multiplier, *sizes = ordered
@@ -103,11 +103,11 @@ def depthwise_conv2d(
     def element(*at: Value) -> object:
         source, copy = at[channel] // multiplier, at[channel] % multiplier
         value = padded(*placed([source], [channel], window.indices(at, offsets)))
-        weight = w(*offsets, source, copy) if turn else w(source, copy, *offsets)
+        weight = w(*offsets, source, copy) if is_nhwc else w(source, copy, *offsets)
         return SUM(_times(value, weight, out_dtype), axis=offsets)
 
     shape = placed([channels * multiplier], [channel], window.shape)
-    return _with_weights(shape, element, "DepthwiseConv2d", w, "bijc" if turn else "bcij")
+    return _with_weights(shape, element, "DepthwiseConv2d", w, "bijc" if is_nhwc else "bcij")
 
 
 def conv_transpose(
@@ -128,39 +128,35 @@ def conv_transpose(
     require(fits, f"{shape_of(w)} does not start with the channels of {shape_of(x)} in {layout}")
     inputs, outputs, *sizes = w.shape
     require(groups >= 1 and inputs % groups == 0, f"{inputs} channels do not make {groups} groups")
-    steps, extra = (
-        each(stride, len(axes), "stride"),
-        each(output_padding, len(axes), "output_padding", 0),
-    )
-    # Padding crops the result, which is a convolution with the rest of the window as padding.
-    cut_before, cut_after = margins(padding, sizes)
+    steps = each(stride, len(axes), "stride")
+    extra = each(output_padding, len(axes), "output_padding", 0)
+    # This is a convolution of the dilated input, padded by the window less one and less `padding`.
+    cut_before, cut_after = pad_widths(padding, sizes)
     before = [size - 1 - cut for size, cut in zip(sizes, cut_before)]
     after = [size - 1 - cut + more for size, cut, more in zip(sizes, cut_after, extra)]
-    spread = dilate(x, placed(steps, axes, [1] * x.ndim), name="data_dilate")
+    dilated = dilate(x, placed(steps, axes, [1] * x.ndim), name="data_dilate")
     ends = (placed([max(n, 0) for n in end], axes, [0] * x.ndim) for end in (before, after))
-    padded = pad(spread, next(ends), next(ends), name="data_pad")
+    padded = pad(dilated, next(ends), next(ends), name="data_pad")
     letters = [layout[n].lower() for n in axes]
-    flipped = compute(
-        (outputs, inputs, *sizes),
-        lambda o, i, *at: w(i, o, *(size - 1 - r for size, r in zip(sizes, at))),
-        "kernel_transform",
-        attrs={"layout_free_placeholders": [w]},
-        varargs_names=letters,
-    )
-    moving = reduce_axis((0, inputs // groups), "dc")
+
+    def mirrored(o: Value, i: Value, *at: Value) -> Value:
+        return w(i, o, *(size - 1 - r for size, r in zip(sizes, at)))
+
+    flipped = _with_weights((outputs, inputs, *sizes), mirrored, "kernel_transform", w, letters)
+    reduced = reduce_axis((0, inputs // groups), "dc")
     offsets = [reduce_axis((0, size), f"d{letter}") for size, letter in zip(sizes, letters)]
 
     def element(*at: Value) -> object:
         place = [at[n] + r + max(-start, 0) for n, r, start in zip(axes, offsets, before)]
-        source: Value = moving
+        source: Value = reduced
         own = at[channel]
         if groups > 1:
-            source, own = own // outputs * (inputs // groups) + moving, own % outputs
+            source, own = own // outputs * (inputs // groups) + reduced, own % outputs
         value = padded(*placed([source, *place], [channel, *axes], at))
         weight = flipped(own, source, *offsets)
-        return SUM(_times(value, weight, out_dtype), axis=[moving, *offsets])
+        return SUM(_times(value, weight, out_dtype), axis=[reduced, *offsets])
 
-    counts = [spread.shape[n] + a + b - k + 1 for n, a, b, k in zip(axes, before, after, sizes)]
+    counts = [dilated.shape[n] + a + b - k + 1 for n, a, b, k in zip(axes, before, after, sizes)]
     shape = placed([outputs * groups, *counts], [channel, *axes], x.shape)
     return _with_weights(shape, element, "compute", flipped, layout.lower().replace("n", "b"))
 
@@ -170,10 +166,5 @@ def _times(value: Value, weight: Value, out_dtype: object) -> Value:
     return value.astype(dtype) * weight.astype(dtype)
 
 
-def _with_weights(
-    shape: Sequence[int], element: Any, name: str, w: Tensor, axes: Sequence[str]
-) -> Tensor:
-    result: Tensor = compute(
-        shape, element, name, "", {"layout_free_placeholders": [w]}, list(axes)
-    )
-    return result
+def _with_weights(shape: Ints, element: Any, name: str, w: Tensor, axes: Sequence[str]) -> Tensor:
+    return compute_one(shape, element, name, "", {"layout_free_placeholders": [w]}, list(axes))

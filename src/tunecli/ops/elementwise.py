@@ -7,7 +7,7 @@ from functools import partial
 from math import sqrt as _sqrt
 
 from tunecli.dag import functions as scalar
-from tunecli.dag.tensor import Tensor, broadcast, broadcast_arithmetic, compute
+from tunecli.dag.tensor import Tensor, broadcast, broadcast_arithmetic, compute_one
 from tunecli.dag.value import Value, apply
 
 add = partial(broadcast_arithmetic, "add")
@@ -20,8 +20,7 @@ power = partial(broadcast_arithmetic, "pow")
 
 
 def mapped(function: Callable[[Value], Value], x: Tensor) -> Tensor:
-    result: Tensor = compute(x.shape, lambda *at: function(x(*at)))
-    return result
+    return compute_one(x.shape, lambda *at: function(x(*at)))
 
 
 abs = partial(mapped, scalar.absolute)
@@ -57,7 +56,7 @@ def silu(x: Tensor) -> Tensor:
 
 
 def clip(x: Tensor, a_min: float, a_max: float) -> Tensor:
-    low, high = (scalar.number_beside(end, x.dtype) for end in (a_min, a_max))
+    low, high = (scalar.scalar_like(end, x.dtype) for end in (a_min, a_max))
     return mapped(lambda v: apply("max", apply("min", v, high), low), x)
 
 

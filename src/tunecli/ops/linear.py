@@ -9,10 +9,10 @@ import numpy as np
 
 from tunecli.dag.functions import exp, if_then_else
 from tunecli.dag.reduction import MAX, SUM
-from tunecli.dag.tensor import Tensor, broadcast_read, compute, reduce_axis
+from tunecli.dag.tensor import Tensor, broadcast_read, compute_one, reduce_axis
 from tunecli.dag.value import Value
 from tunecli.errors import WorkloadError
-from tunecli.ops.arguments import require, shape_of
+from tunecli.ops.arguments import require, require_shape, shape_of
 
 
 def product(
@@ -46,9 +46,8 @@ def product(
         return SUM(x.astype(out_dtype or a.dtype) * y.astype(out_dtype or a.dtype), axis=k)
 
     names = [*(f"b{n}" for n in range(len(batch) + 2 - len(axes))), *axes][-len(batch) - 2 :]
-    attrs = {"layout_free_placeholders": [b] * weights}
-    result: Tensor = compute((*batch, rows, columns), element, name, "", attrs, names)
-    return result
+    attrs = {"layout_free_placeholders": [b] if weights else []}
+    return compute_one((*batch, rows, columns), element, name, "", attrs, names)
 
 
 def matmul(
@@ -76,12 +75,11 @@ def dense(
     y = product(data, weight, flips, out_dtype, f"T_matmul_{_letters(flips)}", "ij", weights=True)
     if bias is None:
         return y
-    require(bias.shape == y.shape[-1:], f"{shape_of(bias)} should be [{y.shape[-1]}]")
+    require_shape(bias, y.shape[-1:])
     names = ("b", "i", "j")[-y.ndim :]
-    result: Tensor = compute(
+    return compute_one(
         y.shape, lambda *at: y(*at) + bias(at[-1]).astype(y.dtype), varargs_names=names
     )
-    return result
 
 
 def batch_matmul(
@@ -113,15 +111,14 @@ def attention(
         return if_then_else(at[-1] <= at[-2], value, -inf) if causal else value
 
     first, second = (reduce_axis((0, scores.shape[-1]), "k") for _ in range(2))
-    top = compute(scores.shape[:-1], lambda *at: MAX(score(*at, first), axis=first), "top")
-    raised = compute(scores.shape, lambda *at: exp(score(*at) - top(*at[:-1])), "raised")
-    total = compute(top.shape, lambda *at: SUM(raised(*at, second), axis=second), "total")
-    mixed = product(raised, v, (False, False), None, "mixed", "bij")
-    result: Tensor = compute(
+    row_max = compute_one(scores.shape[:-1], lambda *at: MAX(score(*at, first), axis=first), "top")
+    exps = compute_one(scores.shape, lambda *at: exp(score(*at) - row_max(*at[:-1])), "raised")
+    total = compute_one(row_max.shape, lambda *at: SUM(exps(*at, second), axis=second), "total")
+    mixed = product(exps, v, (False, False), None, "mixed", "bij")
+    return compute_one(
         mixed.shape, lambda *at: mixed(*at) / broadcast_read(total, at[:-1]), "attention"
     )
-    return result
 
 
 def _letters(transposed: tuple[bool, bool]) -> str:
-    return "".join("NT"[bool(flipped)] for flipped in transposed)
+    return "".join("T" if flipped else "N" for flipped in transposed)

@@ -8,10 +8,10 @@ from typing import Any
 
 from tunecli.dag.functions import exp, log, rsqrt
 from tunecli.dag.reduction import MAX, MIN, SUM, comm_reducer
-from tunecli.dag.tensor import Tensor, compute, numbered, reduce_axis
+from tunecli.dag.tensor import Tensor, compute, compute_one, numbered, reduce_axis
 from tunecli.dag.value import Value
 from tunecli.ops import reductions
-from tunecli.ops.arguments import Ints, axes_of, placed, require, shape_of
+from tunecli.ops.arguments import Ints, axes_of, placed, require, require_shape
 
 _PAIR_SUM = comm_reducer(lambda a, b: (a[0] + b[0], a[1] + b[1]), lambda *dtypes: (0, 0), "sums")
 
@@ -22,15 +22,15 @@ class _Rows:
     def __init__(self, x: Tensor, axis: Ints) -> None:
         self.x, self.axes = x, axes_of(x, axis)
         self.shape = tuple(x.shape[n] for n in self.axes)
-        self.share = 1 / prod(self.shape)
+        self.inverse_count = 1 / prod(self.shape)
         self._others = [n for n in range(x.ndim) if n not in self.axes]
 
     def reduce(self, reducer: Callable[..., Any], term: Callable[..., object], name: str) -> Any:
-        moving = [reduce_axis((0, size), "k") for size in self.shape]
+        reduce_axes = [reduce_axis((0, size), "k") for size in self.shape]
 
         def element(*row: Value) -> object:
-            at = placed(moving, self.axes, placed(row, self._others, self.x.shape))
-            return reducer(term(*at), axis=moving)
+            at = placed(reduce_axes, self.axes, placed(row, self._others, self.x.shape))
+            return reducer(term(*at), axis=reduce_axes)
 
         return compute([self.x.shape[n] for n in self._others], element, name)
 
@@ -41,7 +41,7 @@ class _Rows:
     def wide(self, *at: Value) -> Value:
         return self.x(*at).astype(self.x.dtype.arithmetic)
 
-    def typical(self, at: Sequence[Value]) -> Value:
+    def pivot(self, at: Sequence[Value]) -> Value:
         """The median of the first, the middle and the last element of the row at `at`."""
         first, middle, last = (
             self.wide(*placed([(size - 1) * n // 2 for size in self.shape], self.axes, at))
@@ -55,32 +55,24 @@ class _Rows:
     ) -> Value:
         for tensor, merge in ((gain, Value.__mul__), (bias, Value.__add__)):
             if tensor is not None:
-                require(
-                    tensor.shape == self.shape, f"{shape_of(tensor)} should be {list(self.shape)}"
-                )
+                require_shape(tensor, self.shape)
                 value = merge(value, tensor(*(at[n] for n in self.axes)))
         return value.astype(self.x.dtype, rounds=False)
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     rows = _Rows(x, axis)
-    top = rows.reduce(MAX, x, "T_softmax_maxelem")
-    raised = compute(x.shape, lambda *at: exp(x(*at) - rows.of(top, at)), "T_softmax_exp")
-    total = rows.reduce(SUM, raised, "T_softmax_expsum")
-    result: Tensor = compute(
-        x.shape, lambda *at: raised(*at) / rows.of(total, at), "T_softmax_norm"
-    )
-    return result
+    row_max = rows.reduce(MAX, x, "T_softmax_maxelem")
+    exps = compute(x.shape, lambda *at: exp(x(*at) - rows.of(row_max, at)), "T_softmax_exp")
+    total = rows.reduce(SUM, exps, "T_softmax_expsum")
+    return compute_one(x.shape, lambda *at: exps(*at) / rows.of(total, at), "T_softmax_norm")
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     rows = _Rows(x, axis)
-    top = rows.reduce(MAX, x, "T_softmax_maxelem")
-    total = rows.reduce(SUM, lambda *at: exp(x(*at) - rows.of(top, at)), "compute")
-    result: Tensor = compute(
-        x.shape, lambda *at: x(*at) - rows.of(top, at) - log(rows.of(total, at))
-    )
-    return result
+    row_max = rows.reduce(MAX, x, "T_softmax_maxelem")
+    total = rows.reduce(SUM, lambda *at: exp(x(*at) - rows.of(row_max, at)), "compute")
+    return compute_one(x.shape, lambda *at: x(*at) - rows.of(row_max, at) - log(rows.of(total, at)))
 
 
 def layer_norm(
@@ -96,7 +88,7 @@ def layer_norm(
     if one_pass:
         # Sums of squares cancel unless they are taken around a value near the mean.
         def shifted(*at: Value) -> Value:
-            return rows.wide(*at) - rows.typical(at)
+            return rows.wide(*at) - rows.pivot(at)
 
         name = f"{data.name}_red_temp"
         total, squares = rows.reduce(_PAIR_SUM, lambda *at: (v := shifted(*at), v * v), name)
@@ -104,15 +96,15 @@ def layer_norm(
         total = rows.reduce(SUM, rows.wide, f"{data.name}_sum")
 
         def deviation(*at: Value) -> Value:
-            centred = rows.wide(*at) - rows.of(total, at) * rows.share
+            centred = rows.wide(*at) - rows.of(total, at) * rows.inverse_count
             return centred * centred
 
         squares = rows.reduce(SUM, deviation, f"{data.name}_squares")
 
     def element(*at: Value) -> Value:
-        mean, spread = (rows.of(sums, at) * rows.share for sums in (total, squares))
+        mean, mean_square = (rows.of(sums, at) * rows.inverse_count for sums in (total, squares))
         value = shifted(*at) if one_pass else rows.wide(*at)
-        variance = spread - mean * mean if one_pass else spread
+        variance = mean_square - mean * mean if one_pass else mean_square
         return rows.scaled((value - mean) * rsqrt(variance + epsilon), gamma, beta, at)
 
     return numbered(data.shape, element, "T_layer_norm")
@@ -127,7 +119,7 @@ def rms_norm(
     total = reductions.sum(squares, rows.axes)
 
     def element(*at: Value) -> Value:
-        scale = rsqrt(rows.of(total, at) * rows.share + epsilon)
+        scale = rsqrt(rows.of(total, at) * rows.inverse_count + epsilon)
         return rows.scaled(rows.wide(*at) * scale, weight, None, at)
 
     return numbered(data.shape, element, "T_rms_norm")

@@ -33,7 +33,7 @@ def pool(
     axes = spatial_axes(data, layout or channels_first(data))
     sizes = each(kernel, len(axes), "kernel")
     window = Window.over(data, axes, sizes, stride or sizes, padding, dilation, ceil_mode)
-    extra = [(step - 1) * ceil_mode for step in window.strides]
+    extra = [step - 1 if ceil_mode else 0 for step in window.strides]
     least = -inf if data.dtype.is_float else data.dtype.limits[0]
     source = data
     if any((*window.before, *window.after, *extra)):

@@ -21,37 +21,33 @@ Term = Callable[[Value, list[ReduceAxis]], object]
 def reduced(data: Tensor, axis: Ints | None, keepdims: bool, name: str, term: Term) -> Any:
     """`term` is given an element and the reduce axes, and returns the reduction."""
     axes = axes_of(data, axis)
-    moving = [reduce_axis((0, data.shape[n]), f"k{n}") for n in axes]
+    reduce_axes = [reduce_axis((0, data.shape[n]), f"k{n}") for n in axes]
     kept = [n for n in range(data.ndim) if keepdims or n not in axes]
 
     def element(*at: Value) -> object:
-        return term(data(*placed(moving, axes, placed(at, kept, data.shape))), moving)
+        return term(data(*placed(reduce_axes, axes, placed(at, kept, data.shape))), reduce_axes)
 
     return numbered([1 if n in axes else data.shape[n] for n in kept], element, name)
 
 
-def _plain(
+def _reduce(
     reducer: Callable[..., Any], data: Tensor, axis: Ints | None = None, keepdims: bool = False
 ) -> Tensor:
-    result: Tensor = reduced(
-        data, axis, keepdims, f"{data.name}_red", lambda v, k: reducer(v, axis=k)
-    )
+    result: Tensor = reduced(data, axis, keepdims, f"{data.name}_red", reducer)
     return result
 
 
-sum = partial(_plain, SUM)
-max = partial(_plain, MAX)
-min = partial(_plain, MIN)
-prod = partial(_plain, comm_reducer(lambda a, b: a * b, lambda dtype: 1, "prod"))
+sum = partial(_reduce, SUM)
+max = partial(_reduce, MAX)
+min = partial(_reduce, MIN)
+prod = partial(_reduce, comm_reducer(lambda a, b: a * b, lambda dtype: 1, "prod"))
 
 
 def mean(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
-    """That of integers is a float32."""
+    """The mean of integers is a float32."""
     count = math.prod(data.shape[n] for n in axes_of(data, axis))
     wide = DType.FLOAT64 if data.dtype.bits == 64 else summing_type(data.dtype, count)
-    total = reduced(
-        data, axis, keepdims, f"{data.name}_red", lambda v, k: SUM(v.astype(wide), axis=k)
-    )
+    total = _reduce(lambda v, k: SUM(v.astype(wide), axis=k), data, axis, keepdims)
     result = data.dtype if data.dtype.is_float else DType.FLOAT32
     return numbered(
         total.shape,
@@ -70,7 +66,7 @@ def summing_type(dtype: DType, count: int) -> DType:
     return DType.INT64
 
 
-def _position(
+def _arg_extremum(
     sign: int,
     data: Tensor,
     axis: Ints | None = None,
@@ -80,16 +76,16 @@ def _position(
     """An int32 index, row-major over the reduced axes. A tie goes to the first, or the last."""
 
     def combine(a: tuple[Value, Value], b: tuple[Value, Value]) -> tuple[Value, Value]:
-        ahead = a[1] > b[1] if sign > 0 else a[1] < b[1]
-        level = a[1] == b[1]
+        better = a[1] > b[1] if sign > 0 else a[1] < b[1]
+        tied = a[1] == b[1]
         if data.dtype.is_float:  # As in numpy, NaN beats every number.
-            ahead = any_of(ahead, all_of(a[1] != a[1], b[1] == b[1]))
-            level = any_of(level, all_of(a[1] != a[1], b[1] != b[1]))
-        keep = any_of(ahead, all_of(level, a[0] > b[0] if select_last_index else a[0] < b[0]))
+            better = any_of(better, all_of(a[1] != a[1], b[1] == b[1]))
+            tied = any_of(tied, all_of(a[1] != a[1], b[1] != b[1]))
+        keep = any_of(better, all_of(tied, a[0] > b[0] if select_last_index else a[0] < b[0]))
         return if_then_else(keep, a[0], b[0]), if_then_else(keep, a[1], b[1])
 
     def identity(index: DType, value: DType) -> tuple[Value, Value]:
-        worst = -sign * math.inf if value.is_float else value.limits[sign < 0]
+        worst = -sign * math.inf if value.is_float else value.limits[0 if sign > 0 else 1]
         return const(-1 if select_last_index else index.limits[1], index), const(worst, value)
 
     reducer = comm_reducer(combine, identity, "argmax" if sign > 0 else "argmin")
@@ -101,5 +97,5 @@ def _position(
     return numbered(index.shape, lambda *at: index(*at), f"{data.name}_red")
 
 
-argmax = partial(_position, 1)
-argmin = partial(_position, -1)
+argmax = partial(_arg_extremum, 1)
+argmin = partial(_arg_extremum, -1)

@@ -7,8 +7,8 @@ from itertools import accumulate
 from math import prod
 from typing import Any
 
-from tunecli.dag.functions import all_of, const, if_then_else, number_beside
-from tunecli.dag.tensor import Tensor, broadcast_read, compute, numbered
+from tunecli.dag.functions import all_of, const, if_then_else, scalar_like
+from tunecli.dag.tensor import Tensor, broadcast_read, compute_one, numbered
 from tunecli.dag.value import Value
 from tunecli.ops.arguments import Ints, axes_of, each, placed, require, shape_of
 
@@ -23,7 +23,7 @@ def pad(
     """Adds elements before and after each dimension; as many after as before, by default."""
     before = each(pad_before, data.ndim, "pad_before", least=0)
     after = before if pad_after is None else each(pad_after, data.ndim, "pad_after", least=0)
-    fill = number_beside(pad_value, data.dtype)
+    fill = scalar_like(pad_value, data.dtype)
 
     def element(*at: Value) -> Value:
         inside = []
@@ -32,8 +32,7 @@ def pad(
         value = data(*(index - start if start else index for index, start in zip(at, before)))
         return if_then_else(all_of(*inside), value, fill) if inside else value
 
-    result: Tensor = compute(list(map(sum, zip(before, data.shape, after))), element, name)
-    return result
+    return compute_one(list(map(sum, zip(before, data.shape, after))), element, name)
 
 
 def dilate(
@@ -45,13 +44,10 @@ def dilate(
     def element(*at: Value) -> Value:
         hits = [index % step == 0 for index, step in zip(at, steps) if step > 1]
         value = data(*(index // step if step > 1 else index for index, step in zip(at, steps)))
-        fill = number_beside(dilation_value, data.dtype)
+        fill = scalar_like(dilation_value, data.dtype)
         return if_then_else(all_of(*hits), value, fill) if hits else value
 
-    result: Tensor = compute(
-        [(n - 1) * step + 1 for n, step in zip(data.shape, steps)], element, name
-    )
-    return result
+    return compute_one([(n - 1) * step + 1 for n, step in zip(data.shape, steps)], element, name)
 
 
 def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tunecli.dag.tensor import Tensor
 from tunecli.dag.value import Value
-from tunecli.ops.arguments import Ints, Padding, each, margins, placed, require, shape_of
+from tunecli.ops.arguments import Ints, Padding, each, pad_widths, placed, require, shape_of
 from tunecli.ops.shapes import pad
 
 
@@ -34,32 +34,25 @@ class Window:
         ceil_mode: bool = False,
     ) -> Window:
         """With `ceil_mode`, a last window that overhangs the padding counts too."""
-        strides, dilations = (
-            each(stride, len(axes), "stride"),
-            each(dilation, len(axes), "dilation"),
-        )
+        strides = each(stride, len(axes), "stride")
+        dilations = each(dilation, len(axes), "dilation")
         spans = [(size - 1) * step + 1 for size, step in zip(sizes, dilations)]
-        before, after = margins(padding, spans)
+        before, after = pad_widths(padding, spans)
         room = [x.shape[n] + a + b - span for n, a, b, span in zip(axes, before, after, spans)]
         require(min(room) >= 0, f"a window of {spans} does not fit in the padded {shape_of(x)}")
-        counts = [(n + (step - 1) * ceil_mode) // step + 1 for n, step in zip(room, strides)]
+        counts = [(-(-n // step) if ceil_mode else n // step) + 1 for n, step in zip(room, strides)]
         return Window(x, axes, strides, dilations, before, after, counts)
 
     @property
     def shape(self) -> list[int]:
-        """That of `x` with a place for each position of the window."""
+        """The shape of `x`, with the number of window positions along each of `axes`."""
         return placed(self.counts, self.axes, self.x.shape)
 
     def padded(self, name: str, fill: float = 0, extra: Sequence[int] = ()) -> Tensor:
         after = [a + b for a, b in zip(self.after, extra or [0] * len(self.axes))]
         zeros = [0] * self.x.ndim
-        return pad(
-            self.x,
-            placed(self.before, self.axes, zeros),
-            placed(after, self.axes, zeros),
-            fill,
-            name,
-        )
+        before, after = (placed(widths, self.axes, zeros) for widths in (self.before, after))
+        return pad(self.x, before, after, fill, name)
 
     def indices(self, at: Sequence[Value], offsets: Sequence[Value]) -> list[Value]:
         """Where in the padded tensor the window at `at` has the element at `offsets`."""

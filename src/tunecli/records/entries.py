@@ -1,4 +1,4 @@
-"""Finds the JSON objects in a log's text, whatever has been done to it.
+"""Finds the JSON objects in a log's text, even after it was pasted, wrapped or reformatted.
 
 A clean line is parsed at once. Anything else is repaired as far as that is certain, and searched
 for objects, which may share a line, spread over several, or lie in an array.
@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from tunecli.records.source import LONGEST_LINE, Source
 
@@ -28,11 +28,13 @@ _REPAIRS = str.maketrans(
 # A workload key whose inner quotes have lost their backslashes, up to the target after it.
 _BARE_KEY = re.compile(r'"(\[\s*"[^\\]{0,4096}?\])"(?=\s*,\s*"[a-z]+[ "])')
 _RECORD_START = re.compile(r'\{\s*"(?:i|r|v)"\s*:')
+_RECORD_END = re.compile(r'"v[\d.]+"\s*\}')
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]')
+_NESTING = {"[": 1, "{": 1, "]": -1, "}": -1}
 _PUNCTUATION = " \t\n[],`>"
-_SQUARED = bytes.maketrans(b"{}", b"[]")
+_BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_LONGEST_SHAPE = 4096
+_MOST_CACHED_BRACKETS = 4096
 _decoder = json.JSONDecoder()
 
 
@@ -44,35 +46,36 @@ class Fault:
 _TOO_DEEP = Fault(f"it nests deeper than the limit of {DEEPEST_NESTING} levels")
 _TOO_LONG = Fault(f"it is longer than the limit of {LONGEST_LINE:,} characters")
 
-Entry = tuple[int, str, object]
+LogEntry = tuple[int, str, object]
 
 
-def entries(source: Source) -> Iterator[Entry]:
+def entries(source: Source) -> Iterator[LogEntry]:
     """Each entry's line number, its text, and its value: JSON, a Fault or, for a comment, None."""
-    gathered = _Gathered()
+    pending = _OpenObject()
     number = 0
     for number, line in enumerate(source.lines(), start=1):
         text = line.strip()
         if len(line) > LONGEST_LINE:
-            yield from gathered.abandon()
+            yield from pending.flush()
             yield number, "", _TOO_LONG
         elif text.startswith("#"):
             yield number, text, None
-        elif text.startswith("{") and (value := _whole(text)) is not None:
-            if gathered.lines:
-                yield from gathered.abandon()
+        elif text.startswith("{") and (value := _parse(text)) is not None:
+            if pending.lines:
+                yield pending.finish()
             yield number, text, value
-        elif text.startswith("[") and not gathered.lines and (value := _whole(text)):
+        elif text.startswith("[") and not pending.lines and (value := _parse(text)):
             listed = value if isinstance(value, list) and isinstance(value[0], dict) else [value]
             yield from ((number, "", item) for item in listed)
         elif text:
-            yield from gathered.add(number, line.rstrip("\n").translate(_REPAIRS))
-    yield from gathered.abandon()
+            yield from pending.add(number, line.rstrip("\n").translate(_REPAIRS))
+    yield from pending.flush()
     if source.fault:
         yield number + 1, "", Fault(source.fault)
 
 
-def _whole(text: str) -> object:
+def _parse(text: str) -> object:
+    """None unless the text is exactly one JSON value."""
     try:
         value, end = _decoder.raw_decode(text)
     except (ValueError, RecursionError):
@@ -82,21 +85,21 @@ def _whole(text: str) -> object:
     return _TOO_DEEP if _is_too_deep(text) else value
 
 
-class _Gathered:
+class _OpenObject:
     """The lines of an object that has not ended yet. Records hold no objects inside them."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._first = self._size = 0
 
-    def add(self, number: int, line: str) -> Iterator[Entry]:
+    def add(self, number: int, line: str) -> Iterator[LogEntry]:
         line = html.unescape(line) if "&quot;" in line else line
         if line.lstrip().startswith("#"):
             yield number, line.strip(), None
             return
         for piece in _pieces(line):
             if piece.startswith("{"):
-                yield from self.abandon()
+                yield from self.flush()
                 self._first = number
             elif not self.lines:
                 # Text beside an object, such as a line number, is no fault; a line of it is.
@@ -108,21 +111,20 @@ class _Gathered:
             self.lines.append(piece)
             self._size += len(piece)
             if piece.endswith("}") or self._size > LONGEST_LINE:
-                yield self._finish()
+                yield self.finish()
 
-    def abandon(self) -> Iterator[Entry]:
+    def flush(self) -> Iterator[LogEntry]:
         if self.lines:
-            yield self._finish()
+            yield self.finish()
 
-    def _finish(self) -> Entry:
+    def finish(self) -> LogEntry:
         lines, self.lines, self._size = self.lines, [], 0
         # Wrapping breaks a line at a space, or at a fixed width in the middle of anything.
         joined = [" ".join(map(str.strip, lines)), "".join(lines)]
-        for text in (
-            joined[::-1] if len(set(map(len, lines[:-1]))) == 1 < len(lines) - 1 else joined
-        ):
+        is_fixed_width = len(lines) > 2 and len(set(map(len, lines[:-1]))) == 1
+        for text in reversed(joined) if is_fixed_width else joined:
             for version in (text, _BARE_KEY.sub(lambda key: json.dumps(key[1]), text, count=1)):
-                if (value := _whole(version)) is not None:
+                if (value := _parse(version)) is not None:
                     return self._first, version, value
         return self._first, "", _diagnosis(joined[0])
 
@@ -130,27 +132,22 @@ class _Gathered:
 def _pieces(line: str) -> list[str]:
     """The line, cut before each opening brace and after each closing one outside strings."""
     cuts = [0]
-    starts = {match.start() for match in _RECORD_START.finditer(line)}
     for match in _STRING_OR_BRACKET.finditer(line):
         if match[0] in "{}":
-            cuts.append(match.start() + (match[0] == "}"))
-    # Lost backslashes or a cut-off record turn strings inside out, which hides braces.
-    cuts += starts | {m.end() for m in re.finditer(r'"v[\d.]+"\s*\}', line)}
-    ordered = sorted({*cuts, len(line)})
-    return [line[a:b] for a, b in pairwise(ordered)]
+            cuts.append(match.end() if match[0] == "}" else match.start())
+    # Lost backslashes or a cut-off record unbalance the quotes, so braces seem to be in strings.
+    cuts += [match.start() for match in _RECORD_START.finditer(line)]
+    cuts += [match.end() for match in _RECORD_END.finditer(line)]
+    return [line[a:b] for a, b in pairwise(sorted({*cuts, len(line)}))]
 
 
 def _is_too_deep(text: str) -> bool:
-    """The brackets alone, those in strings too, settle nearly every case and are quick to get."""
-    brackets = text.encode(errors="ignore").translate(_SQUARED, _NOT_BRACKETS)
-    if len(brackets) < _LONGEST_SHAPE and _is_shallow(brackets):
+    """A quick test on all brackets, those in strings too, passes nearly every line."""
+    brackets = text.encode(errors="ignore").translate(_BRACES_AS_BRACKETS, _NOT_BRACKETS)
+    if len(brackets) < _MOST_CACHED_BRACKETS and _is_shallow(brackets):
         return False
-    depth = 0
-    for match in _STRING_OR_BRACKET.finditer(text):
-        depth += (match[0] in "[{") - (match[0] in "]}")
-        if depth > DEEPEST_NESTING:
-            return True
-    return False
+    changes = (_NESTING.get(match[0], 0) for match in _STRING_OR_BRACKET.finditer(text))
+    return any(depth > DEEPEST_NESTING for depth in accumulate(changes))
 
 
 @lru_cache(maxsize=1024)

@@ -26,7 +26,7 @@ class Failure:
     count: int = 0
 
 
-def gist(message: str) -> str:
+def without_figures(message: str) -> str:
     """The message without the figures that differ between failures of one cause."""
     return _MISMATCH.sub("", message)
 
@@ -58,10 +58,12 @@ class TaskHistory(TaskSummary):
                     del self.improvements[1::2]
         elif result.error:
             kind, message = result.error.label, result.message
-            if (kind, gist(message)) not in self.failures and len(self.failures) >= _MOST_MESSAGES:
+            if (kind, without_figures(message)) not in self.failures and len(
+                self.failures
+            ) >= _MOST_MESSAGES:
                 message = "(other messages)"
             failure = Failure(kind, message, record.number)
-            self.failures.setdefault((kind, gist(message)), failure).count += 1
+            self.failures.setdefault((kind, without_figures(message)), failure).count += 1
 
     def commonest_failures(self) -> list[Failure]:
         return sorted(self.failures.values(), key=lambda failure: -failure.count)

@@ -27,9 +27,8 @@ def link_of(text: str) -> str:
 
 
 def task_link(task: Task) -> str:
-    return link_of(
-        json.dumps([task.key, task.target, task.digest, task.machine and asdict(task.machine)])
-    )
+    machine = task.machine and asdict(task.machine)
+    return link_of(json.dumps([task.key, task.target, task.digest, machine]))
 
 
 def task_note(task: Task) -> str:
@@ -100,11 +99,8 @@ class Notes:
                 self.trials[link] = note
             case {"note": "retiming", "at": float(at) | int(at), "costs": dict(costs)}:
                 for link, times in costs.items():
-                    valid = isinstance(times, list) and all(
-                        type(t) is float and t > 0 for t in times
-                    )
                     earlier = self._retimings.get(link)
-                    if valid and times and (earlier is None or earlier.timestamp <= at):
+                    if _are_times(times) and (earlier is None or earlier.timestamp <= at):
                         self._retimings[link] = Retiming(times, at)
 
     def annotate(self, record: Record, note: Note) -> None:
@@ -129,17 +125,21 @@ class Notes:
         if self._last and self._last[0] == link and self._last[1] is plain:
             return self._last[2]
         if (link, plain) not in self._tasks:
-            task = plain
-            match self._task_notes.get(link):
-                case {"digest": str(digest), "definition": dict(definition), **others}:
-                    task = replace(plain, digest=digest, definition=definition)
-                    match others.get("machine"):
-                        case {
-                            "model": str(model),
-                            "features": str(features),
-                            "threads": int(count),
-                        }:
-                            task = replace(task, machine=Machine(model, features, count))
-            self._tasks[link, plain] = task
+            self._tasks[link, plain] = _described(plain, self._task_notes.get(link, {}))
         self._last = link, plain, self._tasks[link, plain]
         return self._last[2]
+
+
+def _described(task: Task, note: Note) -> Task:
+    """The task of a record line, with what its note adds."""
+    digest, definition = note.get("digest"), note.get("definition")
+    if not (isinstance(digest, str) and isinstance(definition, dict)):
+        return task
+    match note.get("machine"):
+        case {"model": str(model), "features": str(features), "threads": int(threads)}:
+            task = replace(task, machine=Machine(model, features, threads))
+    return replace(task, digest=digest, definition=definition)
+
+
+def _are_times(times: object) -> bool:
+    return type(times) is list and bool(times) and all(type(t) is float and t > 0 for t in times)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from tunecli.errors import RecordError
@@ -27,7 +28,7 @@ class Skipped:
 
 class LogReader:
     """Iterating gives the records, numbered on through all files. `skipped` then lists the first
-    of the `skipped_count` lines that were none."""
+    of the `skipped_count` lines that were not records."""
 
     def __init__(self, *paths: str | Path) -> None:
         self.sources = [Source(path) for path in paths]
@@ -38,13 +39,12 @@ class LogReader:
     def __iter__(self) -> Iterator[Record]:
         notes = Notes()
         for source in self.sources:
-            _add_scattered_notes(source, notes)
+            _add_detached_notes(source, notes)
         self.skipped, self.skipped_count = [], 0
-        count = 0
-        for source in self.sources:
-            for count, record in enumerate(self._records(source, notes), start=count + 1):  # noqa: B020
-                record.number = count
-                yield record
+        records = chain.from_iterable(self._records(source, notes) for source in self.sources)
+        for number, record in enumerate(records, start=1):
+            record.number = number
+            yield record
 
     def required(self) -> Iterator[Record]:
         """The records, of which there must be one at least."""
@@ -59,7 +59,7 @@ class LogReader:
         listed = self.skipped[:_MOST_WARNINGS]
         more = self.skipped_count - len(listed)
         shown = [f"line {s.line} of {s.file} was skipped: {s.reason}" for s in listed]
-        return shown + [f"{more:,} more lines were skipped"] * (more > 0)
+        return [*shown, f"{more:,} more lines were skipped"] if more else shown
 
     def _records(self, source: Source, notes: Notes) -> Iterator[Record]:
         comment = ""
@@ -78,26 +78,26 @@ class LogReader:
                 continue
             if comment or notes.trials:
                 link = link_of(text)
-                beside = comment.startswith(link, len(TRIAL_PREFIX))
-                if note := _note(comment) if beside else notes.trials.get(link):
+                is_adjacent = comment.startswith(link, len(TRIAL_PREFIX))
+                if note := _note(comment) if is_adjacent else notes.trials.get(link):
                     record.link = link
                     notes.annotate(record, note)
                 comment = ""
             yield record
 
 
-def _add_scattered_notes(source: Source, notes: Notes) -> None:
-    """All notes but those of trials that stand, as they were written, before their record."""
-    waiting = ""
+def _add_detached_notes(source: Source, notes: Notes) -> None:
+    """Collects every note, but for a trial's note that is directly before its record."""
+    trial_note = ""
     for line in source.lines():
-        if not (waiting or "#" in line) or not (text := line.strip().lstrip("\ufeff")):
+        if not (trial_note or "#" in line) or not (text := line.strip().lstrip("\ufeff")):
             continue
-        if waiting and not waiting.startswith(link_of(text), len(TRIAL_PREFIX)):
-            notes.add(_note(waiting))
-        waiting = text if text.startswith(TRIAL_PREFIX) else ""
-        if not waiting:
+        if trial_note and not trial_note.startswith(link_of(text), len(TRIAL_PREFIX)):
+            notes.add(_note(trial_note))
+        trial_note = text if text.startswith(TRIAL_PREFIX) else ""
+        if not trial_note:
             notes.add(_note(text))
-    notes.add(_note(waiting))
+    notes.add(_note(trial_note))
 
 
 def _note(line: str) -> Note:

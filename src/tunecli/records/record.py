@@ -53,7 +53,7 @@ class Phase(StrEnum):
 
 @dataclass(frozen=True)
 class Machine:
-    """Times compete only if they come from equal machines. `features` is a digest."""
+    """Times are compared only if they come from equal machines. `features` is a digest."""
 
     model: str
     features: str
@@ -85,7 +85,7 @@ class Task:
 
     @property
     def kind(self) -> str:
-        """Of the target."""
+        """The target's kind, such as `llvm`."""
         return self.target.strip().partition(" ")[0]
 
     @property
@@ -148,8 +148,8 @@ _NO_NOISE = Noise()
 class Result:
     """`costs` are seconds per run. `elapsed` is the time that building and measuring took.
 
-    `pace` is how much slower than usual a known kernel ran at that moment. `noise` is only
-    measured in a race, and is not stored.
+    `pace` is the machine's slowdown at that moment: the baseline kernel's time over its usual time.
+    `noise` is only measured when kernels are timed against each other, and is not stored.
     """
 
     costs: list[float]
@@ -176,21 +176,21 @@ class Result:
 
     @property
     def steady_seconds(self) -> float | None:
-        """What compares with other trials of the task. It is no measurement."""
+        """The time corrected for the slowdown, for ranking trials; never shown as measured."""
         seconds = self.seconds
         return seconds and seconds / self.pace
 
 
 @dataclass(frozen=True, slots=True)
 class Retiming:
-    """A later timing of one of a task's leaders, a cost for each interleaved round."""
+    """A later timing of one of a task's best records, with a cost for each interleaved round."""
 
     costs: list[float]
     timestamp: float
 
     @property
     def seconds(self) -> float:
-        """Noise only ever adds time."""
+        """The least cost, since noise only ever adds time."""
         return min(self.costs)
 
 

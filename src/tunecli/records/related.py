@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from math import log
 
 from tunecli.records.record import Record, Task
@@ -28,8 +28,8 @@ def nearby_shapes(records: Iterable[Record], task: Task) -> list[Record]:
     return [best for summary in summaries if (best := summary.best) and best.seconds]
 
 
-def _others(records: Iterable[Record], task: Task) -> Iterator[TaskSummary]:
-    yield from summarise(r for r in records if r.task != task and r.task.kind == task.kind)
+def _others(records: Iterable[Record], task: Task) -> list[TaskSummary]:
+    return summarise(r for r in records if r.task != task and r.task.kind == task.kind)
 
 
 def _distance(a: object, b: object) -> float:
@@ -37,4 +37,4 @@ def _distance(a: object, b: object) -> float:
         return sum(map(_distance, a, b))
     if type(a) is int and type(b) is int:
         return abs(log(1 + abs(a)) - log(1 + abs(b)))
-    return 4.0 * (a != b)
+    return 0.0 if a == b else 4.0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import gzip
 import io
 import shutil
@@ -18,8 +19,6 @@ from tunecli.errors import RecordError
 LONGEST_LINE = 1 << 22
 
 _GZIP = b"\x1f\x8b"
-_MARKS = {b"\xff\xfe\0\0": "utf-32", b"\0\0\xfe\xff": "utf-32", b"\xff\xfe": "utf-16"}
-_MARKS |= {b"\xfe\xff": "utf-16"}
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive",
     b"BZh": "compressed with bzip2",
@@ -111,9 +110,10 @@ def _start(file: IO[bytes]) -> bytes:
 
 
 def _encoding(start: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
     zeros = [byte == 0 for byte in start[:4]]
     unmarked = {(False, True, False, True): "utf-16-le", (True, False, True, False): "utf-16-be"}
     return unmarked.get(tuple(zeros), "utf-8-sig")  # type: ignore[arg-type]

@@ -22,7 +22,7 @@ class TaskSummary:
         self.task = task
         self.records = 0
         self.errors: Counter[str] = Counter()
-        self._room = max(leaders, _LEADERS)
+        self._capacity = max(leaders, _LEADERS)
         self._leaders: dict[Identity, Record] = {}
         self._slowest_kept = inf
         self._retimed_at = -inf
@@ -47,7 +47,7 @@ class TaskSummary:
     def _add_estimate(self, record: Record) -> None:
         identity = record.candidate.identity
         others = [each for each in self._estimated if each.candidate.identity != identity]
-        self._estimated = sorted([*others, record], key=_estimate)[: self._room]
+        self._estimated = sorted([*others, record], key=_estimate)[: self._capacity]
 
     def note_retiming(self, record: Record) -> None:
         self._retimed_at = max(self._retimed_at, record.timed_at)
@@ -60,11 +60,11 @@ class TaskSummary:
             if not (later if record.link else _seconds(record) < _seconds(earlier)):
                 return
         self._leaders[identity] = record
-        if len(self._leaders) > 2 * self._room:
+        if len(self._leaders) > 2 * self._capacity:
             ranked = sorted(self._leaders.items(), key=lambda entry: _seconds(entry[1]))
-            retimed = [entry for entry in ranked[self._room :] if entry[1].retiming]
-            self._leaders = dict(ranked[: self._room] + retimed[: self._room // 2])
-            self._slowest_kept = _seconds(ranked[self._room - 1][1])
+            retimed = [entry for entry in ranked[self._capacity :] if entry[1].retiming]
+            self._leaders = dict(ranked[: self._capacity] + retimed[: self._capacity // 2])
+            self._slowest_kept = _seconds(ranked[self._capacity - 1][1])
 
     def fastest(self) -> list[Record]:
         """The leaders by their latest times alone."""
@@ -73,10 +73,10 @@ class TaskSummary:
 
     def ranked(self) -> list[Record]:
         """The leaders from the best down. An estimate counts only where nothing was measured."""
-        ranked = sorted(
-            self.fastest(), key=lambda r: not r.retiming and r.timed_at < self._retimed_at
-        )
-        return ranked or list(self._estimated)
+        return sorted(self.fastest(), key=self._is_superseded) or list(self._estimated)
+
+    def _is_superseded(self, record: Record) -> bool:
+        return not record.retiming and record.timed_at < self._retimed_at
 
     @property
     def best(self) -> Record | None:

@@ -22,12 +22,12 @@ _RECORD_START = b'{"i": ['
 class LogWriter:
     """Each trial goes out in one write under a lock, so several runs can share a file.
 
-    With no path nothing is written. `records` holds what the file had, and if it `remembers`,
-    what has been added.
+    With no path nothing is written. `records` holds what the file had, and with
+    `retain` also what has been added.
     """
 
-    def __init__(self, path: str | Path | None, remembers: bool = True) -> None:
-        self._remembers = remembers
+    def __init__(self, path: str | Path | None, retain: bool = True) -> None:
+        self._retain = retain
         self.path = None if path is None else Path(path)
         self.records: list[Record] = []
         self._size = 0
@@ -41,13 +41,13 @@ class LogWriter:
         self._variants = {variant.digest for variant in variants if variant and variant.definition}
         # The links of the records that were added since the file was lost, if it ever was.
         self._since_loss: set[str] | None = None
-        self._write(list)
+        self._write(lambda: [])  # Creates the file, or fails now if it cannot be written.
 
     def append(self, record: Record) -> None:
         self._write(lambda: self._lines(record))
 
     def describe(self, task: Task) -> None:
-        """Done before the first trial, this shows at once if the disk is full."""
+        """Writes the task's note. Calling it before the first trial reveals a full disk early."""
         self._write(lambda: self._description(task))
 
     def _description(self, task: Task) -> list[str]:
@@ -57,20 +57,18 @@ class LogWriter:
 
     def copy(self, records: Iterable[Record]) -> None:
         """Adds records from other logs, with the notes that they had and no others."""
-        self._write(lambda: self._copies(records))
+        self._write(lambda: [line for each in records for line in self._copy(replace(each))])
 
-    def _copies(self, records: Iterable[Record]) -> list[str]:
-        lines: list[str] = []
-        for original in records:
-            record = replace(original)
-            lines += self._lines(record, noted=bool(original.link))
-            if record.retiming:
-                lines.append(notes.retiming_note(record.task, {record.link: record.retiming}))
+    def _copy(self, record: Record) -> list[str]:
+        lines = self._lines(record, noted=bool(record.link))
+        if record.retiming:
+            lines.append(notes.retiming_note(record.task, {record.link: record.retiming}))
         return lines
 
     def _lines(self, record: Record, noted: bool = True) -> list[str]:
         line = record_line(record)
-        self.records += [record] * self._remembers
+        if self._retain:
+            self.records.append(record)
         record.number = self._count = self._count + 1
         if not noted:
             return [line]
@@ -86,19 +84,17 @@ class LogWriter:
     def retime(self, task: Task, records: Iterable[tuple[Record, Retiming]]) -> None:
         retimings: dict[str, Retiming] = {}
         for record, retiming in records:
-            self.keep(record)
+            self.restore(record)
             record.retiming = retimings[record.link] = retiming
         if retimings:
             self._write(lambda: [notes.retiming_note(task, retimings)])
 
-    def keep(self, record: Record) -> None:
-        """Writes a record again if it went with a file that was deleted or emptied."""
+    def restore(self, record: Record) -> None:
+        """Writes a record again if the file that held it was deleted or emptied."""
+        self._write(lambda: self._lines(record) if self._is_lost(record) else [])
 
-        def lines() -> list[str]:
-            is_lost = self._since_loss is not None and record.link not in self._since_loss
-            return self._lines(record) if is_lost else []
-
-        self._write(lines)
+    def _is_lost(self, record: Record) -> bool:
+        return self._since_loss is not None and record.link not in self._since_loss
 
     def _write(self, make_lines: Callable[[], list[str]]) -> None:
         """The lines are made under the lock, since they depend on what the file has by then."""
@@ -110,7 +106,7 @@ class LogWriter:
                 fcntl.flock(file, fcntl.LOCK_EX)
                 status = os.fstat(file.fileno())
                 if status.st_size < self._size or self._inode not in (None, status.st_ino):
-                    self._start_again()
+                    self._reset_after_loss()
                 self._inode = status.st_ino
                 file.seek(self._size)
                 others = file.read().split(b"\n")[:-1]
@@ -121,16 +117,16 @@ class LogWriter:
         except OSError as error:
             raise RecordError(f"cannot write the log {self.path}: {error.strerror}") from None
 
-    def _start_again(self) -> None:
+    def _reset_after_loss(self) -> None:
         warn(f"{self.path} was deleted or replaced; it gets the best trials so far, and later ones")
         self._size = self._count = 0
         self._described, self._variants, self._since_loss = set(), set(), set()
 
 
 def _append(file: BinaryIO, data: bytes) -> None:
-    """All of it, or where the disk fills up none."""
+    """Writes all of `data`, or none of it if the disk fills up."""
     size = file.seek(0, os.SEEK_END)
-    data = _closing(file) + data
+    data = _line_ending(file) + data
     try:
         while data:
             data = data[file.write(data) :]
@@ -139,8 +135,8 @@ def _append(file: BinaryIO, data: bytes) -> None:
         raise
 
 
-def _closing(file: BinaryIO) -> bytes:
-    """What to write first, at the position that this leaves, so that the last line is whole.
+def _line_ending(file: BinaryIO) -> bytes:
+    """Seeks to where writing starts, and returns the bytes that terminate the last line.
 
     A line that was cut off becomes a comment, since TVM's reader would stop at it.
     """
@@ -164,7 +160,7 @@ def _existing_records(path: Path) -> list[Record]:
         raise RecordError(f"{path} is not a file; name one with --log")
     reader = LogReader(path)
     records = list(reader)
-    if not records and not _is_torn_start(path, reader.skipped_count):
+    if not records and not _is_unfinished_log(path, reader.skipped_count):
         why = "".join(f" (line {s.line}: {s.reason})" for s in reader.skipped[:1])
         raise RecordError(f"{path} is not a record log{why}; name another file with --log")
     if (encoding := reader.sources[0].encoding) != "utf-8":
@@ -175,7 +171,7 @@ def _existing_records(path: Path) -> list[Record]:
     return records
 
 
-def _is_torn_start(path: Path, bad_lines: int) -> bool:
+def _is_unfinished_log(path: Path, bad_lines: int) -> bool:
     """Whether a file without records is still a log: empty, or cut off in its first trial."""
     with path.open("rb") as file:
         start = file.read(_CHUNK).lstrip()

@@ -14,7 +14,7 @@ import numpy as np
 
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import COMPARISONS, ROUNDINGS, TRANSCENDENTALS
-from tunecli.reference.values import BINARY, UNARY, Array, distance, holder
+from tunecli.reference.values import BINARY, UNARY, Array, distance, evaluation_dtype
 
 # Transcendental functions may be off by this many times the machine epsilon, relatively.
 FUNCTION_EPSILONS = 4
@@ -29,6 +29,7 @@ class Bounded:
 
     @property
     def slack(self) -> Array:
+        """`error`, or zero for an exact value."""
         return np.zeros(()) if self.error is None else self.error
 
     def map(self, rearrange: Callable[[Array], Array]) -> Bounded:
@@ -36,7 +37,7 @@ class Bounded:
 
 
 def exact(value: object, dtype: DType) -> Bounded:
-    return Bounded(np.asarray(value, dtype=holder(dtype)))
+    return Bounded(np.asarray(value, dtype=evaluation_dtype(dtype)))
 
 
 def bounded(value: Array, error: Array) -> Bounded:
@@ -65,7 +66,7 @@ def rounded(value: Array, error: Array | None, dtype: DType, epsilons: float = 1
     return Bounded(value, np.where(np.isfinite(value), bound, np.where(unknown, np.inf, 0)))
 
 
-def is_whole(values: Array, dtype: DType, times: float = 1) -> bool:
+def is_exact_integer(values: Array, dtype: DType, times: float = 1) -> bool:
     """Whether all are integers that stay exact in `dtype`, even when multiplied by `times`."""
     limit = 2.0 ** (dtype.precision.nmant + 1) / max(times, 1)
     parts = (np.asarray(values.flat[:16]), values)  # Most data fail on the first few.
@@ -78,18 +79,18 @@ def unary(op: str, a: Bounded, dtype: DType) -> Bounded:
         return Bounded(value, a.error)
     if op == "popcount":
         return bounded(value, np.where(a.slack > 0, np.inf, 0.0))
-    error = None if a.error is None else _through_function(op, a.value, a.error, value)
+    error = None if a.error is None else _propagated_unary(op, a.value, a.error, value)
     if op in ROUNDINGS:
         return Bounded(value, error)
     return rounded(value, error, dtype.arithmetic, FUNCTION_EPSILONS)
 
 
-def _through_function(op: str, x: Array, dx: Array, value: Array) -> Array:
+def _propagated_unary(op: str, x: Array, dx: Array, value: Array) -> Array:
     """How far an error in its argument can move a function's value."""
     function, below, above = UNARY[op], x - dx, x + dx
     if op in ("sin", "cos"):
         steepest = np.minimum(np.sqrt(1 - value * value) + dx, 1)
-        return np.where(np.isfinite(x), _defined(np.minimum(steepest * dx, 2)), dx)
+        return np.where(np.isfinite(x), nan_as_unbounded(np.minimum(steepest * dx, 2)), dx)
     if op == "sqrt":  # The allowance for underflow must not put an exact 0 out of the domain.
         below = np.where((below < 0) & (below > -1e-30) & (x >= 0), 0, below)
     # The others move furthest at one of the two ends, unless a pole lies between.
@@ -101,14 +102,14 @@ def _through_function(op: str, x: Array, dx: Array, value: Array) -> Array:
 def binary(op: str, a: Bounded, b: Bounded, dtype: DType, epsilons: float = 1) -> Bounded:
     """`dtype` is that of the operands; a float result is rounded `epsilons` times."""
     value = np.asarray(BINARY[op](a.value, b.value))
-    error = None if a.error is None and b.error is None else _passed_on(op, a, b, value)
+    error = None if a.error is None and b.error is None else _propagated(op, a, b, value)
     if not dtype.is_float or op in COMPARISONS or op in ("min", "max", "fmod", "copysign"):
         return Bounded(value) if error is None else bounded(value, error)
     plain = error is None and epsilons == 1 and op in ("add", "sub", "mul")
-    if plain and all(is_whole(x, dtype.arithmetic) for x in (a.value, b.value, value)):
+    if plain and all(is_exact_integer(x, dtype.arithmetic) for x in (a.value, b.value, value)):
         return Bounded(value)
     if op == "floordiv":  # A large quotient is rounded twice before it is made whole.
-        if error is None and is_whole(value, dtype.arithmetic, times=8):
+        if error is None and is_exact_integer(value, dtype.arithmetic, times=8):
             return Bounded(value)
         small = np.abs(value) * dtype.arithmetic.precision.eps < 1 / 4
         result = rounded(value, error, dtype.arithmetic, 4 * epsilons)
@@ -121,19 +122,17 @@ def binary(op: str, a: Bounded, b: Bounded, dtype: DType, epsilons: float = 1) -
     return rounded(value, error, dtype.arithmetic, epsilons)
 
 
-def _passed_on(op: str, a: Bounded, b: Bounded, value: Array) -> Array:
+def _propagated(op: str, a: Bounded, b: Bounded, value: Array) -> Array:
     """How far the operands' errors can move the result."""
     x, y, dx, dy = a.value, b.value, a.slack, b.slack
-    if op in ("add", "sub"):
+    if op in ("add", "sub", "hypot"):
         return dx + dy
     if op == "mul":
-        return _defined(_size(x) * dy + (_size(y) + dy) * dx)
+        return nan_as_unbounded(_size(x) * dy + (_size(y) + dy) * dx)
     if op == "div":
-        return _defined((dx + np.abs(value) * dy) / np.maximum(np.abs(y) - dy, 0))
+        return nan_as_unbounded((dx + np.abs(value) * dy) / np.maximum(np.abs(y) - dy, 0))
     if op in ("pow", "atan2"):
         return _at_corners(op, a, b, value)
-    if op == "hypot":
-        return dx + dy
     if op == "copysign":
         return np.where((np.abs(y) <= dy) & (dy > 0), dx + 2 * np.abs(x), dx)
     if op in ("floordiv", "mod", "fmod") and value.dtype.kind == "f":
@@ -143,7 +142,9 @@ def _passed_on(op: str, a: Bounded, b: Bounded, value: Array) -> Array:
         )
         if op == "floordiv":
             return steps
-        return _defined(np.where(steps > 0, 2 * np.abs(y), 0) + dx + (np.abs(quotient) + 1) * dy)
+        return nan_as_unbounded(
+            np.where(steps > 0, 2 * np.abs(y), 0) + dx + (np.abs(quotient) + 1) * dy
+        )
     if op in COMPARISONS:
         return ((distance(x, y) <= dx + dy) & (dx + dy > 0)).astype(np.float64)
     if op in ("min", "max"):
@@ -168,7 +169,7 @@ def _gap(operand: Array, winner: Array, most: Array) -> Array:
     return np.where(np.isinf(most), 0, np.minimum(distance(operand, winner), most))
 
 
-def _defined(error: Array) -> Array:
+def nan_as_unbounded(error: Array) -> Array:
     """Infinity times zero says nothing about a result."""
     return np.where(np.isnan(error), np.inf, error)
 
@@ -176,7 +177,7 @@ def _defined(error: Array) -> Array:
 def cast(a: Bounded, source: DType, dtype: DType) -> Bounded:
     if dtype.is_float:
         value = a.value.astype(np.float64)
-        if dtype.bits > source.bits or (a.error is None and is_whole(value, dtype)):
+        if dtype.bits > source.bits or (a.error is None and is_exact_integer(value, dtype)):
             return Bounded(value, a.error)
         return rounded(value, a.error, dtype)
     if dtype is DType.BOOL:
@@ -203,7 +204,7 @@ def select(condition: Bounded, then: Bounded, otherwise: Bounded) -> Bounded:
 
 
 def either(a: Bounded, b: Bounded) -> Bounded:
-    """`a`, with room for `b` as well."""
+    """`a`, with an error bound that covers `b` as well."""
     return bounded(
         a.value + np.zeros_like(b.value), np.maximum(a.slack, b.slack) + distance(a.value, b.value)
     )

@@ -18,13 +18,13 @@ from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Cast, loads, walk
 from tunecli.reference.bounded import Bounded
-from tunecli.reference.expressions import Errors, is_discontinuous
-from tunecli.reference.stage import Stage
+from tunecli.reference.expressions import Tracking, is_discontinuous
+from tunecli.reference.stage import StageEvaluation
 from tunecli.reference.values import Array, distance
 
 RUNS = 6
 # The bound as a multiple of the largest deviation among similar elements. A few elements give few
-# samples of it, so they get more room.
+# samples of it, so they get a larger margin.
 _MARGIN, _MARGIN_FOR_FEW, _FEW = 4, 16, 64
 # Noise is uniform up to these shares of a bound. A rounding errs by half of its bound at most, and
 # the standard deviation of a sum of distinct terms is below a twentieth of its bound.
@@ -41,8 +41,8 @@ class PerturbedRuns:
     def forget(self, tensor: Buffer) -> None:
         self._values.pop(tensor, None)
 
-    def tightened(self, stage: Stage, results: list[Bounded]) -> list[Bounded]:
-        """Takes the runs through a stage, whose worst-case results are given."""
+    def tightened(self, stage: StageEvaluation, results: list[Bounded]) -> list[Bounded]:
+        """Advances the runs by one stage, and returns `results` with tighter bounds."""
         op = stage.op
         inherits = any(stage.tensors[tensor].error is not None for tensor in op.inputs)
         own, runs = results, [results] * RUNS
@@ -50,12 +50,12 @@ class PerturbedRuns:
             exact = {tensor: Bounded(stage.tensors[tensor].value) for tensor in op.inputs}
             own = replace(stage, tensors=exact).results()
             runs = [
-                replace(stage, tensors=exact | self._run(op, n), errors=Errors.NONE).results()
+                replace(stage, tensors=exact | self._run(op, n), errors=Tracking.NONE).results()
                 for n in range(RUNS)
             ]
         continuous, likely = results, [np.zeros(())] * len(results)
         if _is_discontinuous(op):
-            continuous = replace(stage, errors=Errors.CONTINUOUS).results()
+            continuous = replace(stage, errors=Tracking.CONTINUOUS).results()
             likely = _likely_steps(stage)
         share = _NOISE_OF_SUMS if stage.adds_distinct_terms else _NOISE
         tightened = list(results)
@@ -76,7 +76,7 @@ class PerturbedRuns:
         return tightened
 
     def add_rounding(self, tensor: Buffer, before: Bounded, after: Bounded) -> None:
-        """Has the runs follow the rounding of a tensor that is stored in 16 bits."""
+        """Adds to each run the noise of storing a tensor in 16 bits."""
         noise = np.nan_to_num(_NOISE * _excess(after.slack, before.slack), posinf=0)
         values = self._values.get(tensor, [after.value] * RUNS)
         self._values[tensor] = _perturbed(after.value, values, noise, tensor.dtype)
@@ -91,14 +91,14 @@ def _is_discontinuous(op: Compute) -> bool:
     return any(is_discontinuous(node) and loads([node]) for node in nodes)
 
 
-def _likely_steps(stage: Stage) -> list[Array]:
+def _likely_steps(stage: StageEvaluation) -> list[Array]:
     """What discontinuities may add within the deviations that were seen, without their margin.
     Noise that had the margin in it would compound."""
     tensors = {t: stage.tensors[t] for t in stage.op.inputs}
     for tensor, each in tensors.items():
         if each.error is not None and tensor.dtype.is_float:
             tensors[tensor] = Bounded(each.value, each.error / _MARGIN)
-    kinds = Errors.ALL, Errors.CONTINUOUS
+    kinds = Tracking.ALL, Tracking.CONTINUOUS
     whole, continuous = (replace(stage, tensors=tensors, errors=x).results() for x in kinds)
     return [_excess(a.slack, b.slack) for a, b in zip(whole, continuous)]
 

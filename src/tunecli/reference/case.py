@@ -51,8 +51,8 @@ class Case:
             elements=sum(each.elements for each in powers),
         )
         if not power.weakness and (first := _furthest_from_outputs(dag)):
-            spoilt = evaluation.with_fault(regions, first)
-            if all(x.admits(values).all() for x, values in zip(expected, spoilt)):
+            faulty = evaluation.with_fault(regions, first)
+            if all(x.admits(values).all() for x, values in zip(expected, faulty)):
                 power = replace(power, hidden=first.name)
         return Case(list(inputs), expected, [tensor.name for tensor in dag.inputs], power)
 
@@ -90,16 +90,17 @@ def make_case(
 def make_cases(
     dag: Dag, seed: int = 0, effort: Effort = _UNLIMITED, given: Given = NONE_GIVEN
 ) -> list[Case]:
-    """A realistic case; and one of +-1, in which sums are exact, if a term could hide in that."""
+    """A realistic case. If that could miss a lost term, also one of +-1, whose sums are exact."""
     cases = [make_case(dag, seed, effort, given)]
     if any(map(_could_hide_a_term, dag.computes)):
         exact = Case.on(dag, signs(dag, seed, given), effort, seed)
-        cases += [exact] * (exact.power.finite > 0.5)
+        if exact.power.finite > 0.5:
+            cases.append(exact)
     return cases
 
 
 def _furthest_from_outputs(dag: Dag) -> Buffer | None:
-    """The float temporary with the longest way to any output, if that way is long."""
+    """The float temporary with the longest path to any output, if that path is long."""
     steps = dict.fromkeys(dag.outputs, 0)
     for op in reversed(dag.computes):
         following = min(steps.get(tensor, len(dag.computes)) for tensor in op.outputs) + 1
@@ -111,11 +112,11 @@ def _furthest_from_outputs(dag: Dag) -> Buffer | None:
 
 
 def _could_hide_a_term(op: Compute) -> bool:
-    """Under the tolerance of a long sum, or by being near 0 in each of a few results."""
+    """Whether a lost term could pass: in a long sum, or by being near 0 in all of few results."""
     if not op.reducer or op.reducer.op != "add":
         return False
     result = op.outputs[0]
-    terms, dtype = op.points // result.size, result.dtype
+    terms, dtype = op.terms, result.dtype
     if not dtype.is_float:
         return result.size < _FEW_RESULTS
     adding = SUM_EPSILONS * terms**1.5 * float(dtype.arithmetic.precision.eps)

@@ -1,4 +1,4 @@
-"""Holds a kernel's outputs against the reference, element by element."""
+"""Compares a kernel's outputs with the reference, element by element."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tunecli.reference.values import Array, distance
 class Accuracy:
     """The error of the element that is closest to its tolerance, and that tolerance.
 
-    `blocks` is there if a GPU's kernels were emulated: how many blocks were run, and of how many.
+    For emulated GPU kernels, `blocks` is how many blocks were run and how many there are.
     """
 
     error: float
@@ -50,27 +50,24 @@ class Expected:
         dtype = self._dtype = buffer.dtype
         with np.errstate(all="ignore"):
             self.value = self.low = self.high = result.value.astype(dtype.value)
-            open_ended = ~np.isfinite(result.slack)
+            unbounded = ~np.isfinite(result.slack)
             if result.error is not None:
-                slack = np.where(open_ended, 0, result.error)
+                slack = np.where(unbounded, 0, result.error)
                 ends: list[Array] = [result.value - slack, result.value + slack]
                 if not dtype.is_float:
                     ends = [np.clip(end, *dtype.limits) for end in ends]
                 self.low, self.high = (
                     np.where(slack > 0, end.astype(dtype.value), self.value) for end in ends
                 )
-        self.unchecked = np.broadcast_to(open_ended, region.extents) if open_ended.any() else None
+        self.unchecked = np.broadcast_to(unbounded, region.extents) if unbounded.any() else None
 
     def poison(self) -> Array:
         """Wrong values, so that an element which a kernel never writes cannot pass. Outside the
         region all bits are set, which for floats is a NaN that no arithmetic gives."""
-        whole = (
-            np.full(self.bytes, 0xFF, np.uint8).view(self.value.dtype).reshape(self.region.shape)
-        )
-        is_float = self._dtype.is_float
-        self.region.put(
-            whole, np.where(np.isnan(self.value), 0, np.nan) if is_float else ~self.value
-        )
+        ones = np.full(self.bytes, 0xFF, np.uint8)
+        whole = ones.view(self.value.dtype).reshape(self.region.shape)
+        wrong = np.where(np.isnan(self.value), 0, np.nan) if self._dtype.is_float else ~self.value
+        self.region.put(whole, wrong)
         return whole
 
     def completed(self, actual: Array, known: Array) -> Array:
@@ -89,16 +86,17 @@ class Expected:
         good = good | ((part != part) & (self.value != self.value))
         return np.asarray(good if self.unchecked is None else good | self.unchecked)
 
-    def mismatch(self, actual: Array, is_authority: bool = False) -> str | None:
-        """What is wrong with `actual`, if anything; or with this, if that is the authority."""
+    def mismatch(self, actual: Array, actual_is_reference: bool = False) -> str | None:
+        """How `actual` fails, if it does. With `actual_is_reference` it comes from the user's
+        reference function, and the message puts the definition at fault."""
         part = self.region.of(actual)
         if (good := self.admits(part)).all():
             return self._unwritten(actual)
         errors, tolerances = self._errors(part)
         worst = np.unravel_index(np.argmax(np.where(good, -1, errors)), part.shape)
         found, wanted = (str(array[worst]) for array in (part, self.value))
-        source = "the reference function" if is_authority else "numpy"
-        found, wanted = (wanted, found) if is_authority else (found, wanted)
+        source = "the reference function" if actual_is_reference else "numpy"
+        found, wanted = (wanted, found) if actual_is_reference else (found, wanted)
         sampled = "" if self.region.is_whole else "sampled "
         return (
             f"{np.size(good) - np.count_nonzero(good)} of {part.size} {sampled}elements of "
@@ -110,9 +108,8 @@ class Expected:
         if self.region.is_whole or not self._dtype.is_float:
             return None
         count = np.count_nonzero(actual.view(f"i{actual.itemsize}") == -1)
-        return (
-            f"{count} of {actual.size} elements of {self.name} are not written" if count else None
-        )
+        message = f"{count} of {actual.size} elements of {self.name} are not written"
+        return message if count else None
 
     def _element(self, position: tuple[np.intp, ...]) -> str:
         return f"{self.name}{[int(side[n]) for side, n in zip(self.region.indices, position)]}"

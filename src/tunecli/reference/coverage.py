@@ -14,7 +14,7 @@ _MOST_RUNS = 3
 
 
 def unread_parts(dag: Dag) -> list[str]:
-    """In words, the indices of each dimension that no read takes. It errs by saying too little."""
+    """In words, the indices of each dimension that no read takes. It may miss some."""
     reads = [load for op in dag.computes for load in loads(op.expressions)]
     found: dict[tuple[str, str], list[str]] = {}
     for tensor in dag.inputs:
@@ -38,7 +38,7 @@ def _values(index: Expr, size: int) -> Array:
 def _noun(tensor: Buffer, dimension: int, count: int) -> str:
     names = {1: ["element"], 2: ["row", "column"]}.get(len(tensor.shape))
     if names:
-        return names[dimension] + "s" * int(count > 1)
+        return f"{names[dimension]}s" if count > 1 else names[dimension]
     return f"in dimension {dimension}, {'indices' if count > 1 else 'index'}"
 
 
@@ -48,4 +48,4 @@ def _runs(indices: Array) -> str:
         " and ".join(map(str, run)) if len(run) <= 2 else f"{run[0]} to {run[-1]}"
         for run in runs[:_MOST_RUNS]
     ]
-    return ", ".join(words) + ", ..." * (len(runs) > _MOST_RUNS)
+    return ", ".join([*words, "..."] if len(runs) > _MOST_RUNS else words)

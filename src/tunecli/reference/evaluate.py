@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from math import inf, prod
+from math import inf
 
 import numpy as np
 
@@ -16,16 +16,16 @@ from tunecli.ir.expr import Cast, walk
 from tunecli.reference import bounded as ops
 from tunecli.reference.bounded import Bounded
 from tunecli.reference.calibration import PerturbedRuns
-from tunecli.reference.expressions import Errors
+from tunecli.reference.expressions import Tracking
 from tunecli.reference.power import resolution
 from tunecli.reference.regions import Regions, choose_regions
 from tunecli.reference.rounding import SUM_EPSILONS
-from tunecli.reference.stage import Stage
+from tunecli.reference.stage import StageEvaluation
 from tunecli.reference.values import Array, distance
 
-# Worst-case bounds are calibrated if they exceed this share of the result, and this multiple of
-# the rounding of any one stage. They are given up at once where they reach the last share.
-_FINE, _COMPOUNDED, _HOPELESS = 1e-3, 4, 0.1
+# Worst-case bounds are calibrated if an output's exceed both _FINE of its value and _COMPOUNDED
+# times the rounding of any one stage, or as soon as a temporary's also exceed _COARSEST.
+_FINE, _COMPOUNDED, _COARSEST = 1e-3, 4, 0.1
 _CALIBRATION_COST = 4  # As a multiple of that of a plain evaluation.
 
 
@@ -61,7 +61,7 @@ class Evaluation:
 
     def with_fault(self, regions: Regions, faulty: Buffer) -> list[Array]:
         """The outputs if each element of one tensor were off by a random share of itself."""
-        tensors = self._tensors(regions, Errors.NONE, faulty=faulty)
+        tensors = self._tensors(regions, Tracking.NONE, faulty=faulty)
         return [result.value for result in self._of_outputs(tensors)]
 
     def _worst_case(self, regions: Regions) -> list[Bounded] | None:
@@ -70,7 +70,7 @@ class Evaluation:
         coarse, outputs = max(_FINE, _COMPOUNDED * own), {}
         for tensor, result in self._tensors(regions):
             is_output = tensor in self.dag.outputs
-            if resolution(result) > (coarse if is_output else max(coarse, _HOPELESS)):
+            if resolution(result) > (coarse if is_output else max(coarse, _COARSEST)):
                 return None
             if is_output:
                 outputs[tensor] = result
@@ -83,7 +83,7 @@ class Evaluation:
     def _tensors(
         self,
         regions: Regions,
-        errors: Errors = Errors.ALL,
+        errors: Tracking = Tracking.ALL,
         runs: PerturbedRuns | None = None,
         faulty: Buffer | None = None,
     ) -> Iterator[tuple[Buffer, Bounded]]:
@@ -95,11 +95,11 @@ class Evaluation:
             for tensor in (t for t in op.inputs if t not in live):
                 live[tensor] = ops.exact(regions[tensor].of(inputs[tensor]), tensor.dtype)
             with np.errstate(all="ignore"):
-                stage = Stage(op, regions, live, self.effort.between_blocks, errors)
+                stage = StageEvaluation(op, regions, live, self.effort.between_blocks, errors)
                 results = runs.tightened(stage, stage.results()) if runs else stage.results()
                 for tensor, result in zip(op.outputs, results):
-                    live[tensor] = _spoilt(result) if tensor is faulty else result
-                    if self._is_rounded(tensor) and errors is Errors.ALL:
+                    live[tensor] = _with_random_error(result) if tensor is faulty else result
+                    if self._is_rounded(tensor) and errors is Tracking.ALL:
                         live[tensor] = _stored(result, tensor.dtype)
                         if runs:
                             runs.add_rounding(tensor, result, live[tensor])
@@ -113,13 +113,12 @@ class Evaluation:
         return tensor.dtype.is_half and (self.rounds_temporaries or tensor in self.dag.outputs)
 
     def _own_rounding(self, op: Compute) -> float:
-        """Roughly, as a share of a result whose terms have random signs."""
-        terms = prod(axis.extent for axis in op.reduce_axes)
+        """A stage's own relative rounding error, roughly, if its terms have random signs."""
         casts = [n.dtype for n in walk(op.body) if isinstance(n, Cast) and n.rounds]
         stored = [t.dtype if self._is_rounded(t) else t.dtype.arithmetic for t in op.outputs]
         once = [float(dtype.precision.eps) for dtype in casts + stored if dtype.is_float]
         summed = [float(t.arithmetic.precision.eps) for t in stored if t.is_float]
-        return max(once, default=0) + SUM_EPSILONS * terms * max(summed, default=0)
+        return max(once, default=0) + SUM_EPSILONS * op.terms * max(summed, default=0)
 
 
 def _stored(result: Bounded, dtype: DType) -> Bounded:
@@ -131,5 +130,5 @@ def _stored(result: Bounded, dtype: DType) -> Bounded:
     return result if kept.all() else Bounded(rounded.value, np.where(kept, 0, rounded.slack))
 
 
-def _spoilt(result: Bounded) -> Bounded:
+def _with_random_error(result: Bounded) -> Bounded:
     return Bounded(result.value * np.random.default_rng(0).uniform(0, 2, result.value.shape))

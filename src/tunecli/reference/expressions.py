@@ -14,7 +14,7 @@ from tunecli.ir.expr import ROUNDINGS, Binary, Cast, Const, Expr, Load, Select, 
 from tunecli.ir.index import Var
 from tunecli.reference import bounded as ops
 from tunecli.reference.bounded import Bounded
-from tunecli.reference.values import BINARY, UNARY, Array, holder
+from tunecli.reference.values import BINARY, UNARY, Array, evaluation_dtype
 
 # Gives the elements of a tensor at indices that are in range.
 Read = Callable[[Buffer, Sequence[Array]], Bounded]
@@ -22,7 +22,7 @@ Read = Callable[[Buffer, Sequence[Array]], Bounded]
 _STEP_FUNCTIONS = ROUNDINGS | {"floordiv", "mod", "fmod", "atan2", "copysign"}
 
 
-class Errors(Enum):
+class Tracking(Enum):
     """Which errors an evaluation keeps track of."""
 
     ALL = "all"
@@ -39,7 +39,7 @@ def evaluate_at(
     roots: Sequence[Expr],
     axes: Mapping[Var, Array],
     read: Read,
-    errors: Errors = Errors.ALL,
+    errors: Tracking = Tracking.ALL,
     epsilons: float = 1,
 ) -> list[Bounded]:
     """Each float operation rounds `epsilons` times."""
@@ -54,12 +54,12 @@ def evaluate_at(
                 result = _load(read, buffer, [known[id(index)] for index in indices])
             case Select(condition, then, otherwise):
                 result = ops.select(known[id(condition)], known[id(then)], known[id(otherwise)])
-            case Unary(op, a) if errors is Errors.NONE:
+            case Unary(op, a) if errors is Tracking.NONE:
                 result = Bounded(np.asarray(UNARY[op](known[id(a)].value)))
-            case Binary(op, a, b) if errors is Errors.NONE:
+            case Binary(op, a, b) if errors is Tracking.NONE:
                 result = Bounded(np.asarray(BINARY[op](known[id(a)].value, known[id(b)].value)))
-            case Cast(a, dtype) if errors is Errors.NONE:
-                result = Bounded(known[id(a)].value.astype(holder(dtype), copy=False))
+            case Cast(a, dtype) if errors is Tracking.NONE:
+                result = Bounded(known[id(a)].value.astype(evaluation_dtype(dtype), copy=False))
             case Unary(op, a, dtype):
                 result = ops.unary(op, known[id(a)], dtype)
             case Binary(op, a, b):
@@ -68,14 +68,14 @@ def evaluate_at(
                 result = ops.cast(known[id(a)], a.dtype, dtype if rounds else dtype.arithmetic)
             case _:
                 raise AssertionError("a definition holds no simplified indices")
-        if errors is Errors.CONTINUOUS and is_discontinuous(node):
+        if errors is Tracking.CONTINUOUS and is_discontinuous(node):
             result = Bounded(result.value)
         known[id(node)] = result
     return [known[id(root)] for root in roots]
 
 
 def index_values(index: Expr, axes: Mapping[Var, Array]) -> Array:
-    """Of an index that reads no tensor. Where rounding could move it, both neighbours count."""
+    """The values of an index that reads no tensor, and their neighbours if it is inexact."""
     with np.errstate(all="ignore"):
         (result,) = evaluate_at([index], axes, scalars({}))
     value = result.value.astype(np.int64)
@@ -112,7 +112,7 @@ def _steps(position: Array, rank: int) -> list[int] | None:
 
 
 def _load(read: Read, buffer: Buffer, indices: list[Bounded]) -> Bounded:
-    """Clamping is what an index from data means, and makes a branch not taken harmless."""
+    """Indices are clamped, as kernels clamp those from data. That also covers untaken branches."""
     clamped = (
         np.minimum(np.maximum(index.value.astype(np.int64), 0), size - 1)
         for index, size in zip(indices, buffer.shape)

@@ -15,7 +15,7 @@ _LEAST_FINITE, _COARSEST = 0.5, 0.5
 
 @dataclass(frozen=True)
 class Power:
-    """Of the check of the output `name`. A result that is off by the share `resolution` fails it.
+    """The power of the check of output `name`: a relative error of `resolution` fails it.
 
     `finite` is the share of elements that are numbers with a finite tolerance, and `compared` says
     how many of the output's `elements` the reference has. A fault in the stage `hidden`, if one is
@@ -34,8 +34,8 @@ class Power:
     def of(name: str, result: Bounded, elements: int) -> Power:
         known = np.isfinite(result.value) & np.isfinite(result.slack)
         is_zero = not np.any(known & (result.value != 0))
-        coarseness = inf if is_zero else resolution(result)
-        return Power(name, coarseness, float(np.mean(known)), is_zero, known.size, elements)
+        share = inf if is_zero else resolution(result)
+        return Power(name, share, float(np.mean(known)), is_zero, known.size, elements)
 
     @property
     def weakness(self) -> str:
@@ -61,7 +61,7 @@ class Power:
 
 
 def resolution(result: Bounded) -> float:
-    """The median of each element's bound over its size. Elements weigh as much as they are large,
+    """The median relative error bound. Elements are weighted by their magnitude,
     so that neither zeros nor the tail of a softmax count."""
     if result.error is None:
         return 0.0

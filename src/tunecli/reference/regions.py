@@ -23,12 +23,12 @@ from tunecli.reference.values import Array
 
 # Rough seconds for one operation on one element with its error bound, and for one term in BLAS.
 _OPERATION_SECONDS, _TERM_SECONDS = 8e-9, 0.15e-9
-_TRANSCENDENTAL_OPERATIONS = 5
+_TRANSCENDENTAL_COST = 5  # In operations.
 _MOST_INDEX_POINTS = 1 << 22
 # A sample takes runs of neighbours, which share what a window reads.
 _RUN = 4
-# Halving a dimension of the sample is worthwhile if it saves the first share of the work. Failing
-# that, the best one is halved if it saves the second.
+# The largest dimension is halved among those for which that saves _GOOD_SAVING of the work. If
+# there is none, the one that saves most is halved, provided that it saves _LEAST_SAVING.
 _GOOD_SAVING, _LEAST_SAVING = 0.2, 0.03
 
 
@@ -150,9 +150,7 @@ def indices_read(index: Expr, values: Mapping[Var, Array], size: int) -> Array |
 def _operations(*roots: Expr) -> int:
     addresses = {id(node) for load in loads(roots) for node in walk(load.indices)}
     names = [getattr(node, "op", "") for node in walk(roots) if id(node) not in addresses]
-    counts = (
-        _TRANSCENDENTAL_OPERATIONS if name in TRANSCENDENTALS else 1 for name in names if name
-    )
+    counts = (_TRANSCENDENTAL_COST if name in TRANSCENDENTALS else 1 for name in names if name)
     return max(sum(counts), 1)
 
 

@@ -29,7 +29,7 @@ def sum_epsilons(
 ) -> float:
     """The factor of epsilon * sum(|term|). `terms_at` evaluates the terms, on a sample of the
     values of the `axes`."""
-    count = prod(axis.extent for axis in op.reduce_axes)
+    count = op.terms
     independent = SUM_EPSILONS * sqrt(count)
     if _EPSILONS_A_REPEAT * min(count, _LONGEST_CHAIN) <= independent:
         return independent

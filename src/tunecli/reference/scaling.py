@@ -1,14 +1,14 @@
 """The sizes of the test data for a deep graph.
 
 With weights of unit size, each layer's result is the root of its width times the last one's. That
-overflows float16, drowns biases and makes a softmax pick one element, so that faults do not show.
+overflows float16, makes biases negligible and saturates a softmax, so that faults do not show.
 So weights are drawn as a network's are initialised, with small biases and with gains near 1.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from math import isfinite, prod, sqrt
+from math import isfinite, sqrt
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
@@ -33,7 +33,7 @@ def weight_scales(dag: Dag) -> dict[Buffer, float]:
         found = [source for factor in factors_of(op) if (source := graph.source(factor))]
         if found:
             weights, gain = max(found, key=lambda source: graph.likeness_to_weights(source[0]))
-            gain *= graph.gain_after(op.outputs[0]) * sqrt(prod(x.extent for x in op.reduce_axes))
+            gain *= graph.gain_after(op.outputs[0]) * sqrt(op.terms)
             scales.setdefault(weights, (_RECTIFIER_GAIN if graph.is_rectified(op) else 1) / gain)
     return scales
 
@@ -59,8 +59,8 @@ class _Graph:
         self._readers: dict[Buffer, list[Compute]] = defaultdict(list)
         self.depths = dict.fromkeys(dag.inputs, 0)
         for op in dag.computes:
-            depth = max((self.depths[t] for t in op.inputs), default=0) + _is_layer(op)
-            self.depths.update(dict.fromkeys(op.outputs, depth))
+            depth = max((self.depths[t] for t in op.inputs), default=0)
+            self.depths.update(dict.fromkeys(op.outputs, depth + 1 if _is_layer(op) else depth))
             for tensor in op.inputs:
                 self._readers[tensor].append(op)
 

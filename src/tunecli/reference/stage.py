@@ -11,14 +11,14 @@ import numpy as np
 
 from tunecli.dag.operation import Compute, Reducer
 from tunecli.ir.buffer import Buffer
-from tunecli.ir.expr import Const, Expr
+from tunecli.ir.expr import Expr
 from tunecli.ir.index import Var
 from tunecli.reference import bounded as ops
 from tunecli.reference.bounded import Bounded
-from tunecli.reference.expressions import Errors, evaluate_at, gathered, scalars
+from tunecli.reference.expressions import Tracking, evaluate_at, gathered, scalars
 from tunecli.reference.regions import Regions, axes_in, factors_of
 from tunecli.reference.rounding import SUM_EPSILONS, sum_epsilons
-from tunecli.reference.values import Array, holder
+from tunecli.reference.values import Array, evaluation_dtype
 
 _BLOCK_POINTS = 1 << 16
 _FACTOR_POINTS = 1 << 21
@@ -30,18 +30,18 @@ Tensors = Mapping[Buffer, Bounded]
 
 
 @dataclass(frozen=True)
-class Stage:
+class StageEvaluation:
     """`between_blocks` may raise, to give up on a long evaluation."""
 
     op: Compute
     regions: Regions
     tensors: Tensors
     between_blocks: Callable[[], None]
-    errors: Errors = Errors.ALL
+    errors: Tracking = Tracking.ALL
 
     def results(self) -> list[Bounded]:
         op, extents = self.op, self.regions[self.op.outputs[0]].extents
-        values = [np.empty(extents, holder(tensor.dtype)) for tensor in op.outputs]
+        values = [np.empty(extents, evaluation_dtype(tensor.dtype)) for tensor in op.outputs]
         errors = [np.zeros(extents if self._is_bounded else ()) for _ in op.outputs]
         for block in self._blocks({axis: range(len(at)) for axis, at in self._axes.items()}):
             at = tuple(slice(block[axis].start, block[axis].stop) for axis in op.axes)
@@ -56,20 +56,16 @@ class Stage:
         """Whether it is a float sum whose roundings are as good as independent."""
         op = self.op
         is_sum = op.reducer is not None and op.reducer.op == "add" and op.outputs[0].dtype.is_float
-        return is_sum and self._sum_epsilons <= SUM_EPSILONS * sqrt(self._terms)
+        return is_sum and self._sum_epsilons <= SUM_EPSILONS * sqrt(self.op.terms)
 
     @property
     def _is_bounded(self) -> bool:
-        return self.errors is not Errors.NONE
+        return self.errors is not Tracking.NONE
 
     @cached_property
     def _axes(self) -> dict[Var, Array]:
         spatial = dict(zip(self.op.axes, self.regions[self.op.outputs[0]].indices))
         return spatial | {axis: np.arange(axis.extent) for axis in self.op.reduce_axes}
-
-    @cached_property
-    def _terms(self) -> int:
-        return prod(axis.extent for axis in self.op.reduce_axes)
 
     @cached_property
     def _factors(self) -> tuple[Expr, ...]:
@@ -124,7 +120,7 @@ class Stage:
         if not op.reducer:
             return values
         identity = self._at(op.reducer.identity, {})
-        if not isinstance(op.where, Const) or not op.where.value:
+        if op.is_guarded:
             values = [ops.select(where, value, unit) for value, unit in zip(values, identity)]
         rows = (*shape[: len(op.axes)], -1)
         values = [v.map(lambda a: np.broadcast_to(a, shape).reshape(rows)) for v in values]
@@ -135,7 +131,7 @@ class Stage:
     @cached_property
     def _sum_epsilons(self) -> float:
         def terms_at(axes: Mapping[Var, Array]) -> Array:
-            term, where = evaluate_at(self.op.expressions, axes, self._read, Errors.NONE)
+            term, where = evaluate_at(self.op.expressions, axes, self._read, Tracking.NONE)
             return np.where(where.value, term.value, 0)
 
         return sum_epsilons(self.op, self._axes, terms_at)
@@ -144,7 +140,7 @@ class Stage:
         """A float sum, from the sums of its terms, of their sizes and of their errors."""
         dtype = self.op.outputs[0].dtype.arithmetic
         rounding = self._sum_epsilons * float(np.finfo(dtype.value).eps)
-        error = np.where(np.isnan(error), np.inf, error)
+        error = ops.nan_as_unbounded(error)
         return ops.rounded(value, error + np.nan_to_num(size, posinf=0) * rounding, dtype)
 
     def _sum(self, terms: Bounded) -> Bounded:
@@ -153,7 +149,7 @@ class Stage:
         if not self.op.outputs[0].dtype.is_float:
             return ops.bounded(value, error)
         dtype = self.op.outputs[0].dtype.arithmetic
-        is_exact = terms.error is None and ops.is_whole(terms.value, dtype, self._terms)
+        is_exact = terms.error is None and ops.is_exact_integer(terms.value, dtype, self.op.terms)
         if is_exact or not self._is_bounded:
             return Bounded(np.asarray(value))
         return self._total(value, np.abs(terms.value).sum(-1), error)
@@ -172,14 +168,14 @@ class Stage:
         error = reduce(np.add, passed)
         if dtype.is_float:
             wide = dtype.arithmetic
-            whole = len(passed) == 1 and ops.is_whole(x, wide)
-            if whole and ops.is_whole(y, wide, self._terms * sizes[0].max()):
+            whole = len(passed) == 1 and ops.is_exact_integer(x, wide)
+            if whole and ops.is_exact_integer(y, wide, self.op.terms * sizes[0].max()):
                 return Bounded(dot(x, y))
             return self._total(dot(x, y), dot(*sizes), error)
-        if sizes[0].max() * sizes[1].max() * self._terms >= 2**53:  # float64 would not be exact.
+        if sizes[0].max() * sizes[1].max() * self.op.terms >= 2**53:  # float64 would not be exact.
             x, y = a.value.astype(np.int64), b.value.astype(np.int64)
         value = dot(x, y).astype(np.int64).astype(dtype.value)
-        return ops.bounded(value, np.where(np.isnan(error), np.inf, error))
+        return ops.bounded(value, ops.nan_as_unbounded(error))
 
     def _merge(
         self, reducer: Reducer, a: list[Bounded], b: list[Bounded], epsilons: float
@@ -201,7 +197,7 @@ class Stage:
         def columns(at: slice | int) -> list[Bounded]:
             return [value.map(lambda array: array[..., at]) for value in values]
 
-        merge, odd = partial(self._merge, epsilons=SUM_EPSILONS * sqrt(self._terms)), identity
+        merge, odd = partial(self._merge, epsilons=SUM_EPSILONS * sqrt(self.op.terms)), identity
         while (count := values[0].value.shape[-1]) > 1:
             half = count // 2
             if count % 2:

@@ -55,7 +55,7 @@ BINARY: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
-def holder(dtype: DType) -> str:
+def evaluation_dtype(dtype: DType) -> str:
     """The numpy type that values of `dtype` are evaluated in."""
     return "float64" if dtype.is_float else dtype.value
 

@@ -67,7 +67,7 @@ class Gpu:
                 )
 
     def registers_for(self, threads: int) -> int:
-        """The most that each thread of such a block can have. Warps get them in fours."""
+        """The most that each thread of such a block can have. Four warps are allotted at once."""
         return min(self.thread_registers, self.registers // (threads + -threads % (4 * WARP)))
 
 
@@ -86,7 +86,8 @@ _TABLE = {
         Gpu(120, "RTX 5090", 170, 128, 2.41e9, 1792e9, 96 << 20, 1536, 24, 100 << 10),
     )
 }
-_NEAR_RELATIVES = (72, 88, 101, 103, 110, 121)
+# Other valid architectures, which take the figures of the entry before them.
+_OTHER_ARCHES = (72, 88, 101, 103, 110, 121)
 _LIMIT_OPTIONS = {
     "max_num_threads": "threads",
     "max_threads_per_block": "threads",
@@ -107,7 +108,7 @@ def gpu_for(target: Target, present: Gpu | None = None) -> Gpu:
     gpu = present or typical_gpu(DEFAULT_ARCH)
     if name := target.option("arch"):
         digits = name.removeprefix("sm_").rstrip("af")
-        if not name.startswith("sm_") or digits not in map(str, (*_TABLE, *_NEAR_RELATIVES)):
+        if not name.startswith("sm_") or digits not in map(str, (*_TABLE, *_OTHER_ARCHES)):
             known = ", ".join(f"sm_{arch}" for arch in _TABLE)
             raise TargetError(f"unknown -arch {name!r}; use one of {known}")
         named = typical_gpu(int(digits))

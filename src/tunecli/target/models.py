@@ -39,7 +39,7 @@ MODELS = {
     for architecture, groups in (("x86_64", _X86), ("aarch64", _ARM))
 }
 
-# The feature that each one builds on: switching that off switches this off, and the reverse.
+# The feature that each implies. Enabling a key enables its value; disabling a value, its keys.
 NEEDS = {
     "avx": "sse2",
     "fma": "avx",

@@ -10,8 +10,8 @@ from tunecli.errors import TargetError, warn
 from tunecli.target.cpu import cpu_for
 from tunecli.target.target import DEVICES, Target, parse_target, suggestion
 
-# Those that TVM can call, so that one which we lack is not taken for a mistyped kind.
-_OTHERS_LIBRARIES = "cublas cudnn cutlass dnnl miopen mkl mkldnn rocblas tensorrt thrust xnnpack"
+# Libraries that TVM can call and tunecli cannot. Naming one is not reported as a typo.
+_TVM_LIBRARIES = "cublas cudnn cutlass dnnl miopen mkl mkldnn rocblas tensorrt thrust xnnpack"
 _KINDS = {device: kind for kind, device in DEVICES.items()}
 _LISTED = re.compile(r"""\s--?(mattr|keys|libs)[= ][^\s'"]*$""")
 
@@ -94,14 +94,14 @@ def _is_library(entry: str, libraries: Mapping[str, str]) -> bool:
     if word in libraries and options:
         raise TargetError(f"the library target {word} takes no options; give them to its device's")
     return bool(
-        (word in libraries or word in _OTHERS_LIBRARIES.split() or mistyped)
+        (word in libraries or word in _TVM_LIBRARIES.split() or mistyped)
         and _device_of(word, libraries)
     )
 
 
 def _device_of(name: str, libraries: Mapping[str, str]) -> str:
     if name not in libraries:
-        foreign = name in _OTHERS_LIBRARIES.split()
+        foreign = name in _TVM_LIBRARIES.split()
         close = "" if foreign else suggestion(name, libraries)
         raise TargetError(
             f"tunecli has no library {name!r}{close or '; it has ' + ', '.join(libraries)}"

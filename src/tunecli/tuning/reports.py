@@ -9,7 +9,7 @@ from tunecli.backends.device import Device
 from tunecli.dag.graph import Dag
 from tunecli.frontend.workload import Definition
 from tunecli.measure.local import Untuned
-from tunecli.records.history import gist
+from tunecli.records.history import without_figures
 from tunecli.records.record import ErrorKind, Noise, Phase, Record, Task
 from tunecli.reference.compare import Accuracy
 from tunecli.reference.power import Power
@@ -58,7 +58,7 @@ class TaskReport:
         self.trials += 1
         if error := record.result.error:
             self.errors[error.label] += 1
-            cause = error.label, gist(record.result.message)
+            cause = error.label, without_figures(record.result.message)
             first, count = self.failures.get(cause, (record, 0))
             self.failures[cause] = first, count + 1
 

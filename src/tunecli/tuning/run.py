@@ -53,7 +53,7 @@ def tune_tasks(
         devices = [bench.device(target, choice) for target in targets.targets]
         groups = [[_report(each, device) for each in definitions] for device in devices]
         reports = [report for group in groups for report in group]
-        log = LogWriter(options.log, remembers=False)
+        log = LogWriter(options.log, retain=False)
         shop = TuningContext(bench, log, observer, stopwatch, options.seed, host)
         whole = _whole_budget(options, stopwatch)
         try:

@@ -132,7 +132,7 @@ class TaskRun:
                 report.noise = tuner.noise
                 self._check_again(tuner)
         if report.best:
-            self._shop.log.keep(report.best)
+            self._shop.log.restore(report.best)
         report.stop = self.share.stop
 
     def _check_again(self, tuner: Tuner) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tunecli.dag.graph import Dag
 from tunecli.errors import WorkloadError
-from tunecli.frontend.blame import blaming_user
+from tunecli.frontend.user_errors import user_errors
 from tunecli.frontend.workload import Function
 from tunecli.ir.dtype import DType
 from tunecli.reference.case import Case
@@ -81,7 +81,7 @@ def _as_given(array: Array) -> Array:
 
 
 def _compared(case: Case, reference: Function, inputs: list[Array], of_signs: bool) -> str | None:
-    with blaming_user(reference, "in the reference function"), np.errstate(all="ignore"):
+    with user_errors(reference, "in the reference function"), np.errstate(all="ignore"):
         returned = reference(*inputs)
         several = isinstance(returned, tuple | list) and len(case.expected) in (len(returned), 2)
         results = [np.asarray(result) for result in (returned if several else [returned])]
@@ -92,7 +92,9 @@ def _compared(case: Case, reference: Function, inputs: list[Array], of_signs: bo
                 return f"{expected.name} has the shape {expected.region.shape}, not {result.shape}"
         outputs = [result.astype(x.value.dtype) for result, x in zip(results, case.expected)]
         outputs = list(map(_forgiven, outputs, case.expected)) if of_signs else outputs
-    faults = (x.mismatch(result, is_authority=True) for x, result in zip(case.expected, outputs))
+    faults = (
+        x.mismatch(result, actual_is_reference=True) for x, result in zip(case.expected, outputs)
+    )
     return next(filter(None, faults), None)
 
 

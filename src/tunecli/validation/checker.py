@@ -169,7 +169,7 @@ class Checker:
     def _setting(self, variant: Variant) -> str:
         template = self._definition.template
         return (
-            variant.setting(template.shaping if template else None)
+            variant.setting(template.defining_knobs if template else None)
             or variant.setting()
             or "no knobs"
         )

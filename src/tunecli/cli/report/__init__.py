@@ -2,7 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tunecli.cli.words import printable
+from tunecli.cli.formatting import printable
 
 # Every value that a template inserts is escaped, and its control characters are made visible.
 TEMPLATES = Environment(

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
+from tunecli.cli.formatting import gigaflops, tally, time_of
 from tunecli.cli.overview import counts, place_of
 from tunecli.cli.report import TEMPLATES
 from tunecli.cli.report.chart import Chart
 from tunecli.cli.report.roofline import roofline
 from tunecli.cli.report.timeline import Timeline
-from tunecli.cli.words import gigaflops, tally, time_of
 from tunecli.dag.analysis import operation_count
 from tunecli.errors import ScheduleError, TunecliError, WorkloadError
 from tunecli.frontend.definitions import Definitions

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from tunecli.backends.choice import DeviceUse, device_for_task
+from tunecli.cli.formatting import counted, number
 from tunecli.cli.report.chart import GREY, ORANGE, Chart, Dot, Label, Line, PlotAxis
-from tunecli.cli.words import counted, number
 from tunecli.dag.analysis import operation_count
 from tunecli.dag.graph import Dag
 from tunecli.errors import TargetError

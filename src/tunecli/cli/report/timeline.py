@@ -5,8 +5,8 @@ from __future__ import annotations
 from math import inf
 from typing import NamedTuple
 
+from tunecli.cli.formatting import duration
 from tunecli.cli.report.chart import BLUE, ORANGE, RED, Chart, Dot, Line, PlotAxis, Point
-from tunecli.cli.words import duration
 from tunecli.records.record import Record
 
 _MOST_POINTS = 3000

@@ -46,12 +46,12 @@ def thread_axis(dom: object = None, tag: str = "", name: str = "") -> Annotation
 
 
 def extent_of(axis: Any) -> int:
-    """Of any kind of axis, or a plain number."""
+    """The extent of any kind of axis. A number stands for itself."""
     axis = axis.counter if isinstance(axis, ReduceAxis) else axis
-    return _whole(getattr(axis, "extent", axis), "an axis")
+    return _integer(getattr(axis, "extent", axis), "an axis")
 
 
-class StageCalls:
+class StageHandle:
     def __init__(self, recorder: Recorder, stage: Stage) -> None:
         self._recorder, self.stage = recorder, stage
 
@@ -71,7 +71,10 @@ class StageCalls:
         """`factor` is the length of the inner loop, and `nparts` that of the outer."""
         if (factor is None) == (nparts is None):
             raise ScheduleError("split takes either factor= or nparts=")
-        at, length = self.position(parent), _whole(nparts if factor is None else factor, "a split")
+        at, length = (
+            self.position(parent),
+            _integer(nparts if factor is None else factor, "a split"),
+        )
         extent = self.leaf_iter_vars[at].extent
         self._apply(on_loops.SplitLoop, at, extent, (length,), factor is not None)
         outer, inner = self.leaf_iter_vars[at : at + 2]
@@ -79,9 +82,8 @@ class StageCalls:
 
     def tile(self, x_parent: Any, y_parent: Any, x_factor: Any, y_factor: Any) -> tuple[Axis, ...]:
         """Gives the two outer loops and then the two inner ones, nested in that order."""
-        (x_outer, x_inner), (y_outer, y_inner) = map(
-            self.split, (x_parent, y_parent), (x_factor, y_factor)
-        )
+        x_outer, x_inner = self.split(x_parent, x_factor)
+        y_outer, y_inner = self.split(y_parent, y_factor)
         self.reorder(x_outer, y_outer, x_inner, y_inner)
         return x_outer, y_outer, x_inner, y_inner
 
@@ -112,8 +114,8 @@ class StageCalls:
             raise ScheduleError('bind takes a loop and a te.thread_axis("threadIdx.x")')
         self._apply(on_loops.Annotate, self.position(ivar), thread_ivar)
 
-    def compute_at(self, parent: StageCalls, scope: Any) -> None:
-        if not isinstance(parent, StageCalls):
+    def compute_at(self, parent: StageHandle, scope: Any) -> None:
+        if not isinstance(parent, StageHandle):
             raise ScheduleError("compute_at takes a stage, such as s[C], and one of its loops")
         self._apply(on_stages.ComputeAt, parent.number, parent.position(scope))
 
@@ -124,7 +126,7 @@ class StageCalls:
         self._apply(on_stages.ComputeRoot)
 
     def storage_align(self, axis: Any, factor: int, offset: int) -> None:
-        numbers = (_whole(number, "storage_align") for number in (factor, offset))
+        numbers = (_integer(number, "storage_align") for number in (factor, offset))
         self._apply(on_loops.StorageAlign, self.position(axis), *numbers)
 
     def double_buffer(self) -> None:
@@ -136,7 +138,7 @@ class StageCalls:
         if pragma_type == "unroll_explicit":  # All unrolling is explicit here.
             return
         takes_value = pragma_value is not None and pragma_type == "auto_unroll_max_step"
-        text = f"{pragma_type}${_whole(pragma_value, 'a pragma')}" if takes_value else pragma_type
+        text = f"{pragma_type}${_integer(pragma_value, 'a pragma')}" if takes_value else pragma_type
         if isinstance(step := pragma(text, self.number, at), Hint):
             self._recorder.state.defer(partial(pragma, text), self.stage, self.stage.loops[at])
         else:
@@ -167,10 +169,9 @@ class StageCalls:
         self._recorder.apply(kind(self.number, *fields))
 
 
-def _whole(value: Any, role: str) -> int:
+def _integer(value: Any, role: str) -> int:
     try:
-        return int(
-            value if isinstance(value, float) and value.is_integer() else operator.index(value)
-        )
+        is_whole = isinstance(value, float) and value.is_integer()
+        return int(value if is_whole else operator.index(value))
     except TypeError:
         raise ScheduleError(f"{role} needs a whole number, not {value!r}") from None

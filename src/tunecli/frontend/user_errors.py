@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sysconfig
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from traceback import FrameSummary, extract_tb
 
 from tunecli.errors import TunecliError, WorkloadError
 
@@ -15,20 +15,18 @@ _LIBRARIES = (_PACKAGE, "<", *(sysconfig.get_path(name) for name in ("stdlib", "
 
 
 @contextmanager
-def blaming_user(code: object, doing: str) -> Iterator[None]:
-    """`code` is the function that is run, if there is one: it takes the blame when no line can."""
+def user_errors(code: object, doing: str) -> Iterator[None]:
+    """If no frame is the user's, the error is placed at the start of the function `code`."""
     try:
         yield
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
+        frames = extract_tb(error.__traceback__)
         own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
         if not own and (source := getattr(code, "__code__", None)):
-            own = [
-                traceback.FrameSummary(source.co_filename, source.co_firstlineno, source.co_name)
-            ]
-        reason = (
-            str(error) if isinstance(error, TunecliError) else f"{type(error).__name__}: {error}"
-        )
+            own = [FrameSummary(source.co_filename, source.co_firstlineno, source.co_name)]
+        reason = f"{type(error).__name__}: {error}"
+        if isinstance(error, TunecliError):
+            reason = str(error)
         places = [(frame.filename, frame.lineno, frame.line) for frame in own[-1:]]
         if isinstance(error, SyntaxError) and error.filename:
             reason = f"{type(error).__name__}: {error.msg}"
