@@ -32,7 +32,7 @@ from tunecli.ir.simplify import as_index, simplify
 
 
 @dataclass(eq=False, repr=False)
-class Operand:
+class Promotable:
     """`wide` is the 64-bit form of a weak operand, and None for any other."""
 
     expr: Expr
@@ -70,23 +70,23 @@ def unrounded(expr: Expr, dtype: DType) -> Expr:
     return Cast(expr, dtype, rounds=False) if loses else cast(expr, dtype)
 
 
-def weak_number(value: float) -> Operand:
+def weak_number(value: float) -> Promotable:
     if isinstance(value, int):
         for dtype in (DType.INT32, DType.INT64, DType.UINT64):
             if dtype.holds(value, value):
                 wide = DType.INT64 if dtype.is_signed else dtype
-                return Operand(Const(value, dtype), Const(value, wide))
-    return Operand(constant(value, DType.FLOAT32), constant(value, DType.FLOAT64))
+                return Promotable(Const(value, dtype), Const(value, wide))
+    return Promotable(constant(value, DType.FLOAT32), constant(value, DType.FLOAT64))
 
 
-def promoted(operand: Operand, dtype: DType) -> Expr:
+def promoted(operand: Promotable, dtype: DType) -> Expr:
     """The operand in the type that `common_type` chose."""
     if isinstance(operand.wide, Const) and (dtype.is_float or _fits(operand.wide, dtype)):
         return literal(operand.wide.value, dtype)
     return unrounded(form_for(operand, dtype), dtype)
 
 
-def form_for(operand: Operand, dtype: DType) -> Expr:
+def form_for(operand: Promotable, dtype: DType) -> Expr:
     """The form of an operand to convert to `dtype` from."""
     if operand.wide is None or dtype.bits < 64:
         return operand.expr
@@ -96,7 +96,7 @@ def form_for(operand: Operand, dtype: DType) -> Expr:
     return operand.expr if cannot_wrap else operand.wide
 
 
-def common_type(op: str, a: Operand, b: Operand) -> DType:
+def common_type(op: str, a: Promotable, b: Promotable) -> DType:
     """A float wins over an integer, and else the wider type. Mixed signs follow numpy."""
     if a.dtype.is_float or b.dtype.is_float:
         return _common_float(op, a, b)
@@ -105,7 +105,7 @@ def common_type(op: str, a: Operand, b: Operand) -> DType:
     return max(a.dtype, b.dtype, key=lambda dtype: (dtype.is_integer, dtype.bits))
 
 
-def weak_form(a: Operand, b: Operand, common: DType) -> tuple[Expr, Expr] | None:
+def weak_form(a: Promotable, b: Promotable, common: DType) -> tuple[Expr, Expr] | None:
     """Both operands in 64 bits, if a result of the type `common` is still weak."""
     if (a.dtype.is_float or b.dtype.is_float) and not _strong_floats(a, b):
         wide = DType.FLOAT64
@@ -116,7 +116,7 @@ def weak_form(a: Operand, b: Operand, common: DType) -> tuple[Expr, Expr] | None
     return cast(a.wide or a.expr, wide), cast(b.wide or b.expr, wide)
 
 
-def compared(op: str, a: Operand, b: Operand) -> Expr:
+def compared(op: str, a: Promotable, b: Promotable) -> Expr:
     """A comparison of the operands' true values, whatever their types."""
     common = common_type(op, a, b)
     result = binary(op, promoted(a, common), promoted(b, common))
@@ -128,11 +128,11 @@ def compared(op: str, a: Operand, b: Operand) -> Expr:
     return select(binary("lt", signed.expr, Const(0, signed.dtype)), if_negative, result)
 
 
-def _strong_floats(*operands: Operand) -> list[DType]:
+def _strong_floats(*operands: Promotable) -> list[DType]:
     return [x.dtype for x in operands if x.dtype.is_float and not x.is_weak]
 
 
-def _common_float(op: str, a: Operand, b: Operand) -> DType:
+def _common_float(op: str, a: Promotable, b: Promotable) -> DType:
     floats = _strong_floats(a, b)
     long_integer = any(x.dtype.is_integer and x.dtype.bits >= 32 and not x.is_weak for x in (a, b))
     if op in COMPARISONS and (long_integer or not floats):
@@ -142,7 +142,7 @@ def _common_float(op: str, a: Operand, b: Operand) -> DType:
     return max(floats, key=lambda dtype: dtype.bits)
 
 
-def _common_of_mixed_signs(op: str, a: Operand, b: Operand) -> DType:
+def _common_of_mixed_signs(op: str, a: Promotable, b: Promotable) -> DType:
     signed, unsigned = (a, b) if a.dtype.is_signed else (b, a)
     bits = unsigned.dtype.bits
     if signed.is_weak and bits >= 32 and is_nonnegative(signed.expr):

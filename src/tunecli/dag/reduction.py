@@ -18,7 +18,7 @@ from tunecli.ir.index import Var
 
 
 @dataclass(frozen=True, eq=False)
-class Reduction:
+class ReductionResult:
     """One result of a reduction. It can only be returned from the function of a compute."""
 
     reducer: Reducer
@@ -68,7 +68,9 @@ class ReducerFunction:
         tupled = isinstance(expr, list | tuple)
         reducer = self._reducer_for(tuple(source.dtype for source in sources), tupled)
         condition = TRUE if where is None else cast(as_expr(where), DType.BOOL)
-        results = [Reduction(reducer, sources, counters, condition, n) for n in range(len(sources))]
+        results = [
+            ReductionResult(reducer, sources, counters, condition, n) for n in range(len(sources))
+        ]
         return tuple(results) if tupled else results[0]
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from tunecli.dag.functions import scalar_like
 from tunecli.dag.graph import Dag, build_dag
 from tunecli.dag.operation import Compute, Operation, Placeholder
-from tunecli.dag.reduction import Reduction, as_tuple
+from tunecli.dag.reduction import ReductionResult, as_tuple
 from tunecli.dag.validate import validate
 from tunecli.dag.value import ReduceAxis, Value, apply, as_dtype, as_expr, as_value, axis_value
 from tunecli.errors import WorkloadError
@@ -220,7 +220,7 @@ def broadcast_read(tensor: Tensor, at: Sequence[Value]) -> Value:
 
 
 def _operation(name: str, axes: tuple[Var, ...], results: tuple[object, ...]) -> Compute:
-    reductions = [result for result in results if isinstance(result, Reduction)]
+    reductions = [result for result in results if isinstance(result, ReductionResult)]
     if not results:
         raise WorkloadError(f"the function of {name} returns nothing")
     if not reductions:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from tunecli.dag.promotion import (
-    Operand,
+    Promotable,
     common_type,
     compared,
     form_for,
@@ -32,7 +32,7 @@ def _operator(op: str, swapped: bool = False) -> Callable[[Value, object], Value
     return method
 
 
-class Value(Operand):
+class Value(Promotable):
     """A scalar expression."""
 
     __array_ufunc__ = None  # A numpy scalar on the left leaves the operation to this class.

@@ -110,8 +110,8 @@ class Kernel:
             if end and end.predicate:
                 holds = reader(end.predicate, TYPES["pred"], self._symbols)(threads)
                 taken = group & (holds != end.negated)
-            if end is None or end.predicate:
-                _join(ready, self._following(number), group if end is None else group & ~taken)
+            if (end is None or end.predicate) and number + 1 < len(self._ends):
+                _join(ready, number + 1, group if end is None else group & ~taken)
             if end and end.name == "bra":
                 _join(ready, self.entry.labels[end.operands[0]], taken)
             elif end and end.name == "trap" and taken.any():
@@ -162,9 +162,6 @@ class Kernel:
     def _error_at(self, instruction: Instruction, fault: str) -> EmulatorError:
         return EmulatorError(f"{fault}, in `{instruction.text}` of {self.entry.name}")
 
-    def _following(self, number: int) -> int | None:
-        return number + 1 if number + 1 < len(self._ends) else None
-
     def _forward_order(self) -> list[int]:
         """Blocks in reverse post-order, in which only the back edges of loops lead backwards."""
         order: list[int] = []
@@ -183,12 +180,12 @@ class Kernel:
         if end and end.name == "bra":
             yield self.entry.labels[end.operands[0]]
         leaves = end and end.name in ("bra", "ret", "exit", "trap") and not end.predicate
-        if not leaves and self._following(number):
+        if not leaves and number + 1 < len(self._ends):
             yield number + 1
 
 
-def _join(groups: Groups, number: int | None, threads: Array) -> None:
-    if number is not None and threads.any():
+def _join(groups: Groups, number: int, threads: Array) -> None:
+    if threads.any():
         groups[number] = groups[number] | threads if number in groups else threads
 
 

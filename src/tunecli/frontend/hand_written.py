@@ -37,9 +37,7 @@ def format_workload(name: str, dag: Dag, steps: Sequence[RawStep], layout: int) 
 class _SchedulePrinter:
     def __init__(self, state: State, identifiers: Identifiers, layout: int | None) -> None:
         self._state, self._identifiers = state, identifiers
-        self._names: dict[Stage | Loop, str] = {
-            s: identifiers[s.op.outputs[0]] for s in state.stages
-        }
+        self._names: dict[object, str] = {s: identifiers[s.op.outputs[0]] for s in state.stages}
         outputs = ", ".join(f"{self._names[s]}.op" for s in state.stages if state.is_output(s))
         option = "" if layout is None else f", layout={layout:d}"
         self.lines = [f"s = te.create_schedule([{outputs}]{option})"]

@@ -144,11 +144,8 @@ class Config:
         most. "bind_gpu" gives the first half of the axes to blocks and the rest to threads."""
         marks: Iterable[Sequence[str]]
         if policy in _ANNOTATE_POLICIES:
-            marks = (
-                m
-                for m in product(_ANNOTATE_POLICIES[policy], repeat=len(axes))
-                if m.count("vec") <= 1
-            )
+            combinations = product(_ANNOTATE_POLICIES[policy], repeat=len(axes))
+            marks = (each for each in combinations if each.count("vec") <= 1)
         elif policy == "bind_gpu" and len(axes) in (2, 4, 6):
             sides = "zyx"[-len(axes) // 2 :]
             marks = [[f"{unit}Idx.{side}" for unit in ("block", "thread") for side in sides]]
@@ -219,15 +216,12 @@ def _as_json(value: object) -> str:
     """JSON for any value, and the same in every process, unlike the `repr` of a function."""
 
     def plain(thing: Any) -> Any:
-        return thing.tolist() if isinstance(thing, np.generic | np.ndarray) else _name(thing)
+        if isinstance(thing, np.generic | np.ndarray):
+            return thing.tolist()
+        name, code = str(getattr(thing, "__name__", thing)), getattr(thing, "__code__", None)
+        return f"{name} {code.co_firstlineno}" if code and name == "<lambda>" else name
 
     return json.dumps(value, default=plain)
-
-
-def _name(thing: object) -> str:
-    code = getattr(thing, "__code__", None)
-    name = str(getattr(thing, "__name__", thing))
-    return f"{name} {code.co_firstlineno}" if code and name == "<lambda>" else name
 
 
 def _unknown_policy(name: str, policy: str, known: Sequence[str]) -> WorkloadError:

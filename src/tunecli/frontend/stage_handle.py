@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from tunecli.dag.operation import Compute, Operation
 from tunecli.dag.value import ReduceAxis
@@ -16,17 +16,13 @@ from tunecli.schedule import loop_steps as on_loops
 from tunecli.schedule import stage_steps as on_stages
 from tunecli.schedule.hints import DoubleBuffer, Hint
 from tunecli.schedule.loops import Annotation, Loop, derive_extents
-from tunecli.schedule.state import Stage, State
-from tunecli.schedule.step import Step
+from tunecli.schedule.state import Stage
+
+if TYPE_CHECKING:
+    from tunecli.frontend.scheduling import ManualSchedule
 
 _THREADS = {each.label: each for each in Annotation if each >= Annotation.VTHREAD}
 _THREADS["cthread"] = Annotation.VTHREAD
-
-
-class Recorder(Protocol):
-    state: State
-
-    def apply(self, step: Step) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -52,8 +48,8 @@ def extent_of(axis: Any) -> int:
 
 
 class StageHandle:
-    def __init__(self, recorder: Recorder, stage: Stage) -> None:
-        self._recorder, self.stage = recorder, stage
+    def __init__(self, schedule: ManualSchedule, stage: Stage) -> None:
+        self._schedule, self.stage = schedule, stage
 
     @property
     def op(self) -> Operation:
@@ -71,10 +67,8 @@ class StageHandle:
         """`factor` is the length of the inner loop, and `nparts` that of the outer."""
         if (factor is None) == (nparts is None):
             raise ScheduleError("split takes either factor= or nparts=")
-        at, length = (
-            self.position(parent),
-            _integer(nparts if factor is None else factor, "a split"),
-        )
+        at = self.position(parent)
+        length = _integer(nparts if factor is None else factor, "a split")
         extent = self.leaf_iter_vars[at].extent
         self._apply(on_loops.SplitLoop, at, extent, (length,), factor is not None)
         outer, inner = self.leaf_iter_vars[at : at + 2]
@@ -130,7 +124,7 @@ class StageHandle:
         self._apply(on_loops.StorageAlign, self.position(axis), *numbers)
 
     def double_buffer(self) -> None:
-        self._recorder.state.defer(DoubleBuffer, self.stage)
+        self._schedule.state.defer(DoubleBuffer, self.stage)
 
     def pragma(self, var: Any, pragma_type: str, pragma_value: Any = None) -> None:
         """`"auto_unroll_max_step"` with a number, or one of tunecli's hints."""
@@ -140,9 +134,9 @@ class StageHandle:
         takes_value = pragma_value is not None and pragma_type == "auto_unroll_max_step"
         text = f"{pragma_type}${_integer(pragma_value, 'a pragma')}" if takes_value else pragma_type
         if isinstance(step := pragma(text, self.number, at), Hint):
-            self._recorder.state.defer(partial(pragma, text), self.stage, self.stage.loops[at])
+            self._schedule.state.defer(partial(pragma, text), self.stage, self.stage.loops[at])
         else:
-            self._recorder.apply(step)
+            self._schedule.apply(step)
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(
@@ -151,7 +145,7 @@ class StageHandle:
 
     @property
     def number(self) -> int:
-        return self._recorder.state.stages.index(self.stage)
+        return self._schedule.state.stages.index(self.stage)
 
     def position(self, axis: Any) -> int:
         stage, op = self.stage, self.stage.op
@@ -166,7 +160,7 @@ class StageHandle:
         return stage.loops.index(loop)
 
     def _apply(self, kind: Any, *fields: object) -> None:
-        self._recorder.apply(kind(self.number, *fields))
+        self._schedule.apply(kind(self.number, *fields))
 
 
 def _integer(value: Any, role: str) -> int:

@@ -27,7 +27,7 @@ _NN_FILES = (
 )
 
 
-class _Module(ModuleType):
+class _StandIn(ModuleType):
     """`files` are the submodules in which TVM defines the members."""
 
     def __init__(self, name: str, files: str = "", /, **members: object) -> None:
@@ -59,13 +59,13 @@ def tvm_module(registered: Callable[[Workload], None]) -> ModuleType:
         return marked
 
     language = {name: member for name, member in vars(te).items() if not name.startswith("_")}
-    utils = _Module("tvm.topi.utils", **topi_utils.UTILS)
-    nn_utils = _Module("tvm.topi.nn.utils", **topi_utils.NN_UTILS)
+    utils = _StandIn("tvm.topi.utils", **topi_utils.UTILS)
+    nn_utils = _StandIn("tvm.topi.nn.utils", **topi_utils.NN_UTILS)
     analyzer = SimpleNamespace(simplify=topi_utils.simplify)
-    return _Module(
+    return _StandIn(
         "tvm",
         __version__=_VERSION,
-        te=_Module(
+        te=_StandIn(
             "tvm.te",
             "operation tensor",
             **language,
@@ -75,24 +75,24 @@ def tvm_module(registered: Callable[[Workload], None]) -> ModuleType:
             ComputeOp=Compute,
             PlaceholderOp=Placeholder,
         ),
-        tir=_Module("tvm.tir", "expr op generic", **language, **NODES),
-        topi=_Module(
+        tir=_StandIn("tvm.tir", "expr op generic", **language, **NODES),
+        topi=_StandIn(
             "tvm.topi",
             "math broadcast reduction transform tensor",
             **topi_names.TOPI,
-            nn=_Module("tvm.topi.nn", _NN_FILES, **topi_names.NN, utils=nn_utils, util=nn_utils),
+            nn=_StandIn("tvm.topi.nn", _NN_FILES, **topi_names.NN, utils=nn_utils, util=nn_utils),
             utils=utils,
             util=utils,
-            tag=_Module("tvm.topi.tag", **{tag.upper(): tag for tag in _TAGS}),
+            tag=_StandIn("tvm.topi.tag", **{tag.upper(): tag for tag in _TAGS}),
         ),
-        runtime=_Module("tvm.runtime", const=te.const, convert=lambda value: value),
-        ir=_Module("tvm.ir", PrimExpr=Value),
-        arith=_Module("tvm.arith", Analyzer=lambda: analyzer),
-        autotvm=_Module(
+        runtime=_StandIn("tvm.runtime", const=te.const, convert=lambda value: value),
+        ir=_StandIn("tvm.ir", PrimExpr=Value),
+        arith=_StandIn("tvm.arith", Analyzer=lambda: analyzer),
+        autotvm=_StandIn(
             "tvm.autotvm",
             template=register_workload,
             get_config=get_config,
-            task=_Module("tvm.autotvm.task", get_config=get_config, template=register_workload),
+            task=_StandIn("tvm.autotvm.task", get_config=get_config, template=register_workload),
         ),
-        auto_scheduler=_Module("tvm.auto_scheduler", register_workload=register_workload),
+        auto_scheduler=_StandIn("tvm.auto_scheduler", register_workload=register_workload),
     )

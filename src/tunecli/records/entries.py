@@ -168,6 +168,6 @@ def _diagnosis(text: str) -> Fault:
         json.loads(text)
     except json.JSONDecodeError as error:
         return Fault(f"it is not valid JSON: {error.msg.lower()}, column {error.colno}")
-    except ValueError:
+    except ValueError:  # An integer has more digits than Python converts.
         pass
     return Fault("it is not valid JSON")

@@ -14,7 +14,7 @@ _MOST_POINTS = 3000
 _LONGEST_PAUSE = 120
 
 
-class _Trial(NamedTuple):
+class _TrialPoint(NamedTuple):
     position: int
     record: int
     seconds: float | None
@@ -25,7 +25,7 @@ class Timeline:
     """Keeps every new best time, and of a long search only every n-th trial."""
 
     def __init__(self) -> None:
-        self._trials: list[_Trial] = []
+        self._trials: list[_TrialPoint] = []
         self._improvements: list[Point] = []
         self._count, self._stride, self._clock, self._last = 0, 1, 0.0, -inf
 
@@ -42,7 +42,7 @@ class Timeline:
             self._improvements.append((self._clock, seconds))
         if self._count % self._stride == 0:
             error = result.error.label if result.error else ""
-            self._trials.append(_Trial(self._count, record.number, seconds, error))
+            self._trials.append(_TrialPoint(self._count, record.number, seconds, error))
         if len(self._trials) > _MOST_POINTS:
             self._trials, self._stride = self._trials[1::2], 2 * self._stride
 
