@@ -6,7 +6,7 @@ import pytest
 from support import SHARED, mismatch, needs_shared
 from tunecli import TunecliWarning, WorkloadError, te
 from tunecli.frontend.loader import load_workloads
-from tunecli.frontend.missing import lacking
+from tunecli.frontend.missing import describe_missing
 from tunecli.frontend.workload import Workload
 from tunecli.ir.printer import format_expr
 
@@ -196,4 +196,4 @@ def test_scripts_of_the_kinds_that_users_bring(path):
     ],
 )
 def test_what_is_missing_on_purpose_says_why(name, reason):
-    assert re.search(reason, lacking(f"tvm.{name}"))
+    assert re.search(reason, describe_missing(f"tvm.{name}"))

@@ -84,7 +84,7 @@ class Missing:
         return Missing(f"{self._name}.{attribute}", self._why)
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise MissingFromTvm(self._why or _describe_missing(self._name))
+        raise MissingFromTvm(self._why or describe_missing(self._name))
 
     def __mro_entries__(self, bases: object) -> tuple[type]:
         return (type(self._name, (), {"__init__": self.__call__}),)
@@ -108,7 +108,7 @@ def defined(value: Any) -> Any:
     return value() if isinstance(value, Missing) else value
 
 
-def _describe_missing(name: str) -> str:
+def describe_missing(name: str) -> str:
     """The reason is that of the longest pattern that matches the name or a module around it."""
     matches = (each for each in _BY_NAME if fnmatchcase(f"{name}.", f"{each}.*"))
     reason = _BY_NAME.get(max(matches, key=len, default=""))
@@ -117,4 +117,4 @@ def _describe_missing(name: str) -> str:
 
 def variable(name: str = "v", dtype: object = None, span: object = None) -> Missing:
     """`te.var`, which does no harm as long as nothing reads it."""
-    return Missing(str(name), f"{name} is read, but {_describe_missing('tvm.te.var')}")
+    return Missing(str(name), f"{name} is read, but {describe_missing('tvm.te.var')}")
