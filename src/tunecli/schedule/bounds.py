@@ -1,23 +1,26 @@
 """Bound inference: which part of each stage is computed each time that it runs.
 
 Stages are visited from the last to the first. A stage's box covers all that its readers touch
-while the loops around its attach point stand still, but for the threads that share it. It errs
-on the large side, and may overhang the tensor, in which case the stage has a guard.
+in one iteration of the loops around its attach point, by all the threads that share it. It errs on
+the large side, and may overhang the tensor, in which case the stage has a guard.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from tunecli.dag.analysis import accesses
 from tunecli.dag.operation import Compute
 from tunecli.ir.index import ZERO, Index, Var
 from tunecli.ir.interval import Interval, full_ranges, interval_of
 from tunecli.schedule.loops import Loop, derive_extents, derive_values, overshoots
-from tunecli.schedule.state import Stage, State
+from tunecli.schedule.state import AttachPoint, Stage, State
 from tunecli.schedule.step import StepError
 from tunecli.schedule.threads import ThreadScope, thread_scope
+
+Box = tuple[Interval, ...]
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class StageBounds:
     """A stage's loops with their extents. `op` has the inlined stages worked in."""
 
     op: Compute
-    box: tuple[Interval, ...]
+    box: Box
     counters: dict[Loop, Var]
     axes: dict[Var, Index]
     # For each axis, its value without the start of the box.
@@ -46,15 +49,51 @@ Bounds = dict[Stage, StageBounds]
 
 def infer_bounds(state: State) -> Bounds:
     """The bounds of every stage that is not inlined, in stage order."""
-    programs, readers = state.programs(), check_placements(state)
-    bounds: Bounds = {}
-    scopes: dict[Stage, ThreadScope] = {}
-    for stage, op in reversed(programs.items()):
-        whole = tuple(Interval(ZERO, size) for size in op.shape)
-        threads = scopes[stage] = thread_scope(stage, readers[stage], scopes)
-        box = whole if state.is_output(stage) else _box(stage, threads, readers[stage], bounds)
-        bounds[stage] = _stage_bounds(stage, op, threads, box)
-    return dict(reversed(bounds.items()))
+    inference = BoundsInference(state, state.programs(), check_placements(state), {})
+    inference.infer_after(None)
+    return dict(reversed(inference.bounds.items()))
+
+
+@dataclass(frozen=True)
+class BoundsInference:
+    """`bounds` fills up from the last stage. Once a stage is in it, its loops must not change."""
+
+    state: State
+    programs: dict[Stage, Compute]
+    readers: Mapping[Stage, Sequence[Stage]]
+    bounds: Bounds
+
+    def infer_after(self, first: Stage | None) -> None:
+        for stage in takewhile(lambda stage: stage is not first, reversed(self.programs)):
+            if stage not in self.bounds:
+                placed = self.placed(stage, stage.attach_point)
+                self.bounds[stage] = _stage_bounds(stage, self.programs[stage], *placed)
+
+    def placed(self, stage: Stage, at: AttachPoint | None) -> tuple[ThreadScope, Box]:
+        """What a stage would have if it were computed at `at`. It needs those after it."""
+        bounds, readers, shape = self.bounds, self.readers[stage], stage.compute.shape
+        enclosing = at.enclosing() if at else []
+        threads = thread_scope(stage, enclosing, readers, lambda later: bounds[later].threads)
+        if self.state.is_output(stage):
+            return threads, tuple(Interval(ZERO, size) for size in shape)
+        box: list[Interval] = []
+        for reader in readers:
+            moving = full_ranges(
+                bounds[each.stage].counters[each.loop]
+                for n, each in enumerate(reader.nest())
+                if n >= len(enclosing) or each.loop in threads.spanned
+            )
+            ranges = _axis_ranges(bounds[reader], moving)
+            for access in accesses(self.programs[reader]):
+                if access.buffer in stage.op.outputs:
+                    read = [
+                        interval_of(index, ranges) if index else Interval(ZERO, size)
+                        for index, size in zip(access.indices, shape)
+                    ]
+                    box = list(map(Interval.union, box, read)) if box else read
+        if not box:  # Every read of the stage lies in a branch that is never taken.
+            return threads, tuple(Interval(ZERO, 1) for _ in shape)
+        return threads, tuple(interval.within(size) for interval, size in zip(box, shape))
 
 
 def check_placements(state: State) -> dict[Stage, list[Stage]]:
@@ -74,30 +113,6 @@ def check_placements(state: State) -> dict[Stage, list[Stage]]:
     return readers
 
 
-def _box(
-    stage: Stage, threads: ThreadScope, readers: list[Stage], bounds: Bounds
-) -> tuple[Interval, ...]:
-    shape = stage.compute.shape
-    fixed = len(stage.enclosing())
-    box: list[Interval] = []
-    for reader in readers:
-        loops = (
-            at for n, at in enumerate(reader.nest()) if n >= fixed or at.loop in threads.spanned
-        )
-        moving = full_ranges(bounds[at.stage].counters[at.loop] for at in loops)
-        ranges = _axis_ranges(bounds[reader], moving)
-        for access in accesses(bounds[reader].op):
-            if access.buffer in stage.op.outputs:
-                read = [
-                    interval_of(index, ranges) if index else Interval(ZERO, size)
-                    for index, size in zip(access.indices, shape)
-                ]
-                box = list(map(Interval.union, box, read)) if box else read
-    if not box:  # Every read of the stage lies in a branch that is never taken.
-        return tuple(Interval(ZERO, 1) for _ in shape)
-    return tuple(interval.within(size) for interval, size in zip(box, shape))
-
-
 def _axis_ranges(reader: StageBounds, moving: Mapping[Var, Interval]) -> dict[Var, Interval]:
     """The values that a reader's axes take, overshoot left out where that can be said."""
     ranges = {}
@@ -110,9 +125,7 @@ def _axis_ranges(reader: StageBounds, moving: Mapping[Var, Interval]) -> dict[Va
     return ranges
 
 
-def _stage_bounds(
-    stage: Stage, op: Compute, threads: ThreadScope, box: tuple[Interval, ...]
-) -> StageBounds:
+def _stage_bounds(stage: Stage, op: Compute, threads: ThreadScope, box: Box) -> StageBounds:
     sizes = [interval.extent for interval in box] + [axis.extent for axis in op.reduce_axes]
     extents = derive_extents(dict(zip(stage.roots, sizes)), stage.relations)
     counters = {loop: Var(loop.name, extents[loop]) for loop in stage.loops}

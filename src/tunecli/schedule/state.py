@@ -24,6 +24,11 @@ class AttachPoint:
     stage: Stage
     loop: Loop
 
+    def enclosing(self) -> list[AttachPoint]:
+        """All loops around this point, outermost first."""
+        own = self.stage.loops[: self.stage.loops.index(self.loop) + 1]
+        return self.stage.enclosing() + [AttachPoint(self.stage, loop) for loop in own]
+
 
 class Stage:
     """One operation with its loops. `roots` has a loop for each of the operation's axes.
@@ -66,10 +71,7 @@ class Stage:
 
     def enclosing(self) -> list[AttachPoint]:
         """The loops of other stages around this one, outermost first."""
-        if self.attach_point is None:
-            return []
-        host = self.attach_point.stage
-        return host.nest()[: len(host.enclosing()) + host.loops.index(self.attach_point.loop) + 1]
+        return self.attach_point.enclosing() if self.attach_point else []
 
     def nest(self) -> list[AttachPoint]:
         """All loops around the body of this stage, outermost first."""

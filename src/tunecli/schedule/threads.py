@@ -1,16 +1,16 @@
-"""What GPU annotations come to: where each stage's result lives, and which bindings hold.
+"""The effect of GPU annotations: the scope of each stage's result, and which bindings hold.
 
 A binding that could give a wrong result is dropped, and its loop runs serially.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tunecli.ir.buffer import Scope
 from tunecli.schedule.loops import Annotation, Loop, Role
-from tunecli.schedule.state import Stage
+from tunecli.schedule.state import AttachPoint, Stage
 
 BLOCK_AXES = (Annotation.BLOCK_X, Annotation.BLOCK_Y, Annotation.BLOCK_Z)
 THREAD_AXES = (Annotation.THREAD_X, Annotation.THREAD_Y, Annotation.THREAD_Z)
@@ -33,23 +33,25 @@ class ThreadScope:
 
 
 def thread_scope(
-    stage: Stage, readers: Sequence[Stage], later: Mapping[Stage, ThreadScope]
+    stage: Stage,
+    enclosing: Sequence[AttachPoint],
+    readers: Sequence[Stage],
+    later: Callable[[Stage], ThreadScope],
 ) -> ThreadScope:
-    """`later` must have the stage's readers and hosts."""
+    """For a stage inside the loops `enclosing`. `later` is asked about its readers and hosts."""
     around: dict[Loop, Annotation] = {}
     dividing: set[Annotation] = set()  # The bindings since the last stage that all threads share.
-    enclosing = stage.enclosing()
     for host in dict.fromkeys(at.stage for at in enclosing):
-        dividing = set() if later[host].scope is Scope.SHARED else dividing
+        dividing = set() if later(host).scope is Scope.SHARED else dividing
         for at in enclosing:
-            axis = later[host].bound.get(at.loop)
+            axis = later(host).bound.get(at.loop)
             if axis and axis not in BLOCK_AXES:
                 around[at.loop] = axis
                 dividing.add(axis)
     # All threads read for a shared stage, so none of them can have a copy to itself.
     inside = len(enclosing)
     read_together = any(
-        later[each].scope is Scope.SHARED and len(each.enclosing()) >= inside
+        later(each).scope is Scope.SHARED and len(each.enclosing()) >= inside
         for reader in readers
         for each in (reader, *(at.stage for at in reader.enclosing()))
     )

@@ -1,7 +1,7 @@
-"""The sizes of a schedule's loops and boxes as integers, without bound inference or lowering.
+"""The sizes of a schedule's loops and boxes as integers, without lowering.
 
-They are exact where indices are affine, and close elsewhere. Only the search's preferences depend
-on them, never a result.
+A box is always the one that bound inference gives. The commonest case has a closed form here, which
+is several times faster and which a test holds equal to it; all others go to bound inference.
 """
 
 from __future__ import annotations
@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import Scope
+from tunecli.schedule.bounds import Bounds, BoundsInference
 from tunecli.schedule.loops import Fuse, Loop, ceil_div
-from tunecli.schedule.state import Stage, State
+from tunecli.schedule.state import AttachPoint, Stage, State
 from tunecli.schedule.threads import WITHIN_BLOCK
 from tunecli.search.reads import Read, reads_of
 
@@ -34,7 +35,8 @@ class Nest:
     """The levels around a stage's body, outermost first; those from `own` on are its own.
 
     `spans[n]` has the range of each axis while the first `n` levels stand still. `depths` has,
-    for each loop around the body, the number of levels outside that loop's body.
+    for each loop around the body, the number of levels outside that loop's body. Spans are
+    only close unless the nest `is_exact`.
     """
 
     op: Compute
@@ -42,20 +44,11 @@ class Nest:
     own: int
     spans: list[list[int]]
     depths: dict[Loop, int]
+    is_exact: bool
 
     @property
     def box(self) -> list[int]:
         return self.spans[self.own][: len(self.op.axes)]
-
-    def spans_at(self, depth: int, whole_block: bool) -> list[int]:
-        """`spans[depth]`, or that for all the threads of a GPU's block together."""
-        if not whole_block:
-            return self.spans[depth]
-        spans = self.spans[depth].copy()
-        for axis, stride, extent, loop in self.levels[:depth]:
-            if axis != NO_AXIS and loop.annotation in WITHIN_BLOCK:
-                spans[axis] = min(spans[axis] + int(stride * (extent - 1)), self.spans[0][axis])
-        return spans
 
 
 class Footprints:
@@ -64,6 +57,7 @@ class Footprints:
     def __init__(self, state: State) -> None:
         self.state = state
         self._nests: dict[Stage, Nest] = {}
+        self._bounds: Bounds = {}
         self.refresh()
 
     def refresh(self) -> None:
@@ -76,32 +70,26 @@ class Footprints:
             for read in reads_of(op):
                 if read.buffer in producers:
                     self.readers[producers[read.buffer]].append((stage, read))
+        readers = {s: [*dict.fromkeys(r for r, _ in self.readers[s])] for s in self.programs}
+        self._inference = BoundsInference(self.state, self.programs, readers, self._bounds)
 
     def nest(self, stage: Stage) -> Nest:
         if stage not in self._nests:
             self._nests[stage] = self._nest(stage)
         return self._nests[stage]
 
-    def region(self, stage: Stage, depth: int) -> list[int]:
-        """The part of a stage that is read while the first `depth` levels stand still."""
-        shape, readers = self.programs[stage].shape, self.readers[stage]
-        if self.state.is_output(stage) or not readers:
-            return list(shape)
-        shared = stage.scope is Scope.SHARED
-        if len(readers) == 1:
-            reader, read = readers[0]
-            spans = self.nest(reader).spans_at(depth, shared)
-            return [dimension.span(spans) for dimension in read.dimensions]
-        nests = [self.nest(reader) for reader, _ in readers]
-        followed = [_followed(n.levels[:depth], read) for n, (_, read) in zip(nests, readers)]
-        parts = [read.dimensions for _, read in readers]
-        region = []
-        for number, size in enumerate(shape):
-            moved = {tuple(x for x in levels if x.axis == number) for levels in followed}
-            reach = max(p[number].reach(n.spans_at(depth, shared)) for n, p in zip(nests, parts))
-            span = reach - min(part[number].low for part in parts) + 1
-            region.append(min(span, size) if len(moved) == 1 else size)
-        return region
+    def region(self, stage: Stage, at: AttachPoint | None) -> list[int]:
+        """The extents of a stage's box if it is computed at `at`, which is None for the root."""
+        if self.state.is_output(stage):
+            return list(stage.compute.shape)
+        if len(self.readers[stage]) == 1:
+            ((reader, read),) = self.readers[stage]
+            nest = self.nest(reader)
+            if nest.is_exact and read.is_exact:
+                spans = nest.spans[nest.depths[at.loop] if at else 0]
+                return [dimension.span(spans) for dimension in read.dimensions]
+        self._inference.infer_after(stage)
+        return [interval.extent for interval in self._inference.placed(stage, at)[1]]
 
     def _nest(self, stage: Stage) -> Nest:
         op, at = self.programs[stage], stage.attach_point
@@ -121,7 +109,7 @@ class Footprints:
                 x._replace(extent=1) if x.loop.annotation in WITHIN_BLOCK else x for x in levels
             ]
         own = len(levels)
-        sizes = self.region(stage, own) + [axis.extent for axis in op.reduce_axes]
+        sizes = self.region(stage, at) + [axis.extent for axis in op.reduce_axes]
         for loop, parts in _own_levels(stage, sizes).items():
             levels += parts
             depths[loop] = len(levels)
@@ -133,7 +121,24 @@ class Footprints:
             if axis != NO_AXIS:
                 limit = (sizes if depth >= own else limits)[axis]
                 spans[-1][axis] = min(limit, spans[-1][axis] + int(stride * (extent - 1)))
-        return Nest(op, levels, own, spans[::-1], depths)
+        return Nest(op, levels, own, spans[::-1], depths, self._is_exact(stage, sizes))
+
+    def _is_exact(self, stage: Stage, sizes: Sequence[int]) -> bool:
+        """Whether each loop around the stage moves its axes by a constant, and they cover them."""
+        fused = {x.fused for x in stage.relations if isinstance(x, Fuse)}
+        if any(not isinstance(x, Fuse) and x.parent in fused for x in stage.relations):
+            return False
+        if any(loop.annotation in WITHIN_BLOCK for loop in stage.loops):
+            return False
+        if self.state.is_output(stage):
+            return True
+        if len(self.readers[stage]) != 1:
+            return (
+                stage.attach_point is None
+                and tuple(sizes[: len(stage.compute.axes)]) == stage.compute.shape
+            )
+        ((reader, read),) = self.readers[stage]
+        return read.is_exact and self.nest(reader).is_exact
 
 
 def _followed(levels: Sequence[Level], read: Read) -> list[Level]:

@@ -21,15 +21,12 @@ class Dimension:
     low: int
     high: int
 
-    def reach(self, spans: Sequence[int]) -> int:
-        """The highest index, as each axis takes its span of values."""
+    def span(self, spans: Sequence[int]) -> int:
+        """The length of the range of the index, as each axis takes its span of values."""
         moved = 0.0
         for axis, weight in self.terms:
             moved += weight * (spans[axis] - 1)
-        return self.high + ceil(moved)
-
-    def span(self, spans: Sequence[int]) -> int:
-        return min(self.size, self.reach(spans) - self.low + 1)
+        return min(self.size, self.high - self.low + ceil(moved) + 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +34,8 @@ class Read:
     """`count` reads of a buffer that differ only in constants, as those of a stencil do.
 
     `strides` has each axis's step in row-major elements: 0 if unused, infinite if irregular.
-    `moves` has, for each axis, the first dimension that it moves and by how much.
+    `moves` has, for each axis, the first dimension that it moves and by how much. A read
+    `is_exact` if each index is a distinct axis, or a sum of such, that covers just its dimension.
     """
 
     buffer: Buffer
@@ -45,6 +43,7 @@ class Read:
     strides: tuple[float, ...]
     moves: dict[int, tuple[int, float]]
     from_data: bool
+    is_exact: bool
     count: int = 1
 
     @property
@@ -64,7 +63,7 @@ def reads_of(op: Compute) -> tuple[Read, ...]:
                 replace(a, low=min(a.low, b.low), high=max(a.high, b.high))
                 for a, b in zip(read.dimensions, earlier.dimensions)
             )
-            read = replace(read, dimensions=dimensions, count=earlier.count + 1)
+            read = replace(read, dimensions=dimensions, is_exact=False, count=earlier.count + 1)
         merged[pattern] = read
     return tuple(merged.values())
 
@@ -98,7 +97,12 @@ def _read(access: Access, axes: Sequence[Var]) -> Read:
             strides[axis] += weight * row if axes[axis] in index.terms else inf
     for var in access.axes:
         strides[axes.index(var)] = strides[axes.index(var)] or inf
-    return Read(access.buffer, tuple(dimensions), tuple(strides), moves, None in access.indices)
+    atoms = [atom for index in access.indices if index for atom in index.terms]
+    covers = all(
+        x and (x.low, x.high) == (0, n - 1) for x, n in zip(access.indices, access.buffer.shape)
+    )
+    is_exact = covers and inf not in strides and len(set(atoms)) == len(atoms)
+    return Read(access.buffer, (*dimensions,), (*strides,), moves, None in access.indices, is_exact)
 
 
 def _slopes(index: Index) -> Iterator[tuple[Var, float]]:

@@ -21,7 +21,7 @@ from tunecli.records.record import Layout
 from tunecli.schedule.hints import CallLibrary, Pack, Prefetch, Tensorize, VectorizeReduction, Widen
 from tunecli.schedule.loops import Loop
 from tunecli.schedule.stage_steps import CacheRead, CacheWrite
-from tunecli.schedule.state import Stage, State
+from tunecli.schedule.state import AttachPoint, Stage, State
 from tunecli.search.arrange import attach
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu import core
@@ -149,7 +149,7 @@ class Sketch:
     def _place(self, stage: Stage, op: Compute) -> list[int]:
         """Chooses among the loops that all readers share, and returns the stage's box there."""
         footprints = self.footprints
-        whole = footprints.region(stage, 0)
+        whole = footprints.region(stage, None)
         nests = [footprints.nest(reader) for reader, _ in footprints.readers[stage]]
         if self.state.is_output(stage) or stage in self._at_root or not nests:
             return whole
@@ -158,7 +158,7 @@ class Sketch:
         share = self._cycles(op) / self._all_cycles
         for loop, depth in nests[0].depths.items():
             if loop in self._places and all(loop in nest.depths for nest in nests):
-                box = footprints.region(stage, depth)
+                box = footprints.region(stage, AttachPoint(self._places[loop][0], loop))
                 runs = prod(level.extent for level in nests[0].levels[:depth])
                 # The last block may be ragged, so a little overshoot is no recomputation.
                 added = share * max(runs * prod(box) / prod(whole) - 1.25, 0)

@@ -11,7 +11,7 @@ from tunecli.records.record import Layout
 from tunecli.schedule.hints import DoubleBuffer
 from tunecli.schedule.loops import Loop
 from tunecli.schedule.stage_steps import CacheRead, CacheWrite
-from tunecli.schedule.state import Stage, State
+from tunecli.schedule.state import AttachPoint, Stage, State
 from tunecli.search.arrange import attach
 from tunecli.search.choices import Chooser
 from tunecli.search.cuda.rows import Place, Threading
@@ -194,7 +194,8 @@ class Sketch:
         nests = [footprints.nest(reader) for reader, _ in readers]
         for loop, depth in nests[0].depths.items():
             if loop in self._places and all(loop in nest.depths for nest in nests):
-                place, held = self._places[loop], prod(footprints.region(stage, depth))
+                place = self._places[loop]
+                held = prod(footprints.region(stage, AttachPoint(place.host, loop)))
                 runs = prod(level.extent for level in nests[0].levels[:depth])
                 again = runs * held / prod(op.shape)
                 if held > _MOST_HELD or (again > 2 and op.reducer) or self._is_full(place, op):
