@@ -76,6 +76,6 @@ def test_a_barrier_that_only_some_threads_reach():
 
 
 def test_a_broken_pass_is_named_in_a_build(monkeypatch):
-    monkeypatch.setattr(unroll, "bind", lambda statement, values: statement)
+    monkeypatch.setattr(unroll, "with_operands", lambda statement, operands: statement)
     with pytest.raises(InvalidIr, match=r"after unroll, in kernel: .* outside its loop"):
         module(dag_of(matmul()), [["AN", 2, 0, 1]])

@@ -11,6 +11,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count
 from typing import NamedTuple
 
@@ -33,13 +34,15 @@ class Value(NamedTuple):
         return type_of(self.dtype, self.lanes)
 
     def __str__(self) -> str:
-        return f"{self.type} {self.ref}"
+        return f"{type_of(self.dtype, self.lanes)} {self.ref}"
 
 
+@cache
 def type_of(dtype: DType, lanes: int = 1) -> str:
     return _TYPES[dtype] if lanes == 1 else f"<{lanes} x {_TYPES[dtype]}>"
 
 
+@cache
 def mangled(dtype: DType, lanes: int) -> str:
     """A type as it appears in the name of an intrinsic."""
     element = f"f{dtype.bits}" if _TYPES[dtype][0] != "i" else _TYPES[dtype]
@@ -94,8 +97,8 @@ class Builder:
         self._scopes[-1].body.append(f"  {instruction}")
 
     def fresh(self, instruction: str) -> str:
-        name = self.name()
-        self.do(f"{name} = {instruction}")
+        name = f"%v{next(self._numbers)}"
+        self._scopes[-1].body.append(f"  {name} = {instruction}")
         return name
 
     def pure(self, instruction: str) -> str:
@@ -226,8 +229,9 @@ class Builder:
 
     def call(self, result: str, function: str, arguments: Sequence[str]) -> str:
         """The text of a call, whose function gets declared. Arguments start with their types."""
-        types = [a[: a.index(">") + 1] if a[0] == "<" else a.split()[0] for a in arguments]
-        self.declarations[function] = f"declare {result} @{function}({', '.join(types)})"
+        if function not in self.declarations:
+            types = [a[: a.index(">") + 1] if a[0] == "<" else a.split()[0] for a in arguments]
+            self.declarations[function] = f"declare {result} @{function}({', '.join(types)})"
         return f"call {result} @{function}({', '.join(arguments)})"
 
     def spread(self, value: Value, lanes: int) -> Value:
@@ -243,7 +247,7 @@ class Builder:
         return Value(ref, value.dtype, lanes)
 
     def matched(self, *values: Value) -> list[Value]:
-        lanes = max(value.lanes for value in values)
+        lanes = max([value.lanes for value in values])
         return [self.spread(value, lanes) for value in values]
 
     def binary(self, opcode: str, a: Value, b: Value) -> Value:
@@ -253,7 +257,7 @@ class Builder:
 
     def select(self, condition: Value, a: Value, b: Value) -> Value:
         condition, a, b = self.matched(condition, a, b)
-        return a._replace(ref=self.pure(f"select {condition}, {a}, {b}"))
+        return Value(self.pure(f"select {condition}, {a}, {b}"), a.dtype, a.lanes)
 
     def convert(self, opcode: str, a: Value, dtype: DType) -> Value:
         return Value(self.pure(f"{opcode} {a} to {type_of(dtype, a.lanes)}"), dtype, a.lanes)
@@ -263,7 +267,7 @@ class Builder:
         values = self.matched(*operands)
         a = values[0]
         function = f"llvm.{name}.{mangled(a.dtype, a.lanes)}"
-        return a._replace(ref=self.pure(self.call(a.type, function, list(map(str, values)))))
+        return Value(self.pure(self.call(a.type, function, [*map(str, values)])), a.dtype, a.lanes)
 
     def shuffle(self, a: Value, b: Value, picks: Sequence[int]) -> Value:
         ref = self.pure(f"shufflevector {a}, {b}, {constants(picks, DType.INT32)}")

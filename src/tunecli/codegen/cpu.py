@@ -110,7 +110,7 @@ class _ModuleWriter:
         pointers |= _scratch(builder, function, Scope.LOCAL, own)
         emitter = Emitter(builder, pointers, self._features)
         for n, counter in enumerate(counters, start=2):
-            emitter.indexing.counters[counter] = (_field(builder, "i64", "%closure", n), 0)
+            emitter.indexing.set_counter(counter, _field(builder, "i64", "%closure", n))
         stop = emitter.stop(loop)
         total = builder.fresh(builder.call("i64", "llvm.smax.i64", [str(stop), "i64 0"]))
         first, last = (

@@ -62,7 +62,7 @@ def _kernel_text(kernel: Function, builder: Builder) -> str:
             register = f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[unit]}.{direction}"
             read = builder.call("i32", register, [])
             value = builder.hoisted(read.replace("call", f"call range(i32 0, {var.extent})", 1), 0)
-            emitter.indexing.counters[var] = (builder.hoisted(f"zext i32 {value} to i64", 0), 0)
+            emitter.indexing.set_counter(var, builder.hoisted(f"zext i32 {value} to i64", 0))
     emitter.statement(kernel.body)
     builder.do("ret void")
     # Without launch bounds the assembler may take more registers than a block can have.

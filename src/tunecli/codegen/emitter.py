@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence, Set
+from functools import partial
 from typing import assert_never
 
 from tunecli.codegen import arithmetic
@@ -104,9 +105,9 @@ class Emitter:
 
     def loop(self, loop: For, start: str, stop: str) -> None:
         with self.builder.loop(start, stop) as counter:
-            self.indexing.counters[loop.var] = (counter, self.builder.depth)
+            self.indexing.set_counter(loop.var, counter)
             self.statement(loop.body)
-            del self.indexing.counters[loop.var]
+            self.indexing.set_counter(loop.var, None)
 
     def _store(self, store: Store) -> None:
         known: Known = {}
@@ -145,14 +146,10 @@ class Emitter:
         return known[id(node)]
 
     def _value(self, node: Expr, known: Known) -> Value:
-        builder = self.builder
-
-        def value(operand: Expr) -> Value:
-            return self._expression(operand, known)
-
+        if isinstance(node, Load):
+            return self._load(node, known)
+        builder, value = self.builder, partial(self._expression, known=known)
         match node:
-            case Load():
-                return self._load(node, known)
             case Binary(op, total, Binary("mul", a, b)) if op == FUSED_ADD:
                 return builder.intrinsic("fmuladd", value(a), value(b), value(total))
             case Const(number, dtype):

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from tunecli.codegen.builder import Builder, Value, constant, constants
 from tunecli.ir.dtype import DType
-from tunecli.ir.index import Atom, Index, Minimum, Var
+from tunecli.ir.index import ZERO, Atom, Index, Minimum, Var
+
+# A pointer, the first lane's offset from it, and each lane's offset from the first.
+_Address = tuple[str, int, list[int]]
 
 
 class Indexing:
@@ -13,6 +16,8 @@ class Indexing:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self.counters: dict[Var, tuple[str, int]] = {}
+        # Each entry holds its index, so that the identity in its key stays taken.
+        self._addresses: dict[tuple[str, int], tuple[Index, _Address | None]] = {}
 
     def value(self, index: Index) -> Value:
         """An int64 scalar, or a vector of the narrowest convenient type if the lanes differ."""
@@ -20,24 +25,40 @@ class Indexing:
             return Value(self._scalar(index)[0], DType.INT64)
         return self._vector(index, lane, DType.INT32 if _fits_int32(index) else DType.INT64)
 
-    def lane_offsets(self, index: Index) -> tuple[Index, list[int]] | None:
-        """The part of `index` that all lanes share, and what each adds, if that is constant."""
-        if (lane := index.lane) is None:
-            return index, [0]
-        shared, own = index.separate({lane})
-        if len(own.variables) > 1:
+    def address(self, base: str, element: str, index: Index) -> tuple[str, list[int]] | None:
+        """A pointer to the first lane's element, and each lane's offset from that, if those are
+        constants. `base` must exist from the start of the function."""
+        key = base, id(index.terms)
+        if key not in self._addresses:  # Unrolled copies of an access share their terms.
+            self._addresses[key] = index, self._address(base, element, index - index.offset)
+        if (found := self._addresses[key][1]) is None:
             return None
-        if list(own.terms) == [lane]:
-            return shared + own.offset, [own.terms[lane] * n for n in range(lane.extent)]
-        return shared, [own.substitute({lane: Index.of(n)}).offset for n in range(lane.extent)]
+        pointer, first, offsets = found
+        if start := index.offset + first:
+            pointer = self.builder.pure(f"getelementptr {element}, ptr {pointer}, i64 {start}")
+        return pointer, offsets
 
-    def address(self, base: str, element: str, index: Index) -> str:
-        """A pointer to an element, the same in all lanes. `base` must exist from the start."""
+    def set_counter(self, var: Var, value: str | None) -> None:
+        """Gives a counter its value in the builder's present scope, or ends it with None."""
+        self._addresses.clear()
+        if value is None:
+            del self.counters[var]
+        else:
+            self.counters[var] = value, self.builder.depth
+
+    def _address(self, base: str, element: str, index: Index) -> _Address | None:
+        offsets = [0]
+        if lane := index.lane:
+            index, own = index.separate({lane})
+            if len(own.variables) > 1:
+                return None
+            if list(own.terms) == [lane]:
+                offsets = [own.terms[lane] * n for n in range(lane.extent)]
+            else:
+                offsets = [own.substitute({lane: ZERO + n}).offset for n in range(lane.extent)]
         for term, depth in self._terms(index):
             base = self.builder.hoisted(f"getelementptr {element}, ptr {base}, i64 {term}", depth)
-        if not index.offset:
-            return base
-        return self.builder.pure(f"getelementptr {element}, ptr {base}, i64 {index.offset}")
+        return base, offsets[0], [offset - offsets[0] for offset in offsets]
 
     def _terms(self, index: Index) -> list[tuple[str, int]]:
         terms = []

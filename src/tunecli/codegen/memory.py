@@ -66,14 +66,14 @@ class Memory:
     def address(self, element: Load) -> str:
         (index,) = element.indices
         assert isinstance(index, Index)
-        stored = type_of(stored_type(element.buffer))
-        return self.indexing.address(self.pointers[element.buffer], stored, index)
+        start = self._start(element.buffer, index, None)
+        assert start is not None
+        return start[0]
 
     def _load(
         self, buffer: Buffer, dtype: DType, index: Index, extra: Value | None, mask: Value | None
     ) -> Value:
         builder = self.builder
-        lanes = max(_lanes(index), extra.lanes if extra else 1, mask.lanes if mask else 1)
         pointer, offsets = self._start(buffer, index, extra) or ("", [])
 
         def read(offset: int, count: int) -> Value:
@@ -85,6 +85,7 @@ class Memory:
 
         if offsets and not mask:
             return self._collect(read, offsets)
+        lanes = max(_lanes(index), extra.lanes if extra else 1, mask.lanes if mask else 1)
         vector, suffix = type_of(dtype, lanes), mangled(dtype, lanes)
         if offsets == list(range(lanes)):
             function, source = f"llvm.masked.load.{suffix}.p0", f"ptr {pointer}"
@@ -132,15 +133,13 @@ class Memory:
         self, buffer: Buffer, index: Index, extra: Value | None
     ) -> tuple[str, list[int]] | None:
         """A pointer and each lane's offset from it, if those offsets are constants."""
-        split = self.indexing.lane_offsets(index)
-        if split is None or (extra and extra.lanes > 1):
+        if extra and extra.lanes > 1:
             return None
-        shared, offsets = split
         element = type_of(stored_type(buffer))
-        pointer = self.indexing.address(self.pointers[buffer], element, shared + offsets[0])
-        if extra:
-            pointer = self.builder.pure(f"getelementptr {element}, ptr {pointer}, {extra}")
-        return pointer, [offset - offsets[0] for offset in offsets]
+        found = self.indexing.address(self.pointers[buffer], element, index)
+        if not (found and extra):
+            return found
+        return self.builder.pure(f"getelementptr {element}, ptr {found[0]}, {extra}"), found[1]
 
     def _align(self, buffer: Buffer, index: Index | None, offset: int) -> str:
         """What is proven of the address `offset` elements past that of the first lane."""
@@ -181,8 +180,10 @@ class Memory:
         """A whole register, or some neighbouring lanes of one."""
         builder, lanes = self.builder, _lanes(index)
         slots = self._registers.get(buffer, {})
-        wider = (k for k in slots if k[0] <= index.offset and index.offset + lanes <= sum(k))
-        start, width = min(wider, key=lambda key: key[1], default=(index.offset, lanes))
+        start, width = index.offset, lanes
+        if (start, width) not in slots:
+            wider = (k for k in slots if k[0] <= index.offset and index.offset + lanes <= sum(k))
+            start, width = min(wider, key=lambda key: key[1], default=(start, width))
         slot = slots.get((start, width)) or self._register(buffer, index)
         ref = builder.fresh(f"load {type_of(buffer.dtype, width)}, ptr {slot}")
         whole, first = Value(ref, buffer.dtype, width), index.offset - start

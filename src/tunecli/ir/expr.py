@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import assert_never
+from operator import is_not
+from typing import Any, assert_never
 
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
@@ -156,8 +157,8 @@ def children(node: Expr) -> tuple[Expr, ...]:
 
 def with_children(node: Expr, new: Sequence[Expr]) -> Expr:
     match node:
-        case Load(buffer, _, None):
-            return Load(buffer, tuple(new))
+        case Load() if node.mask is None:
+            return Load(node.buffer, tuple(new))
         case Binary():
             return binary(node.op, *new)
         case Load():
@@ -181,29 +182,35 @@ def walk(
     """Every node once, left to right, operands before the node that uses them."""
     order: list[Expr] = []
     seen: set[int] = set()
-    stack = [(root, False) for root in roots][::-1]
+    # A None on the stack says that the operands of the node under it are done.
+    stack: list[Any] = list(roots)[::-1]
     while stack:
-        node, ready = stack.pop()
-        if ready:
-            order.append(node)
+        node = stack.pop()
+        if node is None:
+            order.append(stack.pop())
         elif id(node) not in seen:
             seen.add(id(node))
-            stack.append((node, True))
-            for child in reversed(operands(node)):
-                stack.append((child, False))
+            if inner := operands(node):
+                stack += (node, None, *inner[::-1])
+            else:
+                order.append(node)
     return order
 
 
-def rewrite(roots: Sequence[Expr], rule: Callable[[Expr], Expr]) -> tuple[Expr, ...]:
-    """Applies `rule` to each node, after its operands have been rewritten."""
+def rewrite(
+    roots: Sequence[Expr], rule: Callable[[Expr], Expr], order: Sequence[Expr] = ()
+) -> tuple[Expr, ...]:
+    """Applies `rule` to each node, after its operands have been rewritten. A caller that rewrites
+    the same roots many times may give their `walk` as the `order`."""
     done: dict[int, Expr] = {}
-    for node in walk(roots):
-        new, changed = [], False
-        for child in children(node):
-            new.append(done[id(child)])
-            changed = changed or new[-1] is not child
-        done[id(node)] = rule(with_children(node, new) if changed else node)
-    return tuple(done[id(root)] for root in roots)
+    for node in order or walk(roots):
+        new = node
+        if old := children(node):
+            inner = [done[id(child)] for child in old]
+            if any(map(is_not, inner, old)):
+                new = with_children(node, inner)
+        done[id(node)] = rule(new)
+    return tuple([done[id(root)] for root in roots])
 
 
 def substitute(roots: Sequence[Expr], values: Mapping[Var, Expr]) -> tuple[Expr, ...]:

@@ -125,7 +125,7 @@ class Index:
     @property
     def variables(self) -> frozenset[Var]:
         if self._variables is None:
-            self._variables = frozenset().union(*(atom.variables for atom in self.terms))
+            self._variables = frozenset().union(*[atom.variables for atom in self.terms])
         return self._variables
 
     @property
@@ -152,13 +152,22 @@ class Index:
 
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
-            return Index(self.terms, self.offset + other)
+            return self._shifted(other)
         return Index.sum(((self, 1), (other, 1)))
 
     def __sub__(self, other: Index | int) -> Index:
         if isinstance(other, int):
-            return Index(self.terms, self.offset - other)
+            return self._shifted(-other)
         return Index.sum(((self, 1), (other, -1)))
+
+    def _shifted(self, by: int) -> Index:
+        """It shares `terms` with this index, and what is known of them."""
+        if not by:
+            return self
+        new = Index.__new__(Index)
+        new.terms, new._variables, new._hash = self.terms, self.variables, None
+        new.offset, new.low, new.high = self.offset + by, self.low + by, self.high + by
+        return new
 
     def __mul__(self, scale: int) -> Index:
         return Index.sum(((self, scale),))
@@ -174,6 +183,8 @@ class Index:
 
     def __divmod__(self, divisor: int) -> tuple[Index, Index]:
         """Floor division by a positive constant."""
+        if divisor == 1:
+            return self, ZERO
         whole, rest = self._multiples_of(divisor)
         if rest.high < divisor:
             return whole, rest

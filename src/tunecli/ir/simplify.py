@@ -42,14 +42,17 @@ def simplify(roots: Sequence[Expr], values: Mapping[Var, Index] | None = None) -
 
 def fold(node: Expr) -> Expr:
     """Simplifies one node whose operands are simplified."""
+    if type(node) is Binary and node.dtype.is_float:
+        return node
+    if type(node) is Load:
+        for position in node.indices:
+            if type(position) is not Index:
+                return Load(node.buffer, tuple(as_index(x) or x for x in node.indices), node.mask)
+        return node
     match node:
-        case Load(buffer, indices, mask) if not all(isinstance(index, Index) for index in indices):
-            return Load(buffer, tuple(as_index(index) or index for index in indices), mask)
         case Binary(op, a, b, dtype):
             if a.dtype is DType.BOOL:
                 return _fold_logic(node)
-            if dtype.is_float:
-                return node
             if (left := as_index(a)) and (right := as_index(b)):
                 if op in COMPARISONS:
                     return _compare(op, left - right)

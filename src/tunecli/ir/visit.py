@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import is_not
 from typing import Any, assert_never
 
 from tunecli.ir.buffer import Buffer
@@ -52,7 +53,8 @@ def map_bodies(statement: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
                 return statement
             return body if body is NOTHING else replace(statement, body=body)
         case Block():
-            return block(map(change, statement.body))
+            parts = list(map(change, statement.body))
+            return block(parts) if any(map(is_not, parts, statement.body)) else statement
         case If():
             return branch(statement.condition, change(statement.body), change(statement.otherwise))
     assert_never(statement)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from tunecli.ir.expr import Expr, rewrite, walk
 from tunecli.ir.index import ZERO, Index, Lane, Var
-from tunecli.ir.simplify import negative_part, simplify
+from tunecli.ir.simplify import fold, negative_part, simplify
 from tunecli.ir.stmt import (
     NOTHING,
     Evaluate,
@@ -19,7 +20,7 @@ from tunecli.ir.stmt import (
     block,
     branch,
 )
-from tunecli.ir.visit import bind, bodies, map_bodies
+from tunecli.ir.visit import bodies, map_bodies, operands, with_operands
 
 # Past this many statements an unrolled loop outgrows the instruction cache, and takes seconds to
 # compile. A register tile is far smaller, so it is always unrolled.
@@ -53,31 +54,66 @@ def _measure(statement: Stmt) -> tuple[int, bool]:
     )
 
 
-def unroll(statement: Stmt, values: Mapping[Var, Index] | None = None) -> Stmt:
+def unroll(statement: Stmt) -> Stmt:
     """Spells out unrolled loops. Each vector loop gets a `Lane` as its counter, and only the lanes
     that can pass its guards."""
-    known = values or {}
-    match statement:
-        case Store() | Evaluate() | LibraryCall():
-            return bind(statement, known) if known else statement
-        case For(var, body, kind, None) if kind is LoopKind.UNROLLED or var.extent == 1:
-            return block(unroll(body, {**known, var: Index.of(n)}) for n in range(var.extent))
-        case For(var, body, LoopKind.VECTOR):
-            lanes = Lane(var.name, _active_lanes(var, body, known))
-            body = unroll(body, {**known, var: Index.of(lanes)}) if lanes.extent else NOTHING
-            return (
-                For(lanes, body, LoopKind.VECTOR)
-                if lanes.extent > 1 and body is not NOTHING
-                else body
-            )
-        case For(stop=Index() as stop):
-            statement = replace(statement, stop=stop.substitute(known))
-        case If(condition, body, otherwise):
-            decided = branch(simplify([condition], known)[0], body, otherwise)
-            if decided is body or decided is otherwise:
-                return unroll(decided, known)
-            statement = decided
-    return map_bodies(statement, lambda body: unroll(body, known))
+    return _Unroller().statement(statement, {}, None)
+
+
+class _Unroller:
+    """The copies of a statement mostly differ only in the offsets of their indices, so the rest of
+    each index is worked out once. That is most of the time of lowering."""
+
+    def __init__(self) -> None:
+        self._lanes: dict[tuple[Var, int], Lane] = {}
+        self._orders: dict[int, list[Expr]] = {}
+        self._parts: dict[object, tuple[Index, list[tuple[Var, int]]]] = {}
+
+    def statement(self, statement: Stmt, known: Mapping[Var, Index], lane: Lane | None) -> Stmt:
+        """`known` has the value of each unrolled counter, and of the vector loop's as `lane`."""
+        match statement:
+            case Store() | Evaluate() | LibraryCall():
+                return self._bound(statement, known, lane) if known else statement
+            case For(var, body, kind, None) if kind is LoopKind.UNROLLED or var.extent == 1:
+                values = ({**known, var: ZERO + n} for n in range(var.extent))
+                return block([self.statement(body, each, lane) for each in values])
+            case For(var, body, LoopKind.VECTOR):
+                if not (count := _active_lanes(var, body, known)):
+                    return NOTHING
+                lane = self._lanes.setdefault((var, count), Lane(var.name, count))
+                body = self.statement(body, {**known, var: Index.of(lane)}, lane)
+                return (
+                    For(lane, body, kind=LoopKind.VECTOR)
+                    if count > 1 and body is not NOTHING
+                    else body
+                )
+            case For(stop=Index() as stop):
+                statement = replace(statement, stop=stop.substitute(known))
+            case If(condition, body, otherwise):
+                decided = branch(simplify([condition], known)[0], body, otherwise)
+                if decided is body or decided is otherwise:
+                    return self.statement(decided, known, lane)
+                statement = decided
+        return map_bodies(statement, lambda body: self.statement(body, known, lane))
+
+    def _bound(self, statement: Stmt, known: Mapping[Var, Index], lane: Lane | None) -> Stmt:
+        roots, context = operands(statement), (lane, *known)
+
+        def rule(node: Expr) -> Expr:
+            if type(node) is not Index:
+                return fold(node)
+            if (key := (id(node), context)) not in self._parts:
+                counted = [v for v in known if v in node.terms and known[v].is_constant]
+                rest = Index({a: w for a, w in node.terms.items() if a not in counted}, node.offset)
+                if any(var in known and known[var].is_constant for var in rest.variables):
+                    return node.substitute(known)
+                self._parts[key] = rest.substitute(known), [(v, node.terms[v]) for v in counted]
+            rest, steps = self._parts[key]
+            return rest + sum([known[var].offset * weight for var, weight in steps])
+
+        if id(statement) not in self._orders:
+            self._orders[id(statement)] = walk(roots)
+        return with_operands(statement, rewrite(roots, rule, self._orders[id(statement)]))
 
 
 def _active_lanes(var: Var, body: Stmt, known: Mapping[Var, Index]) -> int:
