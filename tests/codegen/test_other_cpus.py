@@ -104,7 +104,7 @@ def test_aarch64_objects_give_numpys_result(tensors, tmp_path):
     pointers = ", ".join(f"memory + {start}" for start in starts[:-1])
     (tmp_path / "main.c").write_text(DRIVER.replace("ARGUMENTS", pointers))
     for chooser in (Chooser(), Chooser({}, random.Random(1))):
-        (tmp_path / "kernel.o").write_bytes(module_for(dag, cpu, chooser).code)
+        (tmp_path / "kernel.o").write_bytes(module_for(dag, cpu, chooser).code[0])
         subprocess.run([CC, "-static", "main.c", "kernel.o"], cwd=tmp_path, check=True)
         given = b"".join(array.tobytes() for array in arrays)
         done = subprocess.run([QEMU, tmp_path / "a.out"], input=given, capture_output=True)

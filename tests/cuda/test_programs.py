@@ -158,7 +158,7 @@ def planted(pattern, replacement, nth=0):
     found = list(re.finditer(pattern, binary.ptx))[nth]
     ptx = binary.ptx[: found.start()] + found.expand(replacement) + binary.ptx[found.end() :]
     with pytest.raises(DeviceError) as caught:
-        emulated_mismatch(replace(binary, code=ptx.encode()), make_case(dag))
+        emulated_mismatch(replace(binary, code=(ptx.encode(),)), make_case(dag))
     return str(caught.value)
 
 

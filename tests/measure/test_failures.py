@@ -71,7 +71,7 @@ def substitute(pool, monkeypatch, binary):
 )
 def test_a_faulty_kernel_costs_one_trial(pool, measurer, monkeypatch, body, kind, message):
     code = object_code(f"define void @compute() {{\n{body}\n}}", CPU)
-    substitute(pool, monkeypatch, Compiled(code, "compute"))
+    substitute(pool, monkeypatch, Compiled((code,), "compute"))
     failed, passed = results(measurer, GOOD, GOOD)
     assert (failed.error, failed.phase, failed.costs) == (kind, "check", [1e10])
     assert message in failed.message and passed.seconds > 0
@@ -97,7 +97,7 @@ def test_a_race_goes_on_without_the_one_that_fails(measurer):
 
 def test_a_candidate_that_would_exhaust_memory(pool, measurer, monkeypatch):
     code = object_code("define void @compute() {\nret void\n}", CPU)
-    substitute(pool, monkeypatch, Compiled(code, "compute", workspace=Workspace(1 << 50)))
+    substitute(pool, monkeypatch, Compiled((code,), "compute", workspace=Workspace(1 << 50)))
     failed, passed = results(measurer, GOOD, GOOD)
     assert failed.error == 4 and "ran out of memory: it needs" in failed.message
     assert passed.seconds > 0

@@ -42,16 +42,25 @@ class Module:
         """LLVM IR."""
         if isinstance(self.target, Gpu):
             return cuda.module_text(self.programs)
-        return cpu.module_text(self.programs, self.target, self.exported)
+        return cpu.module_text(self.programs, self._packing, self.target, self.exported)
 
     def assembly(self) -> str:
         return llvm.assembly(self.text, self.target)
 
     @cached_property
-    def code(self) -> bytes:
+    def code(self) -> tuple[bytes, ...]:
+        """PTX, or object files. Packers have a file of their own: many schedules have the same
+        ones, which are then compiled once."""
         if isinstance(self.target, Gpu):
-            return self.assembly().encode()
-        return llvm.object_code(self.text, self.target)
+            return (self.assembly().encode(),)
+        texts = [cpu.module_text(self.programs, (), self.target)]
+        if self._packing:
+            texts.append(cpu.module_text((), self._packing, self.target))
+        return tuple(llvm.object_code(text, self.target) for text in texts)
+
+    @property
+    def _packing(self) -> list[Program]:
+        return [program for program in self.programs if program.packers]
 
     def compiled(self, position: int = 0) -> Compiled:
         program = self.programs[position]

@@ -21,14 +21,14 @@ class KernelLaunch:
 
 @dataclass(frozen=True)
 class Compiled:
-    """`code` is an object file, or PTX. `buffer_bytes` covers the inputs, in the form in which they
-    are read, the outputs, and the results that pass between `launches`.
+    """`code` has object files, or one PTX text. `buffer_bytes` covers the inputs, in the form in
+    which they are read, the outputs, and the results that pass between `launches`.
 
     On a CPU, `symbol` takes its inputs packed. `packers` has the symbol that packs the input at
     each position, and `packing_symbol` calls those first, as `codegen.cpu` describes.
     """
 
-    code: bytes
+    code: tuple[bytes, ...]
     symbol: str
     buffer_bytes: tuple[int, ...] = ()
     launches: tuple[KernelLaunch, ...] = ()
@@ -42,7 +42,7 @@ class Compiled:
 
     @property
     def ptx(self) -> str:
-        return self.code.decode()
+        return self.code[0].decode()
 
 
 def packing_symbol(symbol: str) -> str:

@@ -26,13 +26,19 @@ from tunecli.target.cpu import Cpu
 _PARAMETERS = "ptr %arguments, ptr %workspace, i32 %threads"
 
 
-def module_text(programs: Sequence[Program], cpu: Cpu, exported: bool) -> str:
+def module_text(
+    kernels: Sequence[Program], packing: Sequence[Program], cpu: Cpu, exported: bool = True
+) -> str:
+    """The main functions of `kernels`, and the packers and `pack_and_run` of `packing`."""
     writer = _ModuleWriter(cpu, "" if exported else "internal ")
-    for program in programs:
-        for function in program.all_functions:
-            writer.function(function)
-        if program.packers:
-            writer.pack_and_run(program)
+    for program in kernels:
+        writer.function(program.functions[0])
+    for program in packing:
+        for packer in program.packers.values():
+            writer.function(packer)
+        writer.pack_and_run(program)
+        if not kernels:
+            writer.declarations[program.name] = f"declare void @{program.name}(ptr, ptr, i32)"
     bits = 8 * cpu.vector_bytes
     # Without these two, x86 code would split 512-bit vectors in half.
     width = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'

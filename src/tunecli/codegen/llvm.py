@@ -11,7 +11,7 @@ from tunecli.target.gpu import Gpu
 NVPTX = "nvptx64-nvidia-cuda"
 
 
-@lru_cache(maxsize=32)  # Schedules that differ may still come to the same text.
+@lru_cache(maxsize=64)  # Schedules that differ often have the same packers.
 def object_code(text: str, cpu: Cpu) -> bytes:
     with _optimised(text, _target_machine(cpu)) as module:
         return bytes(_target_machine(cpu).emit_object(module))

@@ -7,7 +7,7 @@ from time import perf_counter
 
 from tunecli.codegen.llvm import object_code
 from tunecli.runtime.arrays import Array, aligned_zeros
-from tunecli.runtime.cpu.native import LoadedObject
+from tunecli.runtime.cpu.native import LoadedCode
 from tunecli.target.cpu import local_cpu
 from tunecli.target.target import Target
 
@@ -53,7 +53,7 @@ class Limits:
         self.cpu = local_cpu(Target("llvm"), threads)
         self._multiplying, self._reading = self._compiled(False), self._compiled(True)
 
-    def _compiled(self, reads: bool) -> LoadedObject:
+    def _compiled(self, reads: bool) -> LoadedCode:
         vector, chains = f"<{self.cpu.vector_bytes // 4} x float>", range(_CHAINS)
         body = []
         for c in chains:
@@ -73,9 +73,9 @@ class Limits:
             body="\n".join(body),
             ends="\n".join(f"store volatile {vector} %b{c}, ptr %sink" for c in chains),
         )
-        return LoadedObject(object_code(text, self.cpu), ["run"])
+        return LoadedCode([object_code(text, self.cpu)], ["run"])
 
-    def _seconds(self, library: LoadedObject, data: Array, vectors: int) -> float:
+    def _seconds(self, library: LoadedCode, data: Array, vectors: int) -> float:
         run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int32)(library.address("run"))
         fields, times = (ctypes.c_uint64 * 2)(data.ctypes.data, vectors), []
         for _ in range(30):

@@ -12,7 +12,7 @@ from tunecli.measure.guards import Guarded
 from tunecli.measure.runner import Run, Runner
 from tunecli.reference.case import Case
 from tunecli.runtime.cpu.executable import CpuExecutable
-from tunecli.runtime.cpu.native import LoadedObject, pointer_table
+from tunecli.runtime.cpu.native import LoadedCode, pointer_table
 from tunecli.target.cpu import Cpu
 from tunecli.target.resources import memory_bytes
 
@@ -39,18 +39,18 @@ _Repeat = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int32, ctypes.
 class CpuRunner(Runner[Compiled]):
     def __init__(self, case: Case, cpu: Cpu) -> None:
         super().__init__(case)
-        self._cpu = cpu
+        self._cpu, self._memory_bytes = cpu, memory_bytes()
         self._last_libraries: tuple[str, ...] = ()
-        self._library = LoadedObject(object_code(_REPEAT, cpu), ["repeat"])
+        self._library = LoadedCode([object_code(_REPEAT, cpu)], ["repeat"])
         self._repeat = _Repeat(self._library.address("repeat"))
 
     def load(self, binary: Compiled) -> tuple[Run, list[Guarded]]:
         arguments, threads = self.arguments, self._cpu.threads
         executable = CpuExecutable(binary, self._cpu, len(arguments.inputs))
-        if executable.workspace_bytes > memory_bytes() / 2:
+        if executable.workspace_bytes > self._memory_bytes / 2:
             raise MemoryError(
                 f"it needs {executable.workspace_bytes / 1e9:.3g} GB of scratch memory, "
-                f"and this machine has {memory_bytes() / 1e9:.3g} GB in all"
+                f"and this machine has {self._memory_bytes / 1e9:.3g} GB in all"
             )
         scratch = [Guarded("its scratch memory", executable.workspace_bytes)]
         arrays = [each.array for each in (*arguments.inputs, *arguments.outputs)]

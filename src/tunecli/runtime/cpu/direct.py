@@ -20,7 +20,7 @@ from tunecli.codegen.cpu import call
 from tunecli.codegen.llvm import object_code
 from tunecli.ir.buffer import Buffer
 from tunecli.runtime.arrays import Array, aligned_zeros
-from tunecli.runtime.cpu.native import LoadedObject
+from tunecli.runtime.cpu.native import LoadedCode
 from tunecli.runtime.cpu.threads import THREAD_LIMIT
 from tunecli.runtime.kernel import Shortcut
 from tunecli.target.cpu import Cpu
@@ -70,7 +70,7 @@ def direct_call(
         return lambda inputs, out: False
     busy = aligned_zeros([8])
     text = _DirectCallWriter(callee, busy).function(inputs, outputs, held)
-    library = LoadedObject(object_code(text, callee.cpu), ["direct"])
+    library = LoadedCode([object_code(text, callee.cpu)], ["direct"])
     definition = _MethodDef(b"direct_call", library.address("direct"), _METH_FASTCALL, None)
     # The function keeps its first argument alive, and with it all that its code points to. It is
     # freed after that argument, and reads its definition last, so that is never freed.

@@ -17,7 +17,7 @@ from tunecli.runtime.arrays import (
     overlap,
 )
 from tunecli.runtime.cpu.direct import Callee, direct_call
-from tunecli.runtime.cpu.native import KernelFunction, LoadedObject, pointer_table
+from tunecli.runtime.cpu.native import KernelFunction, LoadedCode, pointer_table
 from tunecli.runtime.cpu.threads import THREAD_LIMIT
 from tunecli.runtime.kernel import Shortcut
 from tunecli.target.cpu import Cpu
@@ -42,7 +42,7 @@ class CpuExecutable:
         """`in_place` has the pairs of an input and an output that may be one array."""
         self.binary, self._cpu, self._inputs, self._in_place = binary, cpu, inputs, in_place
         symbols = {binary.symbol, binary.packing_symbol, *binary.packers.values()}
-        self._code = LoadedObject(binary.code, symbols, binary.libraries)
+        self._code = LoadedCode(binary.code, symbols, binary.libraries)
         self.address = self._code.address(binary.symbol)
         self._packing_address = self._code.address(binary.packing_symbol)
         # Scratch that no call is using. Taking one and putting it back are both atomic.

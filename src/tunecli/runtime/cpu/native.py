@@ -17,15 +17,17 @@ KernelFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes
 _OPENMP_SYMBOLS = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
 
 
-class LoadedObject:
+class LoadedCode:
     """The code stays mapped for as long as this object lives.
 
     JITLink maps all sections of an object as one block. LLVM's older loader may put them more than
     2 GB apart, which the small code model cannot reach across, and then aborts the process.
     """
 
-    def __init__(self, code: bytes, symbols: Iterable[str], libraries: Sequence[str] = ()) -> None:
-        """`symbols` are the functions whose addresses may be asked for."""
+    def __init__(
+        self, code: Sequence[bytes], symbols: Iterable[str], libraries: Sequence[str] = ()
+    ) -> None:
+        """`code` has object files, and `symbols` the functions whose addresses may be asked for."""
         import llvmlite.binding as llvm
 
         llvm.initialize_native_target()
@@ -33,7 +35,9 @@ class LoadedObject:
         imports = link_openmp() | _half_conversions()
         for name in libraries:
             imports |= known_libraries()[name].addresses()
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for object_file in code:
+            builder.add_object_img(object_file)
         for symbol, address in imports.items():
             builder.import_symbol(symbol, address)
         for symbol in symbols:
