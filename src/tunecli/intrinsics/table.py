@@ -47,6 +47,17 @@ _ROWS = (
         _ACCUMULATING,
         dot_product(DType.UINT8, DType.INT8, 4, DType.INT32),
     ),
+    # It rounds after each product's addition, and takes subnormal operands and results as zero.
+    Intrinsic(
+        "vdpbf16ps",
+        {
+            (4, "avx512bf16 avx512vl"): "llvm.x86.avx512bf16.dpbf16ps.128",
+            (8, "avx512bf16 avx512vl"): "llvm.x86.avx512bf16.dpbf16ps.256",
+            (16, "avx512bf16"): "llvm.x86.avx512bf16.dpbf16ps.512",
+        },
+        _ACCUMULATING,
+        dot_product(DType.BFLOAT16, DType.BFLOAT16, 2, DType.FLOAT32),
+    ),
     Intrinsic(
         "sdot",
         {(4, "dotprod"): "llvm.aarch64.neon.sdot.v4i32.v16i8"},
