@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+from tunecli.codegen import maths, remainder, trigonometry
 from tunecli.codegen.builder import Builder, Value, constant
-from tunecli.codegen.maths import Maths
-from tunecli.codegen.remainder import Remainders
-from tunecli.codegen.trigonometry import Trigonometry
+from tunecli.codegen.floats import Number, select
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import BITWISE, COMPARISONS, FUSED_ADD, SHIFTS, TRANSCENDENTALS
 
@@ -23,11 +22,11 @@ def unary(builder: Builder, op: str, a: Value) -> Value:
     if not a.dtype.is_float:
         zero = constant(0, a.dtype)
         negated = builder.binary("sub", zero, a)
-        return (
-            negated if op == "neg" else builder.select(binary(builder, "lt", a, zero), negated, a)
-        )
+        if op == "neg":
+            return negated
+        return builder.select(binary(builder, "lt", a, zero), negated, a)
     if op == "neg":
-        return a._replace(ref=builder.pure(f"fneg {a}"))
+        return (-Number(builder, a)).value
     if op == "rsqrt":
         return builder.binary("fdiv", constant(1, a.dtype), builder.intrinsic("sqrt", a))
     return builder.intrinsic({"abs": "fabs", "round": "rint"}.get(op, op), a)
@@ -45,13 +44,14 @@ def binary(builder: Builder, op: str, a: Value, b: Value) -> Value:
         return _shift(builder, op, a, b)
     if op in ("add", "sub", "mul") or op in BITWISE:
         return builder.binary(op, a, b)
-    return _divide(builder, a, b)[op == "mod"]
+    quotient, rest = _divide(Number(builder, a), Number(builder, b))
+    return rest.value if op == "mod" else quotient.value
 
 
 def _inline_function(builder: Builder, op: str, *operands: Value) -> Value:
-    family = next(each for each in (Maths, Trigonometry, Remainders) if hasattr(each, op))
-    result: Value = getattr(family(builder, operands[0].dtype), op)(*operands)
-    return result
+    module = next(each for each in (maths, trigonometry, remainder) if hasattr(each, op))
+    result: Number = getattr(module, op)(*(Number(builder, value) for value in operands))
+    return result.value
 
 
 def _shift(builder: Builder, op: str, a: Value, count: Value) -> Value:
@@ -80,10 +80,10 @@ def convert(builder: Builder, a: Value, dtype: DType) -> Value:
     if (source.is_half or dtype.is_half) and DType.FLOAT32 not in (source, dtype):
         return convert(builder, convert(builder, a, DType.FLOAT32), dtype)
     if source is DType.BFLOAT16:
-        bits = builder.binary("shl", builder.convert("zext", a, DType.UINT32), _word(16))
-        return builder.convert("bitcast", bits, dtype)
+        bits = Number(builder, a).convert("zext", DType.UINT32) << 16
+        return bits.convert("bitcast", dtype).value
     if dtype is DType.BFLOAT16:
-        return _to_bfloat16(builder, a)
+        return _to_bfloat16(Number(builder, a)).value
     if dtype is DType.BOOL:
         return binary(builder, "ne", a, constant(0, source))
     if source.is_float and dtype.is_float:
@@ -95,22 +95,19 @@ def convert(builder: Builder, a: Value, dtype: DType) -> Value:
         return whole._replace(ref=builder.pure(f"freeze {whole}"))
     if source is DType.BOOL or dtype.bits > source.bits:
         return builder.convert("sext" if source.is_signed else "zext", a, dtype)
-    return (
-        builder.convert("trunc", a, dtype) if dtype.bits < source.bits else a._replace(dtype=dtype)
-    )
+    if dtype.bits < source.bits:
+        return builder.convert("trunc", a, dtype)
+    return a._replace(dtype=dtype)
 
 
-def _word(value: int) -> Value:
-    return constant(value, DType.UINT32)
-
-
-def _to_bfloat16(builder: Builder, a: Value) -> Value:
-    """The upper half of a float32, rounded to nearest, ties to even. That could lose a NaN."""
-    bits = builder.convert("bitcast", a, DType.UINT32)
-    odd = builder.binary("and", builder.binary("lshr", bits, _word(16)), _word(1))
-    nudged = builder.binary("add", builder.binary("add", bits, _word(0x7FFF)), odd)
-    kept = builder.select(builder.binary("fcmp uno", a, a), _word(0x7FC00000), nudged)
-    return builder.convert("trunc", builder.binary("lshr", kept, _word(16)), DType.BFLOAT16)
+def _to_bfloat16(a: Number) -> Number:
+    """The upper half of a float32, rounded to nearest, ties to even. Rounding could turn a NaN
+    into an infinity, so NaN is a case of its own."""
+    bits = a.convert("bitcast", DType.UINT32)
+    odd = bits.binary("lshr", 16) & 1
+    rounded = bits.binary("add", 0x7FFF).binary("add", odd)
+    kept = select(a.binary("fcmp uno", a), 0x7FC00000, rounded)
+    return kept.binary("lshr", 16).convert("trunc", DType.BFLOAT16)
 
 
 def _float_binary(builder: Builder, op: str, a: Value, b: Value) -> Value:
@@ -119,9 +116,8 @@ def _float_binary(builder: Builder, op: str, a: Value, b: Value) -> Value:
     if op in ("min", "max"):
         # One instruction on x86, which gives `b` if either is NaN; a NaN in `a` needs a second.
         a, b = (a, b) if b.ref.startswith("%") else (b, a)
-        winner = builder.select(
-            builder.binary(f"fcmp {'olt' if op == 'min' else 'ogt'}", a, b), a, b
-        )
+        wins = builder.binary("fcmp olt" if op == "min" else "fcmp ogt", a, b)
+        winner = builder.select(wins, a, b)
         return builder.select(builder.binary("fcmp uno", a, a), a, winner)
     if op == "copysign":
         return builder.intrinsic(op, a, b)
@@ -130,19 +126,17 @@ def _float_binary(builder: Builder, op: str, a: Value, b: Value) -> Value:
     return _inline_function(builder, op, a, b)
 
 
-def _divide(builder: Builder, a: Value, b: Value) -> tuple[Value, Value]:
+def _divide(a: Number, b: Number) -> tuple[Number, Number]:
     """Floor division that never traps: not on 0, nor on the least integer over -1."""
-    zero, one = constant(0, a.dtype), constant(1, a.dtype)
     if not a.dtype.is_signed:
-        by_zero = builder.binary("icmp eq", b, zero)
-        safe = builder.select(by_zero, one, b)
-        quotient = builder.select(by_zero, zero, builder.binary("udiv", a, safe))
-        return quotient, builder.binary("urem", a, safe)
-    special = builder.binary("icmp ule", builder.binary("add", b, one), one)
-    safe = builder.select(special, one, b)
-    quotient, remainder = builder.binary("sdiv", a, safe), builder.binary("srem", a, safe)
-    signs_differ = builder.binary("icmp slt", builder.binary("xor", remainder, safe), zero)
-    rounded_up = builder.binary("and", builder.binary("icmp ne", remainder, zero), signs_differ)
-    quotient = builder.select(rounded_up, builder.binary("sub", quotient, one), quotient)
-    remainder = builder.select(rounded_up, builder.binary("add", remainder, safe), remainder)
-    return builder.select(special, builder.binary("mul", a, b), quotient), remainder
+        by_zero = b.binary("icmp eq", 0)
+        safe = select(by_zero, 1, b)
+        return select(by_zero, 0, a.binary("udiv", safe)), a.binary("urem", safe)
+    special = b.binary("add", 1).binary("icmp ule", 1)
+    safe = select(special, 1, b)
+    quotient, rest = a.binary("sdiv", safe), a.binary("srem", safe)
+    signs_differ = (rest ^ safe).binary("icmp slt", 0)
+    rounded_up = rest.binary("icmp ne", 0) & signs_differ
+    quotient = select(rounded_up, quotient.binary("sub", 1), quotient)
+    rest = select(rounded_up, rest.binary("add", safe), rest)
+    return select(special, a.binary("mul", b), quotient), rest

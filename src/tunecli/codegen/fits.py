@@ -30,9 +30,8 @@ def log_scaled_erfc(end: float, degree: int) -> list[float]:
         differences = [_scaled_erfc(x).ln() for x in points]
         for order in range(1, degree + 1):
             for k in reversed(range(order, degree + 1)):
-                differences[k] = (differences[k] - differences[k - 1]) / (
-                    nodes[k] - nodes[k - order]
-                )
+                width = nodes[k] - nodes[k - order]
+                differences[k] = (differences[k] - differences[k - 1]) / width
         # Newton's form, multiplied out from the innermost bracket.
         powers: list[Decimal] = []
         for node, difference in zip(nodes[::-1], differences[::-1], strict=True):
@@ -109,8 +108,7 @@ def _pi(bits: int) -> Fraction:
     """By Machin's formula, to all but a dozen of `bits` bits."""
 
     def arccot(x: int) -> int:
-        return sum(
-            (-1) ** k * (2**bits // (x ** (2 * k + 1) * (2 * k + 1))) for k in range(bits // 4)
-        )
+        odd = range(1, 2 * (bits // 4), 2)
+        return sum((-1) ** k * (2**bits // (x**n * n)) for k, n in enumerate(odd))
 
     return Fraction(16 * arccot(5) - 4 * arccot(239), 2**bits)

@@ -1,5 +1,5 @@
 """Exponentials, logarithms and what is built on them, as straight-line vector code, since LLVM
-would call libm for each element.
+would call libm for each element. Each public function has the name of its operation in the IR.
 
 Each is within 4 epsilons of the true value, relatively, in float32 and float64, and treats NaN,
 infinities, overflow and underflow as numpy does. The exception is float64 `pow`, whose error
@@ -9,214 +9,189 @@ grows with the logarithm of its result.
 from __future__ import annotations
 
 import math
+from functools import partial
 
-from tunecli.codegen.builder import Value, constant
 from tunecli.codegen.fits import erf_ratio, exp_series, log_scaled_erfc, log_two_parts
-from tunecli.codegen.floats import Floats
+from tunecli.codegen.floats import Number, fma, horner, keeping_zero, select
 from tunecli.ir.dtype import DType
 
-# Beyond this, 1 is lost beside exp(x), and beyond its exponential beside x.
-_FAR = 40.0
+# Above this, exp(x) + 1 rounds to exp(x). Above its exponential, x + 1 rounds to x.
+_LARGE = 40.0
 
 
-class Maths(Floats):
-    def exp(self, x: Value) -> Value:
-        return self._exponential(x, math.e)
+def exp(x: Number, base: float = math.e) -> Number:
+    """The power of two comes as two factors, since neither a subnormal nor 2 ** (bias + 1)
+    has an exponent field. Far below the range both are 0, as underflowing is slow on x86."""
+    doubling = math.log(2, base)
+    x = _at_most(_at_least(x, -2 * x.bias * doubling), (x.bias + 2) * doubling)
+    fields, r = _reduced(x, 2 * x.bias, base)
+    first = fields.binary("lshr", 1) << x.fraction_bits
+    second = (fields << x.fraction_bits).binary("sub", first)
+    series = horner(r, exp_series(5 if x.single else 11))
+    return series * first.convert("bitcast", x.dtype) * second.convert("bitcast", x.dtype)
 
-    def exp2(self, x: Value) -> Value:
-        return self._exponential(x, 2)
 
-    def exp10(self, x: Value) -> Value:
-        return self._exponential(x, 10)
+def log(x: Number, base: float = math.e) -> Number:
+    subnormal = x < float(x.dtype.precision.tiny)
+    # x = m * 2 ** n, with m between sqrt(1/2) and sqrt(2).
+    bits = select(subnormal, x * 2.0**x.fraction_bits, x).bits()
+    whole = bits.binary("sub", x.operand(math.sqrt(0.5)).bits()).binary("ashr", x.fraction_bits)
+    m = bits.binary("sub", whole << x.fraction_bits).convert("bitcast", x.dtype)
+    n = (whole if x.single else whole.convert("trunc", DType.INT32)).convert("sitofp", x.dtype)
+    n -= select(subnormal, x.operand(x.fraction_bits), 0)
+    # With f = m - 1 and s = f / (m + 1),
+    # log(m) = 2 atanh(s) = f - s * (f - 2 s^2 / 3 - 2 s^4 / 5 - ...).
+    f = m - 1
+    s = f / (m + 1)
+    series = horner(s * s, [2 / (2 * k + 3) for k in range(4 if x.single else 10)])
+    high, low = log_two_parts(base, x.single)
+    rest = fma(series, s * s, -f)
+    if base == math.e:
+        fraction = f + fma(s, rest, n * low)
+    else:
+        fraction = fma(fma(s, rest, f), 1 / math.log(base), n * low)
+    result = select(x.equals(math.inf), x, fma(n, high, fraction))
+    outside = select(x.equals(0), x.operand(-math.inf), math.nan)
+    return select(x > 0, result, outside)
 
-    def _exponential(self, x: Value, base: float) -> Value:
-        """The power of two comes as two factors, since neither a subnormal nor 2 ** (bias + 1)
-        has an exponent field. Far below the range both are 0, as underflowing is slow on x86."""
-        doubling = math.log(2, base)
-        x = self._at_least(x, -2 * self.bias * doubling)
-        x = self._at_most(x, (self.bias + 2) * doubling)
-        fields, r = self._reduced(x, 2 * self.bias, base)
-        first = self._integer("shl", self._integer("lshr", fields, 1), self.fraction_bits)
-        second = self._integer("sub", self._integer("shl", fields, self.fraction_bits), first)
-        series = self._horner(r, exp_series(5 if self.single else 11))
-        return self._op("fmul", self._op("fmul", series, self._real(first)), self._real(second))
 
-    def expm1(self, x: Value) -> Value:
-        near = self._keeping_zero(x, self._near_expm1(self._at_least(x, -_FAR)))
-        return self._select(self._compare("ogt", x, _FAR), self.exp(x), near)
+exp2, exp10 = partial(exp, base=2), partial(exp, base=10)
+log2, log10 = partial(log, base=2), partial(log, base=10)
 
-    def _near_expm1(self, x: Value) -> Value:
-        scale, excess = self._exp_parts(self._at_most(x, _FAR))
-        return self._fma(scale, excess, self._op("fsub", scale, 1.0))
 
-    def log(self, x: Value) -> Value:
-        return self._logarithm(x, math.e)
+def expm1(x: Number) -> Number:
+    near = keeping_zero(x, _near_expm1(_at_least(x, -_LARGE)))
+    return select(x > _LARGE, exp(x), near)
 
-    def log2(self, x: Value) -> Value:
-        return self._logarithm(x, 2)
 
-    def log10(self, x: Value) -> Value:
-        return self._logarithm(x, 10)
+def _near_expm1(x: Number) -> Number:
+    scale, excess = _exp_parts(_at_most(x, _LARGE))
+    return fma(scale, excess, scale - 1)
 
-    def _logarithm(self, x: Value, base: float) -> Value:
-        subnormal = self._compare("olt", x, self.tiny)
-        scaled = self._select(subnormal, self._op("fmul", x, 2.0**self.fraction_bits), x)
-        # x = m * 2 ** n, with m between sqrt(1/2) and sqrt(2).
-        bits = self._bits(scaled)
-        root = self._bits(constant(math.sqrt(0.5), self.dtype))
-        whole = self._integer("ashr", self._integer("sub", bits, root), self.fraction_bits)
-        m = self._real(self._integer("sub", bits, self._integer("shl", whole, self.fraction_bits)))
-        narrow = whole if self.single else self.builder.convert("trunc", whole, DType.INT32)
-        n = self.builder.convert("sitofp", narrow, self.dtype)
-        n = self._op("fsub", n, self._select(subnormal, float(self.fraction_bits), 0.0))
-        # With f = m - 1 and s = f / (m + 1),
-        # log(m) = 2 atanh(s) = f - s * (f - 2 s^2 / 3 - 2 s^4 / 5 - ...).
-        f = self._op("fsub", m, 1.0)
-        s = self._op("fdiv", f, self._op("fadd", m, 1.0))
-        square = self._op("fmul", s, s)
-        series = self._horner(square, [2 / (2 * k + 3) for k in range(4 if self.single else 10)])
-        high, low = log_two_parts(base, self.single)
-        rest = self._fma(series, square, self._negated(f))
-        if base == math.e:
-            fraction = self._op("fadd", f, self._fma(s, rest, self._op("fmul", n, low)))
-        else:
-            fraction = self._fma(
-                self._fma(s, rest, f), 1 / math.log(base), self._op("fmul", n, low)
-            )
-        result = self._select(self._compare("oeq", x, math.inf), x, self._fma(n, high, fraction))
-        outside = self._select(self._compare("oeq", x, 0.0), -math.inf, math.nan)
-        return self._select(self._compare("ogt", x, 0.0), result, outside)
 
-    def log1p(self, x: Value) -> Value:
-        """What rounding takes from `1 + x` is put back by the first term of a Taylor series."""
-        total = self._op("fadd", x, 1.0)
-        lost = self._op("fdiv", self._op("fsub", x, self._op("fsub", total, 1.0)), total)
-        lost = self._select(self._compare("ord", lost, lost), lost, 0.0)
-        return self._keeping_zero(x, self._op("fadd", self.log(total), lost))
+def log1p(x: Number) -> Number:
+    """The rounding error of `1 + x` is put back by the first term of a Taylor series."""
+    total = x + 1
+    lost = (x - (total - 1)) / total
+    lost = select(lost.binary("fcmp ord", lost), lost, 0)
+    return keeping_zero(x, log(total) + lost)
 
-    def sinh(self, x: Value) -> Value:
-        grown = self._near_expm1(self._abs(x))
-        near = self._op("fadd", grown, self._op("fdiv", grown, self._op("fadd", grown, 1.0)))
-        return self._signed(self._halved_or_far(x, near), x)
 
-    def cosh(self, x: Value) -> Value:
-        grown = self.exp(self._abs(x))
-        return self._halved_or_far(x, self._op("fadd", grown, self._op("fdiv", 1.0, grown)))
+def sinh(x: Number) -> Number:
+    grown = _near_expm1(abs(x))
+    return _hyperbolic(x, grown + grown / (grown + 1)).copysign(x)
 
-    def _halved_or_far(self, x: Value, near: Value) -> Value:
-        """Far from 0 both are `exp(|x|) / 2`, which is finite a little longer than `exp` is."""
-        size = self._abs(x)
-        scale, excess = self._exp_parts(self._at_most(self._op("fmul", size, 0.5), 0.6 * self.bias))
-        square = self._fma(excess, self._op("fadd", excess, 2.0), 1.0)
-        far = self._op("fmul", self._op("fmul", square, scale), self._op("fmul", scale, 0.5))
-        return self._select(self._compare("ogt", size, _FAR), far, self._op("fmul", near, 0.5))
 
-    def asinh(self, x: Value) -> Value:
-        size, square = self._abs(x), self._op("fmul", x, x)
-        root = self.builder.intrinsic("sqrt", self._op("fadd", square, 1.0))
-        excess = self._op("fadd", size, self._op("fdiv", square, self._op("fadd", root, 1.0)))
-        return self._signed(self._inverse_hyperbolic(size, excess), x)
+def cosh(x: Number) -> Number:
+    grown = exp(abs(x))
+    return _hyperbolic(x, grown + 1 / grown)
 
-    def acosh(self, x: Value) -> Value:
-        above = self._op("fsub", x, 1.0)
-        root = self.builder.intrinsic("sqrt", self._op("fmul", above, self._op("fadd", x, 1.0)))
-        result = self._inverse_hyperbolic(x, self._op("fadd", above, root))
-        return self._select(self._compare("olt", x, 1.0), math.nan, result)
 
-    def _inverse_hyperbolic(self, x: Value, excess: Value) -> Value:
-        """`log(1 + excess)`, or `log(2 * x)` where the square in `excess` could overflow."""
-        far = self._compare("ogt", x, math.exp(_FAR))
-        logarithm = self.log1p(self._select(far, x, excess))
-        return self._op("fadd", logarithm, self._select(far, math.log(2), 0.0))
+def _hyperbolic(x: Number, doubled: Number) -> Number:
+    """`doubled / 2`; for large `x`, `exp(|x|) / 2`, which overflows later than `exp` does."""
+    scale, excess = _exp_parts(_at_most(abs(x) * 0.5, 0.6 * x.bias))
+    far = fma(excess, excess + 2, 1) * scale * (scale * 0.5)
+    return select(abs(x) > _LARGE, far, doubled * 0.5)
 
-    def atanh(self, x: Value) -> Value:
-        size = self._abs(x)
-        excess = self._op("fdiv", self._op("fadd", size, size), self._op("fsub", 1.0, size))
-        return self._signed(self._op("fmul", self.log1p(excess), 0.5), x)
 
-    def hypot(self, x: Value, y: Value) -> Value:
-        """Both are scaled by a power of two, so that their squares stay in range."""
-        a, b = self._abs(x), self._abs(y)
-        total, extreme = self._op("fadd", a, b), 2.0 ** (self.bias // 3)
-        step = 2.0 ** (3 * self.bias // 4)
-        scale = self._select(self._compare("olt", total, 1 / extreme), step, 1.0)
-        scale = self._select(self._compare("ogt", total, extreme), 1 / step, scale)
-        u, v = (self._op("fmul", side, scale) for side in (a, b))
-        root = self.builder.intrinsic("sqrt", self._fma(u, u, self._op("fmul", v, v)))
-        endless = self.builder.binary("or", *(self._compare("oeq", s, math.inf) for s in (a, b)))
-        return self._select(endless, math.inf, self._op("fdiv", root, scale))
+def tanh(x: Number) -> Number:
+    grown = _near_expm1(abs(x) + abs(x))
+    return (grown / (grown + 2)).copysign(x)
 
-    def tanh(self, x: Value) -> Value:
-        size = self._abs(x)
-        grown = self._near_expm1(self._op("fadd", size, size))
-        result = self._op("fdiv", grown, self._op("fadd", grown, 2.0))
-        return self._signed(result, x)
 
-    def sigmoid(self, x: Value) -> Value:
-        small = self.exp(self._negated(self._abs(x)))
-        above = self._select(self._compare("olt", x, 0.0), small, 1.0)
-        return self._op("fdiv", above, self._op("fadd", small, 1.0))
+def asinh(x: Number) -> Number:
+    size, square = abs(x), x * x
+    return _inverse_hyperbolic(size, size + square / ((square + 1).sqrt() + 1)).copysign(x)
 
-    def erf(self, x: Value) -> Value:
-        size = self._abs(x)
-        result = self._rational_erf(size) if self.single else self._precise_erf(size)
-        return self._signed(result, x)
 
-    def _rational_erf(self, size: Value) -> Value:
-        """Towards the end of its range rounding could leave it above 1, or never quite there."""
-        end = 4.0
-        held = self._at_most(size, end)
-        square = self._op("fmul", held, held)
-        above, below = (self._horner(square, side) for side in erf_ratio(end, 5))
-        result = self._at_most(self._op("fdiv", self._op("fmul", held, above), below), 1.0)
-        return self._select(self._compare("oge", size, end), 1.0, result)
+def acosh(x: Number) -> Number:
+    result = _inverse_hyperbolic(x, x - 1 + ((x - 1) * (x + 1)).sqrt())
+    return select(x < 1, math.nan, result)
 
-    def _precise_erf(self, size: Value) -> Value:
-        """Its Taylor series below 1, and `1 - exp(polynomial)` from there until it rounds to 1."""
-        end = 6.0
-        size = self._at_most(size, end)
-        taylor = [
-            (-1) ** k * 2 / math.sqrt(math.pi) / math.factorial(k) / (2 * k + 1) for k in range(18)
-        ]
-        near = self._op("fmul", size, self._horner(self._op("fmul", size, size), taylor))
-        centred = self._fma(size, 2 / (end - 1), -(end + 1) / (end - 1))
-        smooth = self._horner(centred, log_scaled_erfc(end, 24))
-        scale, excess = self._exp_parts(self._fma(self._negated(size), size, smooth))
-        far = self._op("fsub", 1.0, self._fma(scale, excess, scale))
-        return self._select(self._compare("olt", size, 1.0), near, far)
 
-    def pow(self, x: Value, y: Value) -> Value:
-        builder = self.builder
-        if self.single:
-            wide = (builder.convert("fpext", value, DType.FLOAT64) for value in (x, y))
-            return builder.convert("fptrunc", Maths(builder, DType.FLOAT64).pow(*wide), self.dtype)
-        size = self._abs(x)
-        result = self.exp(self._op("fmul", y, self.log(size)))
-        one = builder.binary("or", self._compare("oeq", size, 1.0), self._compare("oeq", y, 0.0))
-        result = self._select(one, 1.0, result)
-        half = self._op("fmul", y, 0.5)
-        whole = self._compare("oeq", builder.intrinsic("floor", y), y)
-        odd = builder.binary(
-            "and", whole, self._compare("one", builder.intrinsic("floor", half), half)
-        )
-        result = self._select(odd, self._signed(result, x), result)
-        negative = builder.binary(
-            "and", self._compare("olt", x, 0.0), self._compare("ogt", x, -math.inf)
-        )
-        return self._select(negative, self._select(whole, result, math.nan), result)
+def _inverse_hyperbolic(x: Number, excess: Number) -> Number:
+    """`log(1 + excess)`, or `log(2 * x)` where the square in `excess` could overflow."""
+    far = x > math.exp(_LARGE)
+    return log1p(select(far, x, excess)) + select(far, x.operand(math.log(2)), 0)
 
-    def _reduced(self, x: Value, offset: int, base: float = math.e) -> tuple[Value, Value]:
-        """An integer whose low bits are `n + offset`, and `r`, for `base**x = 2**n * exp(r)`."""
-        shifter = constant(1.5 * 2.0**self.fraction_bits + offset, self.dtype)
-        shifted = self._fma(x, math.log2(base), shifter)
-        n = self._op("fsub", shifted, shifter)
-        high, low = log_two_parts(base, self.single)
-        r = self._fma(n, -low, self._fma(n, -high, x))
-        return self._bits(shifted), r if base == math.e else self._op("fmul", r, math.log(base))
 
-    def _exp_parts(self, x: Value) -> tuple[Value, Value]:
-        """A power of two `p`, which must be normal, and `e` with `exp(x) = p * (1 + e)`."""
-        field, r = self._reduced(x, self.bias)
-        taylor = [1 / math.factorial(k) for k in range(2, 8 if self.single else 14)]
-        excess = self._fma(self._horner(r, taylor), self._op("fmul", r, r), r)
-        return self._real(self._integer("shl", field, self.fraction_bits)), excess
+def atanh(x: Number) -> Number:
+    return (log1p((abs(x) + abs(x)) / (1 - abs(x))) * 0.5).copysign(x)
+
+
+def hypot(x: Number, y: Number) -> Number:
+    """Both are scaled by a power of two, so that their squares stay in range."""
+    a, b = abs(x), abs(y)
+    extreme, step = 2.0 ** (x.bias // 3), 2.0 ** (3 * x.bias // 4)
+    scale = select(a + b < 1 / extreme, x.operand(step), 1)
+    scale = select(a + b > extreme, 1 / step, scale)
+    u, v = a * scale, b * scale
+    root = fma(u, u, v * v).sqrt()
+    return select(a.equals(math.inf) | b.equals(math.inf), math.inf, root / scale)
+
+
+def sigmoid(x: Number) -> Number:
+    small = exp(-abs(x))
+    return select(x < 0, small, 1) / (small + 1)
+
+
+def erf(x: Number) -> Number:
+    return (_rational_erf(abs(x)) if x.single else _precise_erf(abs(x))).copysign(x)
+
+
+def _rational_erf(x: Number, end: float = 4.0) -> Number:
+    """Near `end`, rounding could leave the ratio above 1 or short of it, so it is clamped."""
+    clamped = _at_most(x, end)
+    above, below = (horner(clamped * clamped, side) for side in erf_ratio(end, 5))
+    result = _at_most(clamped * above / below, 1)
+    return select(x >= end, 1, result)
+
+
+def _precise_erf(x: Number, end: float = 6.0) -> Number:
+    """Its Taylor series below 1, and `1 - exp(polynomial)` from there until it rounds to 1."""
+    x = _at_most(x, end)
+    taylor = [
+        (-1) ** k * 2 / math.sqrt(math.pi) / math.factorial(k) / (2 * k + 1) for k in range(18)
+    ]
+    near = x * horner(x * x, taylor)
+    smooth = horner(fma(x, 2 / (end - 1), -(end + 1) / (end - 1)), log_scaled_erfc(end, 24))
+    scale, excess = _exp_parts(fma(-x, x, smooth))
+    far = 1 - fma(scale, excess, scale)
+    return select(x < 1, near, far)
+
+
+def pow(x: Number, y: Number) -> Number:
+    if x.single:
+        wide = pow(x.convert("fpext", DType.FLOAT64), y.convert("fpext", DType.FLOAT64))
+        return wide.convert("fptrunc", x.dtype)
+    result = exp(y * log(abs(x)))
+    result = select(abs(x).equals(1) | y.equals(0), 1, result)
+    half, whole = y * 0.5, y.floor().equals(y)
+    result = select(whole & half.floor().differs(half), result.copysign(x), result)
+    return select((x < 0) & (x > -math.inf), select(whole, result, math.nan), result)
+
+
+def _reduced(x: Number, offset: int, base: float = math.e) -> tuple[Number, Number]:
+    """An integer whose low bits are `n + offset`, and `r`, for `base**x = 2**n * exp(r)`."""
+    shifter = 1.5 * 2.0**x.fraction_bits + offset
+    shifted = fma(x, math.log2(base), shifter)
+    n, (high, low) = shifted - shifter, log_two_parts(base, x.single)
+    r = fma(n, -low, fma(n, -high, x))
+    return shifted.bits(), r if base == math.e else r * math.log(base)
+
+
+def _exp_parts(x: Number) -> tuple[Number, Number]:
+    """A power of two `p`, which must be normal, and `e` with `exp(x) = p * (1 + e)`."""
+    field, r = _reduced(x, x.bias)
+    taylor = [1 / math.factorial(k) for k in range(2, 8 if x.single else 14)]
+    excess = fma(horner(r, taylor), r * r, r)
+    return (field << x.fraction_bits).convert("bitcast", x.dtype), excess
+
+
+def _at_most(x: Number, limit: float) -> Number:
+    """NaN passes through, here and in `_at_least`."""
+    return select(x.operand(limit) < x, limit, x)
+
+
+def _at_least(x: Number, limit: float) -> Number:
+    return select(x.operand(limit) > x, limit, x)

@@ -5,49 +5,44 @@ from __future__ import annotations
 import math
 
 from tunecli.codegen.builder import Value
-from tunecli.codegen.floats import Floats
+from tunecli.codegen.floats import Number, select
 
 
-class Remainders(Floats):
-    def fmod(self, a: Value, b: Value) -> Value:
-        """With the sign of `a`. Each pass of the loop takes a whole multiple of `b` away, which a
-        fused multiply-add does exactly; a quotient below 2 ** 24 takes one pass."""
-        a, b = self.builder.matched(a, b)
-        divisor = self._abs(b)
+def fmod(a: Number, b: Number) -> Number:
+    """With the sign of `a`. Each iteration subtracts a whole multiple of `b`, which a fused
+    multiply-add does exactly; a quotient below 2 ** 24 takes one iteration."""
+    builder = a.builder
+    a, b = (Number(builder, value) for value in builder.matched(a.value, b.value))
+    divisor = abs(b)
 
-        def is_too_large(rest: Value) -> Value:
-            return self._compare("oge", self._abs(rest), divisor)
+    def reduced(carried: Value) -> tuple[list[Value], Value]:
+        rest, step = Number(builder, carried), divisor
+        for _ in range(2):  # Where the quotient would overflow, divide by a multiple of `b`.
+            scaled = step * 2.0**a.bias
+            step = select(scaled < abs(rest), scaled, step)
+        less = (-(rest / step).intrinsic("trunc")).intrinsic("fma", step, rest)
+        rest = select(abs(rest) >= divisor, less, rest)
+        return [rest.value], builder.any_lane((abs(rest) >= divisor).value)
 
-        def reduced(rest: Value) -> tuple[list[Value], Value]:
-            step = divisor
-            for _ in range(2):  # A quotient that overflows is taken of a multiple of the divisor.
-                scaled = self._op("fmul", step, 2.0**self.bias)
-                step = self._select(self._compare("olt", scaled, self._abs(rest)), scaled, step)
-            whole = self.builder.intrinsic("trunc", self._op("fdiv", rest, step))
-            less = self.builder.intrinsic("fma", self._negated(whole), step, rest)
-            rest = self._select(is_too_large(rest), less, rest)
-            return [rest], self.builder.any_lane(is_too_large(rest))
+    rest = Number(builder, *builder.repeat([abs(a).value], reduced))
+    rest = select(rest < 0, rest + divisor, rest)
+    return select(b.binary("fcmp uno", b), math.nan, rest.copysign(a))
 
-        (rest,) = self.builder.repeat([self._abs(a)], reduced)
-        rest = self._select(self._compare("olt", rest, 0.0), self._op("fadd", rest, divisor), rest)
-        return self._select(self._compare("uno", b, b), math.nan, self._signed(rest, a))
 
-    def mod(self, a: Value, b: Value) -> Value:
-        """With the sign of `b`."""
-        rest = self.fmod(a, b)
-        wrapped = self._select(self._signs_differ(rest, b), self._op("fadd", rest, b), rest)
-        return self._signed(wrapped, b)
+def mod(a: Number, b: Number) -> Number:
+    """With the sign of `b`."""
+    rest = fmod(a, b)
+    return select(_signs_differ(rest, b), rest + b, rest).copysign(b)
 
-    def floordiv(self, a: Value, b: Value) -> Value:
-        rest, quotient = self.fmod(a, b), self._op("fdiv", a, b)
-        near = self._op("fdiv", self._op("fsub", a, rest), b)
-        near = self._select(self._signs_differ(rest, b), self._op("fsub", near, 1.0), near)
-        below = self.builder.intrinsic("floor", near)
-        just_short = self._compare("ogt", self._op("fsub", near, below), 0.5)
-        whole = self._select(just_short, self._op("fadd", below, 1.0), below)
-        return self._select(self._compare("oeq", b, 0.0), quotient, self._signed(whole, quotient))
 
-    def _signs_differ(self, rest: Value, b: Value) -> Value:
-        signs = (self._compare("olt", x, 0.0) for x in (rest, b))
-        differ = self.builder.binary("xor", *signs)
-        return self.builder.binary("and", differ, self._compare("one", rest, 0.0))
+def floordiv(a: Number, b: Number) -> Number:
+    rest, quotient = fmod(a, b), a / b
+    near = (a - rest) / b
+    near = select(_signs_differ(rest, b), near - 1, near)
+    below = near.floor()
+    whole = select(near - below > 0.5, below + 1, below)
+    return select(b.equals(0), quotient, whole.copysign(quotient))
+
+
+def _signs_differ(rest: Number, b: Number) -> Number:
+    return ((rest < 0) ^ (b < 0)) & rest.differs(0)
