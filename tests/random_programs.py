@@ -8,7 +8,6 @@ from tunecli.dag.tensor import dag_of
 from tunecli.errors import ScheduleError
 from tunecli.records.steps import replay
 from tunecli.schedule.bounds import infer_bounds
-from tunecli.schedule.state import readers_of
 
 EXTENTS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 20, 35)
 DTYPES = ("float32",) * 5 + ("float64", "float16", "bfloat16", "int32", "int8", "uint16", "int64")
@@ -158,8 +157,7 @@ def _propose(rng, state, steps, gpu):
     loop = rng.randrange(max(count, 1))
     lengths = [rng.choice((1, 2, 3, 4, 6, 8, 16)) for _ in range(rng.randint(1, 3))]
     splits = [n for n, step in enumerate(steps) if step[0] == "SP"] or [0]
-    programs = state.programs()
-    readers = readers_of(stage, programs)
+    readers = [x for x, op in state.programs().items() if set(stage.op.outputs) & set(op.inputs)]
     at = rng.choice(readers[0].nest() or [None]) if readers else None
     source = rng.randrange(len(state.stages))
     direct = [

@@ -67,10 +67,7 @@ class Program:
         return replace(self, functions=tuple(map(change, self.functions)), packers=packers)
 
     def __str__(self) -> str:
-        return "\n\n".join(
-            f"{_heading(function)}:\n  " + format_stmt(function.body).replace("\n", "\n  ")
-            for function in self.all_functions
-        )
+        return "\n\n".join(map(_function_text, self.all_functions))
 
 
 Pass = Callable[[Function], Function]
@@ -86,8 +83,9 @@ def on_body(change: Callable[..., Stmt], *arguments: object) -> Pass:
     return changed
 
 
-def _heading(function: Function) -> str:
-    signature = f"{function.name}({', '.join(buffer.name for buffer in function.parameters)})"
+def _function_text(function: Function) -> str:
+    heading = f"def {function.name}({', '.join(buffer.name for buffer in function.parameters)})"
     if launch := function.launch:
-        return f"kernel {signature}, grid {launch.grid}, block {launch.block}"
-    return f"def {signature}"
+        heading = f"kernel {heading.removeprefix('def ')}, grid {launch.grid}, block {launch.block}"
+    places = [f"# {b.name}: {b.scope} workspace + {at}" for b, at in function.offsets.items()]
+    return "\n  ".join([f"{heading}:", *places, *format_stmt(function.body).splitlines()])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tunecli.errors import RecordError, warn
 from tunecli.records.record import Candidate, Record
-from tunecli.records.steps import hint_of, libraries_of
+from tunecli.records.steps import is_hint, libraries_of
 from tunecli.records.writer import LogWriter
 
 
@@ -42,7 +42,7 @@ def portable_records(records: Iterable[Record]) -> list[Record]:
 
 
 def _portable(record: Record) -> Record:
-    steps = [step for step in record.candidate.steps if not hint_of(step)]
+    steps = [step for step in record.candidate.steps if not is_hint(step)]
     if len(steps) == len(record.candidate.steps):
         return record
     message = record.result.message or "it was timed with hints that have since been removed"

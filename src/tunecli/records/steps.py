@@ -126,19 +126,22 @@ def sentences(steps: Iterable[RawStep], dag: Dag | None = None) -> list[str]:
     return said
 
 
-def hint_of(raw: object) -> hints.Hint | None:
-    """The hint that a stored step is, if it is a well-formed one."""
-    try:
-        step = decode(raw)
-    except ScheduleError:
-        return None
-    return step if isinstance(step, hints.Hint) else None
+def is_hint(raw: object) -> bool:
+    """Whether a stored step is one that Ansor lacks, known or not."""
+    return _text_of(raw).startswith("tunecli.")
 
 
 def libraries_of(steps: Iterable[RawStep]) -> list[str]:
     """The libraries that the steps call, each once."""
-    calls = (hint for hint in map(hint_of, steps) if isinstance(hint, hints.CallLibrary))
-    return list(dict.fromkeys(call.library for call in calls))
+    parts = (_text_of(raw).partition("$") for raw in steps)
+    return list(dict.fromkeys(x for name, _, x in parts if PRAGMAS.get(name) is hints.CallLibrary))
+
+
+def _text_of(raw: object) -> str:
+    match raw:
+        case ["PR", _, _, str(text)]:
+            return text
+    return ""
 
 
 def _with_fields(name: str, kind: type[Step], values: Sequence[Any]) -> Step:

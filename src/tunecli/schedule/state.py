@@ -189,10 +189,5 @@ class State:
         stage.loops[first : first + count] = new
 
 
-def readers_of(stage: Stage, programs: dict[Stage, Compute]) -> list[Stage]:
-    outputs = stage.op.outputs
-    return [reader for reader, op in programs.items() if any(t in op.inputs for t in outputs)]
-
-
 def _loop_name(axis: str) -> str:
     return axis.replace(".", "_").replace("@", "_").replace("outer", "o").replace("inner", "i")
