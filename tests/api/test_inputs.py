@@ -25,9 +25,9 @@ from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import typical_gpu
-from tunecli.validation.cases import disagreement
 from tunecli.validation.checker import Checker
 from tunecli.validation.inputs import given_inputs
+from tunecli.validation.user_reference import disagreement
 
 pytestmark = pytest.mark.usefixtures("reused_workers")
 

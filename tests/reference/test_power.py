@@ -17,8 +17,8 @@ from tunecli.dag.tensor import dag_of
 from tunecli.frontend.workload import Workload
 from tunecli.reference.case import make_case
 from tunecli.stopwatch import Stopwatch
-from tunecli.validation.cases import disagreement
 from tunecli.validation.checker import Checker
+from tunecli.validation.user_reference import disagreement
 
 NETS = {
     "perceptron": perceptron,

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tunecli.api.checking import Args, verify
+from tunecli.api.checking import verify
 from tunecli.backends.choice import DeviceUse, device_for_task
 from tunecli.backends.fitting import best_fits, for_target
 from tunecli.dag.graph import unique_names
-from tunecli.errors import CheckError, TunecliError
-from tunecli.exporters.names import MARK, Entry, function_name
-from tunecli.frontend.definitions import Arguments, Definitions, is_source
+from tunecli.errors import CheckError
+from tunecli.exporters.folder import write_files
+from tunecli.exporters.names import Entry, function_name
+from tunecli.frontend.definitions import Args, Arguments, Definitions, is_source
 from tunecli.frontend.loader import split_name
 from tunecli.frontend.workload import Function
 from tunecli.records.reader import LogReader
@@ -45,14 +46,13 @@ def export(
     log, is checked first. The only files that are replaced are those of an earlier export.
     """
     reader, folder = LogReader(log), Path(output)
-    arguments = None if args is None else Arguments.of(args)
     chosen = for_target(Selection(record).of(reader), target, reader.name)
     if isinstance(workload, str) and not (is_source(workload) or split_name(workload)[0].is_file()):
         chosen = required_workload(chosen, workload, reader.name)
-        if arguments:
-            chosen = with_arguments(chosen, arguments.by_position())
-        workload = args = arguments = None
-    definitions = Definitions(workload, arguments)
+        if args is not None:
+            chosen = with_arguments(chosen, Arguments.of(args).by_position())
+        workload = args = None
+    definitions = Definitions(workload, args)
     records = best_fits(chosen, target, each_device=True)
     files: dict[str, bytes] = {}
     exported = []
@@ -61,16 +61,14 @@ def export(
             raise CheckError(f"record {each.number} failed as {error.label}, so it is not exported")
         device = device_for_task(each.task, target, DeviceUse.NEVER)
         if target or workload or not each.link:
-            for verdict in verify(
-                log, record=each.number, workload=workload, args=args, target=target
-            ):
-                if verdict.reason:
-                    raise CheckError(f"record {each.number} is not exported: {verdict.reason}")
+            (check,) = verify(log, record=each.number, workload=workload, args=args, target=target)
+            if check.reason:
+                raise CheckError(f"record {each.number} is not exported: {check.reason}")
         entry = Entry(name, each.task.title, str(device.target), each.host)
         own = device.export(definitions.dag(each), each.candidate, entry)
         files |= own
         exported.append(Exported(each, name, entry.target, [folder / file for file in own]))
-    _write(folder, files)
+    write_files(folder, files)
     return exported
 
 
@@ -81,30 +79,3 @@ def _names(records: Sequence[Record]) -> list[str]:
     wanted = (function_name(t.title if sizes[t.name] > 1 else t.name) for t in tasks.values())
     names = dict(zip(tasks, unique_names(wanted)))
     return [names[record.task.title] for record in records]
-
-
-def _write(folder: Path, files: Mapping[str, bytes]) -> None:
-    try:
-        for name in files:
-            # An object or a library is ours if its header is.
-            stem, _, suffix = name.rpartition(".")
-            witness = {"o": f"{stem}.h", "so": f"{stem[3:]}.h", "dylib": f"{stem[3:]}.h"}.get(
-                suffix, name
-            )
-            if (folder / name).exists() and not _is_ours(folder / witness):
-                raise TunecliError(
-                    f"{folder / name} exists and is no earlier export; name another --output"
-                )
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, content in files.items():
-            (folder / name).unlink(missing_ok=True)  # A program may have the old library mapped.
-            (folder / name).write_bytes(content)
-    except OSError as error:
-        raise TunecliError(f"cannot write to the folder {folder}: {error.strerror}") from None
-
-
-def _is_ours(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return MARK.encode() in file.read(200)

@@ -46,12 +46,11 @@ def load(
     if defines and isinstance(workload, str):
         name = split_name(workload)[1]
     named = of_workload(records, name) if defines else required_workload(records, name, str(log))
-    arguments = None if args is None else Arguments.of(args)
     fitting = named or records
-    if named and arguments:
-        fitting = with_arguments(named, arguments.by_position())
+    if named and args is not None:
+        fitting = with_arguments(named, Arguments.of(args).by_position())
     chosen = best_fits(fitting, target, False, threads)
-    definitions = Definitions(workload if defines else None, None if named else arguments)
+    definitions = Definitions(workload if defines else None, None if named else args)
     if len({each.task.name for each in chosen}) > 1:
         titles = ", ".join(each.task.title for each in chosen)
         raise RecordError(f"{log} has several workloads ({titles}); choose with workload=")
@@ -67,8 +66,6 @@ def kernel_of(
 ) -> Kernel:
     if record.result.error is ErrorKind.WRONG_ANSWER:
         raise CheckError(f"record {record.number} gave a wrong answer: {record.result.message}")
-    executable = device_for_task(record.task, target, threads=threads).executable(
-        dag, record.candidate
-    )
+    device = device_for_task(record.task, target, threads=threads)
     source = partial(kernel_of, record, dag, target, threads)
-    return Kernel(record.task.name, dag, executable, source=source)
+    return Kernel(record.task.name, dag, device.executable(dag, record.candidate), source=source)

@@ -1,4 +1,4 @@
-"""A target as this machine serves it. Here alone is it decided which back end a target gets."""
+"""Chooses the back end for a target, and makes its `Device`. Nothing else makes that choice."""
 
 from __future__ import annotations
 
@@ -66,13 +66,13 @@ def device_for(target: str | Target, options: DeviceOptions = _DEFAULTS) -> Devi
 
 
 def default_threads() -> int:
-    """On this machine. A cluster's workers use all their cores, as Dask sets the variable to 1."""
+    """For this machine only: Dask sets OMP_NUM_THREADS to 1, so its workers use all their cores."""
     requested = requested_threads()
     return min(requested, len(usable_cpus())) if requested else this_host().cores
 
 
 def device_on(host: Host, gpu: Gpu | None, target: Target, options: DeviceOptions) -> Device:
-    """As a machine with this CPU and this GPU serves the target."""
+    """The device for a target, on a machine that has this CPU and this GPU."""
     if target.kind == "llvm":
         from tunecli.backends.cpu import CpuDevice
 

@@ -14,8 +14,8 @@ from tunecli.target.target import DEVICES
 def for_target(
     records: Sequence[Record], target: str | None, log: str, strict: bool = True
 ) -> list[Record]:
-    """Those of the target's kind. If there are none, it is an error where that is `strict`, unless
-    all are for devices that tunecli lacks; and otherwise any will do."""
+    """The records of the target's kind, or all if there is none. That is an error if `strict`,
+    unless every record is for a device that tunecli does not support."""
     kind = target and one_target(target).kind
     own = [record for record in records if kind in (None, record.task.kind)]
     kinds = [record.task.kind for record in records]
@@ -30,7 +30,8 @@ def best_fits(
     """One for each workload and size, and with `each_device` for each kind of target too."""
     groups: dict[tuple[str, str], list[Record]] = {}
     for record in records:
-        groups.setdefault((record.task.title, record.task.kind * each_device), []).append(record)
+        kind = record.task.kind if each_device else ""
+        groups.setdefault((record.task.title, kind), []).append(record)
     use = DeviceUse.NEVER if each_device else DeviceUse.IF_PRESENT
     return [_most_fitting(group, target, DeviceOptions(threads, use)) for group in groups.values()]
 

@@ -13,8 +13,8 @@ from tunecli.cli.formatting import duration
 from tunecli.cli.outcome import FAILED, Outcome, reporting
 
 if TYPE_CHECKING:
-    from tunecli.api.checking import Replayed
     from tunecli.cli.terminal import Terminal
+    from tunecli.validation.recheck import Replayed
 
 
 @click.command()

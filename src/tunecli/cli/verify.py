@@ -13,8 +13,8 @@ from tunecli.cli.formatting import counted
 from tunecli.cli.outcome import FAILED, Outcome, reporting
 
 if TYPE_CHECKING:
-    from tunecli.api.checking import Verdict
     from tunecli.cli.terminal import Terminal
+    from tunecli.validation.recheck import Verdict
 
 
 @click.command()

@@ -13,6 +13,7 @@ from tunecli.errors import RecordError, WorkloadError, warn
 from tunecli.frontend.loader import load_workloads, split_name
 from tunecli.frontend.workload import Definition, Workload
 from tunecli.records.record import Record, Task
+from tunecli.records.variants import variant_dag
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class Arguments:
         return workload.define(self.positional, self.named)
 
 
+Args = Arguments | Mapping[str, Any] | Sequence[Any] | None
+
+
 def is_source(what: object) -> bool:
     """Whether it is a function or a Python file, and not a log or the name of a workload."""
     return callable(what) or split_name(str(what))[0].suffix.lower() == ".py"
@@ -60,15 +64,15 @@ def definitions_of(source: object, sizes: Sequence[Arguments]) -> list[Definitio
 
 
 class Definitions:
-    """A function, or `FILE.py:NAME`, defines every task. `FILE.py` defines by name those tasks
-    that the log does not define itself; a file's only workload also stands for a hashed key."""
+    """A function or `FILE.py:NAME` as `source` defines every task. `FILE.py` defines, by name, the
+    tasks that the log does not; if it has one workload, that also defines a hashed key."""
 
-    def __init__(self, source: object = None, arguments: Arguments | None = None) -> None:
-        self._source, self._arguments = source, arguments
+    def __init__(self, source: object = None, args: Args = None) -> None:
+        self._source, self._arguments = source, None if args is None else Arguments.of(args)
         self._workloads = [] if source is None else workloads_of(source)
-        self._bound = callable(source) or bool(source and split_name(str(source))[1])
+        self._defines_all = callable(source) or bool(source and split_name(str(source))[1])
         self._known: dict[Task, Definition | None] = {}
-        if arguments and source is None:
+        if self._arguments and source is None:
             raise WorkloadError("--args needs a function to call; add --workload FILE.py:NAME")
 
     def find(self, task: Task) -> Definition | None:
@@ -90,17 +94,16 @@ class Definitions:
         )
 
     def dag(self, record: Record) -> Dag:
-        """What the record's steps apply to."""
-        variant = record.candidate.variant
-        if variant is None:
-            return self.require(record.task).dag
-        if variant.definition is None:
-            raise WorkloadError(f"record {record.number} has no definition: {variant.fault}")
-        return dag_from_json(variant.definition)
+        """The graph that the record's steps apply to."""
+        if variant := record.candidate.variant:
+            return variant_dag(variant, f"record {record.number} has no definition: ")
+        return self.require(record.task).dag
 
     def _define(self, task: Task) -> Definition | None:
-        workload = next((w for w in self._workloads if self._bound or w.name == task.name), None)
-        if task.definition is not None and not self._bound:
+        workload = next(
+            (w for w in self._workloads if self._defines_all or w.name == task.name), None
+        )
+        if task.definition is not None and not self._defines_all:
             stored = Definition(task.key, dag_from_json(task.definition))
             return replace(stored, reference=workload.reference) if workload else stored
         hashed = re.fullmatch("[0-9a-f]{32}", task.name)
@@ -114,6 +117,6 @@ class Definitions:
         values = task.call[1]
         # A hashed key lists the shapes of tensors, which are not the function's arguments.
         shapes = hashed and not all(type(value) is int for value in values)
-        if (self._bound or hashed) and (shapes or not workload.accepts(values)):
+        if (self._defines_all or hashed) and (shapes or not workload.accepts(values)):
             return workload.define()
         return workload.define_from_key(values)

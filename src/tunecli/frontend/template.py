@@ -10,14 +10,15 @@ from random import Random
 from typing import Any
 
 from tunecli.dag.graph import Dag
-from tunecli.dag.serial import Json, dag_from_json, dag_to_json, digest
+from tunecli.dag.serial import Json, dag_to_json, digest
 from tunecli.dag.tensor import dag_of
-from tunecli.errors import ScheduleError, WorkloadError
+from tunecli.errors import WorkloadError
 from tunecli.frontend.knobs import Config, configured
 from tunecli.frontend.missing import Missing
 from tunecli.frontend.scheduling import ManualSchedule
 from tunecli.frontend.user_errors import user_errors
 from tunecli.records.record import Candidate, Layout, Variant
+from tunecli.records.variants import variant_dag
 from tunecli.search.choices import Chooser, Domain
 from tunecli.search.templates import Instance
 
@@ -55,10 +56,8 @@ class Template:
         return Instance(Variant(name, config.values, data), dict(chooser.made), dag, schedule)
 
     def dag(self, variant: Variant) -> Dag:
-        if variant.definition is None:
-            raise ScheduleError(variant.fault)
         known = self._definitions.get(variant.digest)
-        return known[1] if known else dag_from_json(variant.definition)
+        return known[1] if known else variant_dag(variant)
 
     @cached_property
     def samples(self) -> list[Instance]:

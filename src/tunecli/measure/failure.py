@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from time import time
 
 from tunecli.records.record import NO_TIME, ErrorKind, Phase, Result
 
 
+@dataclass(eq=False)
 class TrialFailure(Exception):
     """`cause` is the TunecliError that a worker raised, if any. `spent` is the trial's time."""
 
-    spent = 0.0
+    kind: ErrorKind
+    phase: Phase
+    message: str
+    cause: Exception | None = None
+    spent: float = 0.0
 
-    def __init__(
-        self, kind: ErrorKind, phase: Phase, message: str, cause: Exception | None = None
-    ) -> None:
-        super().__init__(kind, phase, message, cause)
-        self.kind, self.phase, self.message, self.cause = kind, phase, message, cause
+    def __post_init__(self) -> None:
+        self.args = self.kind, self.phase, self.message  # Unpickling calls the class with these.
 
     def __str__(self) -> str:
         return self.message

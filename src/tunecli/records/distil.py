@@ -28,14 +28,10 @@ def distil(records: Iterable[Record], output: str, inputs: Sequence[Path], porta
     return len(writer.records)
 
 
-def calls_library(record: Record) -> bool:
-    """Without its hints, such a record's steps are not the program that was timed."""
-    return bool(libraries_of(record.candidate.steps))
-
-
 def portable_records(records: Iterable[Record]) -> list[Record]:
+    """Leaves out those that call a library, which without their hints are other programs."""
     listed = list(records)
-    kept = [record for record in listed if not calls_library(record)]
+    kept = [record for record in listed if not libraries_of(record.candidate.steps)]
     if left_out := len(listed) - len(kept):
         warn(f"Ansor's steps cannot call a library, so {left_out} of the records cannot be copied")
     return kept

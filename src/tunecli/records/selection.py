@@ -8,7 +8,7 @@ from typing import Any
 
 from tunecli.errors import CheckError, RecordError
 from tunecli.records.reader import LogReader
-from tunecli.records.record import Record, Task
+from tunecli.records.record import Record
 from tunecli.records.summary import TaskSummary, summarise
 from tunecli.target.target import suggestion
 
@@ -40,13 +40,6 @@ def best_of(summaries: Iterable[TaskSummary], top: int, log: str) -> list[Record
 
 def no_such_record(log: str, count: int, number: int) -> RecordError:
     return RecordError(f"{log} has records 1 to {count}, so no record {number}")
-
-
-def by_task(records: Iterable[Record]) -> dict[Task, list[Record]]:
-    groups: dict[Task, list[Record]] = {}
-    for record in records:
-        groups.setdefault(record.task, []).append(record)
-    return groups
 
 
 def of_workload(records: Sequence[Record], name: object) -> list[Record]:

@@ -30,17 +30,17 @@ from tunecli.stopwatch import Stopwatch
 
 _FIRST_ROUND, _ROUND = 8, 16
 # The seconds that proposing the first round may take; then its share of the time of measuring.
-_FIRST_THINKING, _THINKING_SHARE = 0.4, 0.15
+_FIRST_SEARCH, _SEARCH_SHARE = 0.4, 0.15
 _FINALISTS = 8
-_RECALLED = 400
+_OBSERVED_ON_RESUME = 400
 _SUGGESTED, _SHORTLISTED = 4, 64
 _LEAST_GAIN = 0.01
 # A kernel this quick costs far less to time than to build, so all that are built are timed.
 _QUICK_RUN = 0.01
-# Where in a round a serial schedule comes, and the progress at which there is a second.
+# The position of the serial schedule in its round, and the progress at which a second is tried.
 _SERIAL_PLACE, _SERIAL_AGAIN = 2, 0.6
-# With no kernel yet, so many failures end the search. One that took a whole timeout counts double.
-_HOPELESS_FAILURES = 16
+# With no kernel yet, this many failures end the search. A timeout counts as two.
+_MOST_FAILURES = 16
 _TIMEOUTS = (ErrorKind.BUILD_TIMEOUT, ErrorKind.RUN_TIMEOUT)
 
 
@@ -55,13 +55,13 @@ class Stop(StrEnum):
 
 
 class Tuner:
-    """`blank` is a record of the task, from which those of its trials are made. `best` is the
-    least steady time so far, and `stale` the number of trials since that fell. `noise`
-    is that of the timings in its last race. A round of slow kernels ends when `is_late`."""
+    """Each trial's record is a copy of `prototype`. `best` is the least time so far, corrected for
+    the machine's slowdown, and `stale` counts the trials since it improved. `noise` is that of the
+    final race. A round of slow kernels ends early once `is_late` returns true."""
 
     def __init__(
         self,
-        blank: Record,
+        prototype: Record,
         evolution: Evolution,
         measurer: Measurer,
         log: LogWriter,
@@ -69,17 +69,17 @@ class Tuner:
         on_trial: Callable[[Record], None] = lambda record: None,
         is_late: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._blank, self._evolution, self._measurer = blank, evolution, measurer
+        self._prototype, self._evolution, self._measurer = prototype, evolution, measurer
         self._log, self._stopwatch, self._on_trial = log, stopwatch, on_trial
         self._is_late = is_late
-        self.summary = TaskSummary(blank.task)
+        self.summary = TaskSummary(prototype.task)
         self.best, self.trials, self.stale = inf, 0, 0
-        self._thinking, self._failures, self._anchored = _FIRST_THINKING, 0, False
+        self._search_seconds, self._failures, self._has_started = _FIRST_SEARCH, 0, False
         self._leaders: list[Record] = []
-        self._openings: set[Identity] = set()
-        self._opened: list[Record] = []
+        self._required: set[Identity] = set()
+        self._required_records: list[Record] = []
         self._serial: list[Identity] = []
-        self._unthreaded: list[Record] = []
+        self._serial_records: list[Record] = []
         self.noise = Noise()
 
     @property
@@ -92,7 +92,7 @@ class Tuner:
         """Learns from the task's earlier trials. The best of `related`, which were timed elsewhere
         or only estimated, are measured first, and then the choices that won at `nearby` sizes.
 
-        If all earlier trials failed they may be tried again, since the user may have cured that.
+        If all earlier trials failed they may be tried again, since the cause may have been fixed.
         """
         ranked = sorted(earlier, key=_steady)
         with self._stopwatch.phase("search"):
@@ -100,7 +100,7 @@ class Tuner:
             for record in ranked:
                 self.summary.add(record)
             for place, record in enumerate(ranked if self.best < inf else ()):
-                if place < _RECALLED and (record.seconds or record.result.error):
+                if place < _OBSERVED_ON_RESUME and (record.seconds or record.result.error):
                     self._evolution.observe(record.candidate, record.result)
                 elif record.result.estimate is None:
                     self._evolution.exclude(record.candidate)
@@ -108,31 +108,31 @@ class Tuner:
             estimated.sort(key=lambda record: record.result.estimate or inf)
             self._evolution.suggest([r.candidate for r in estimated], _SHORTLISTED)
             self._evolution.suggest([r.candidate for r in related if r.seconds], _SUGGESTED)
-            self._openings = self._evolution.open()
-            self._opened = [r for r in ranked if r.candidate.identity in self._openings]
+            self._required = self._evolution.open()
+            self._required_records = [r for r in ranked if r.candidate.identity in self._required]
             self._evolution.adapt(r.candidate.choices or {} for r in nearby[:_SUGGESTED])
 
     def round(self, most: float, deadline: float, progress: float) -> Stop | None:
         """Up to `most` trials, of which some may still be in flight afterwards. `progress` is the
-        share of the budget that is spent. It says if the search has come to an end of its own."""
-        if not self._anchored and (best := self.summary.best) and best.seconds:
+        share of the budget that is spent. Returns a reason if the search cannot go on."""
+        if not self._has_started and (best := self.summary.best) and best.seconds:
             self._measurer.set_baseline(best.candidate, _steady(best))
-        self._anchored = True
+        self._has_started = True
         size = max(
             _ROUND if self.trials >= 2 * _FIRST_ROUND else _FIRST_ROUND, self._measurer.width
         )
         count = int(min(size, most))
         with self._stopwatch.phase("search"):
-            seconds = min(self._thinking, 0.1 * (deadline - monotonic()))
+            seconds = min(self._search_seconds, 0.1 * (deadline - monotonic()))
             candidates = self._proposals(count, seconds, progress)
         start = monotonic()
         for candidate, result in self._measurer.measure(candidates, deadline):
             self.record(candidate, result)
-            if self.best == inf and self._failures >= _HOPELESS_FAILURES:
+            if self.best == inf and self._failures >= _MOST_FAILURES:
                 return Stop.FAILING
             if _QUICK_RUN < self.best < inf and not self.in_flight and self._is_late():
                 break
-        self._thinking = _THINKING_SHARE * (monotonic() - start)
+        self._search_seconds = _SEARCH_SHARE * (monotonic() - start)
         if not self.in_flight and self._evolution.take_back():  # The deadline cut those off.
             return None
         return Stop.EXHAUSTED if len(candidates) < count else None
@@ -158,33 +158,37 @@ class Tuner:
             self.record(candidate, result)
 
     def record(self, candidate: Candidate, result: Result) -> None:
-        record = replace(self._blank, candidate=candidate, result=result)
+        record = replace(self._prototype, candidate=candidate, result=result)
         self._log.append(record)
         self.summary.add(record)
         self.trials, self.stale = self.trials + 1, self.stale + 1
-        self._failures += bool(result.error) + (result.error in _TIMEOUTS)
+        if result.error:
+            self._failures += 2 if result.error in _TIMEOUTS else 1
         if _steady(record) < self.best * (1 - _LEAST_GAIN):
             self.best, self.stale = _steady(record), 0
         others = (r for r in self._leaders if r.candidate.identity != candidate.identity)
         self._leaders = sorted([*others, record], key=_steady)[:_FINALISTS]
-        if candidate.identity in self._openings:
-            self._opened.append(record)
+        if candidate.identity in self._required:
+            self._required_records.append(record)
         elif candidate.identity in self._serial:
-            self._unthreaded.append(record)
+            self._serial_records.append(record)
         self._evolution.observe(candidate, result)
         self._on_trial(record)
 
     def race(self, deadline: float) -> None:
-        """One lucky timing must not crown a kernel. The reigning best always takes part, and so
-        do the best opening, such as a library, and the best serial schedule, unless they are far
-        behind. Kernels too slow to race by the deadline keep their one timing."""
+        """Times the leaders again in turns, so that one lucky timing cannot decide the winner.
+
+        The best required candidate, such as a library call, and the best serial schedule take part
+        unless they are far behind. Kernels too slow to race by the deadline keep their one timing.
+        """
         best = self.summary.best
         if not self.trials or best is None or best.seconds is None:
             return
-        # Who is fastest by the clock may only have met a quiet moment, and the reverse.
+        # Raw and corrected times can each mislead, so the leaders by both take part.
         rivals = [*self._leaders[:-2], *self.summary.fastest()[:3], *self._leaders[-2:]]
-        seeded = [min(each, key=_steady) for each in (self._opened, self._unthreaded) if each]
-        close = [r for r in seeded if _steady(r) < 3 * self.best]
+        groups = self._required_records, self._serial_records
+        special = [min(each, key=_steady) for each in groups if each]
+        close = [r for r in special if _steady(r) < 3 * self.best]
         close += [r for r in rivals if _steady(r) < 1.3 * self.best]
         others = {id(record): record for record in close if record is not best}.values()
         leaders = [best, *others][: finalists(best.seconds, deadline - monotonic())]
@@ -197,7 +201,7 @@ class Tuner:
                 self.record(record.candidate, result)
             elif result:
                 retimed.append((record, Retiming(result.costs, now)))
-        self._log.retime(self._blank.task, retimed)
+        self._log.retime(self._prototype.task, retimed)
         if noises := [result.noise for result in results if result and not result.error]:
             self.noise = Noise(median(n.spread for n in noises), max(n.waiting for n in noises))
         for record, _ in retimed:
@@ -205,7 +209,7 @@ class Tuner:
 
 
 def finalists(run_seconds: float, race_seconds: float) -> int:
-    """How many kernels a race has time for. Two short ones fit into its overrun."""
+    """How many kernels a race has time for. Two short ones always fit, in its overrun."""
     affordable = int(min(race_seconds / (0.03 + 6 * run_seconds), _FINALISTS))
     return max(affordable, 2) if affordable >= 2 or run_seconds <= LONG_RUN else 0
 

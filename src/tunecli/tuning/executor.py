@@ -4,118 +4,84 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from math import inf
-from typing import TYPE_CHECKING, Protocol
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
-from tunecli.backends.choice import DeviceOptions, device_for, device_on
+from tunecli.backends.choice import device_for, device_on
 from tunecli.backends.device import Device
 from tunecli.errors import ClusterError, TargetError
-from tunecli.measure.failure import TrialFailure
-from tunecli.measure.local import LocalMeasurer, Untuned
+from tunecli.measure.local import LocalMeasurer
 from tunecli.measure.pool import Pool
-from tunecli.measure.trial_setup import Timeouts, TrialSetup
-from tunecli.records.record import Candidate
-from tunecli.reference.compare import Accuracy
-from tunecli.search.space import Measurer
+from tunecli.measure.trial_setup import SetupOf
 from tunecli.stopwatch import Stopwatch
 from tunecli.target.target import Target
+from tunecli.tuning.options import TuneOptions
 
-if TYPE_CHECKING:
-    from tunecli.measure.cluster.connection import Connection
-    from tunecli.measure.cluster.remote import Hardware
-
-ServicesOf = Callable[[Candidate], TrialSetup]
-
-
-class TaskMeasurer(Measurer, Protocol):
-    def check(
-        self, candidates: Sequence[Candidate], deadline: float = inf
-    ) -> Iterator[tuple[Candidate, Accuracy | TrialFailure]]: ...
-
-    def untuned(self, candidate: Candidate, deadline: float) -> Untuned | None: ...
+if TYPE_CHECKING:  # They are slow to import, and a local run needs none of them.
+    from tunecli.measure.cluster.connection import ClusterWorker, Connection
+    from tunecli.measure.cluster.measurer import ClusterMeasurer
 
 
-class Bench(Protocol):
-    def device(self, target: Target, options: DeviceOptions) -> Device: ...
+@dataclass(frozen=True)
+class Executor:
+    """A device, and a function that makes a task's measurer for it."""
 
-    def measurer(self, device: Device, services: ServicesOf) -> TaskMeasurer: ...
+    device: Device
+    measurer: Callable[[SetupOf], LocalMeasurer | ClusterMeasurer]
 
 
 @contextmanager
-def open_bench(cluster: str | None, timeouts: Timeouts, stopwatch: Stopwatch) -> Iterator[Bench]:
-    if cluster is None:
-        with Pool(timeouts, stopwatch) as pool:
-            yield _Local(pool)
-        return
-    from tunecli.measure.cluster.connection import Connection
+def open_executors(
+    targets: Sequence[Target], options: TuneOptions, stopwatch: Stopwatch
+) -> Iterator[list[Executor]]:
+    """One for each target. They share one pool of workers, or one connection to the cluster."""
+    if options.cluster is None:
+        with Pool(options.timeouts, stopwatch) as pool:
+            measurer = partial(LocalMeasurer, pool)
+            yield [Executor(device_for(each, options.device), measurer) for each in targets]
+    else:
+        from tunecli.measure.cluster.connection import Connection
 
-    connection = Connection(cluster)
-    try:
-        yield _Cluster(connection, timeouts, stopwatch)
-    finally:
-        connection.close()
-
-
-@dataclass(frozen=True)
-class _Local:
-    pool: Pool
-
-    def device(self, target: Target, options: DeviceOptions) -> Device:
-        return device_for(target, options)
-
-    def measurer(self, device: Device, services: ServicesOf) -> TaskMeasurer:
-        return LocalMeasurer(self.pool, services)
+        with closing(Connection(options.cluster)) as connection:
+            yield [_on_cluster(connection, each, options, stopwatch) for each in targets]
 
 
-@dataclass(frozen=True)
-class _Cluster:
-    connection: Connection
-    timeouts: Timeouts
-    stopwatch: Stopwatch
-    _asked: dict[str, tuple[Target, DeviceOptions]] = field(default_factory=dict)
+def _on_cluster(
+    connection: Connection, target: Target, options: TuneOptions, stopwatch: Stopwatch
+) -> Executor:
+    """Only times from equal machines compare, so it uses the commonest that can run the target."""
+    from tunecli.measure.cluster.measurer import ClusterMeasurer
 
-    def device(self, target: Target, options: DeviceOptions) -> Device:
-        """Times compete only on equal machines, so it takes the commonest that will do."""
-        workers = self.connection.workers()
-        offers = [_offer(worker.hardware, target, options) for worker in workers]
-        able = [offer for offer in offers if not isinstance(offer, str)]
-        if not able:
-            whys = dict.fromkeys(f"; {s.hardware.machine}: {x}" for s, x in zip(workers, offers))
-            reasons = "".join(list(whys)[:3]) + self.connection.refusals
-            raise ClusterError(
-                f"no worker of {self.connection.address} can run '{target}'"
-                + (reasons or f"; start one with `dask worker {self.connection.address}`")
-            )
-        counts = Counter(device.machine for device in able)
-        chosen = max(able, key=lambda device: counts[device.machine])
-        self._asked[str(chosen.target)] = target, options
-        return chosen
+    @cache
+    def device_of(worker: ClusterWorker) -> Device | str:
+        """The worker's device for the target, or why it has none."""
+        try:
+            device = device_on(worker.hardware.host, worker.hardware.gpu, target, options.device)
+        except TargetError as error:
+            return str(error)
+        if device.machine is None:
+            return (target.device == "gpu" and worker.hardware.gpu_fault) or device.why_not_timed
+        return device
 
-    def measurer(self, device: Device, services: ServicesOf) -> TaskMeasurer:
-        from tunecli.measure.cluster.measurer import ClusterMeasurer
+    @cache
+    def lock_of(worker: ClusterWorker) -> str | None:
+        device = device_of(worker)
+        if isinstance(device, str) or device.machine != chosen.machine:
+            return None
+        return worker.hardware.gpu_id if target.device == "gpu" else worker.hardware.machine
 
-        target, options = self._asked[str(device.target)]
-        places: dict[int, tuple[Hardware, str | None]] = {}
-
-        def place(hardware: Hardware) -> str | None:
-            if id(hardware) not in places:
-                offer = _offer(hardware, target, options)
-                same = not isinstance(offer, str) and offer.machine == device.machine
-                where = hardware.gpu_id if target.device == "gpu" else hardware.machine
-                places[id(hardware)] = hardware, where if same else None
-            return places[id(hardware)][1]
-
-        return ClusterMeasurer(self.connection, place, services, self.timeouts, self.stopwatch)
-
-
-def _offer(hardware: Hardware, target: Target, options: DeviceOptions) -> Device | str:
-    """The device that a worker has for a target, or why it has none."""
-    try:
-        device = device_on(hardware.host, hardware.gpu, target, options)
-    except TargetError as error:
-        return str(error)
-    if device.machine is None:
-        return (target.device == "gpu" and hardware.gpu_fault) or device.why_not_timed
-    return device
+    workers = connection.workers()
+    able = [device for device in map(device_of, workers) if not isinstance(device, str)]
+    if not able:
+        whys = dict.fromkeys(f"; {each.hardware.machine}: {device_of(each)}" for each in workers)
+        reasons = "".join(list(whys)[:3]) + connection.refusals
+        raise ClusterError(
+            f"no worker of {connection.address} can run '{target}'"
+            + (reasons or f"; start one with `dask worker {connection.address}`")
+        )
+    counts = Counter(device.machine for device in able)
+    chosen = max(able, key=lambda device: counts[device.machine])
+    measurer = partial(ClusterMeasurer, connection, lock_of, options.timeouts, stopwatch)
+    return Executor(chosen, measurer)

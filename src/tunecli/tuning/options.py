@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
 
+from tunecli.backends.choice import DeviceOptions, DeviceUse
 from tunecli.errors import TunecliError
 from tunecli.measure.trial_setup import Timeouts
 from tunecli.target.cpu import MOST_THREADS
@@ -33,21 +34,22 @@ class TuneOptions:
     evenly: bool = False
 
     def __post_init__(self) -> None:
-        limits = {
-            "seconds": (self.seconds, 1e-9, inf),
-            "trials": (self.trials, 0, inf),
-            "early_stopping": (self.early_stopping, 1, inf),
-            "seed": (self.seed, 0, inf),
-            "threads": (self.threads, 1, MOST_THREADS),
-            "build_timeout": (self.timeouts.build, 1e-9, 1e6),
-            "run_timeout": (self.timeouts.run, 1e-9, 1e6),
-        }
-        for name, limit in limits.items():
-            require_in_range(name, *limit)
+        require_in_range("seconds", self.seconds, 1e-9, inf)
+        require_in_range("trials", self.trials, 0, inf)
+        require_in_range("early_stopping", self.early_stopping, 1, inf)
+        require_in_range("seed", self.seed, 0, inf)
+        require_in_range("threads", self.threads, 1, MOST_THREADS)
+        require_in_range("build_timeout", self.timeouts.build, 1e-9, 1e6)
+        require_in_range("run_timeout", self.timeouts.run, 1e-9, 1e6)
+
+    @property
+    def device(self) -> DeviceOptions:
+        use = DeviceUse.REQUIRED if self.require_device else DeviceUse.IF_PRESENT
+        return DeviceOptions(self.threads, use, self.flush_l2)
 
 
 def require_in_range(name: str, value: object, least: float, most: float) -> None:
-    """None passes."""
+    """None, for an option that was not given, is valid."""
     kinds = (int,) if name == "threads" else (int, float)
     if value is not None and not (isinstance(value, kinds) and least <= value <= most):
         raise TunecliError(f"{value!r} is not a valid value for {name}")

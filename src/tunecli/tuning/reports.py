@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tunecli.backends.device import Device
 from tunecli.dag.graph import Dag
@@ -11,6 +12,7 @@ from tunecli.frontend.workload import Definition
 from tunecli.measure.local import Untuned
 from tunecli.records.history import without_figures
 from tunecli.records.record import ErrorKind, Noise, Phase, Record, Task
+from tunecli.records.variants import variant_dag
 from tunecli.reference.compare import Accuracy
 from tunecli.reference.power import Power
 from tunecli.search.task_scheduler import Budget
@@ -21,15 +23,14 @@ from tunecli.search.tuner import Stop
 class TaskReport:
     """`trials`, `errors` and `failures` count this run alone. `best` may be an earlier run's.
 
-    `failures` has the first of each cause, and how many there were.
+    `failures` has, for each cause, the first such record and their number.
     """
 
-    task: Task
     definition: Definition
     device: Device
     resumed: int = 0
     trials: int = 0
-    dropped: int = 0  # For spilling registers, where nothing is timed.
+    dropped: int = 0  # Candidates left off a shortlist because they spill registers.
     errors: Counter[str] = field(default_factory=Counter)
     failures: dict[tuple[str, str], tuple[Record, int]] = field(default_factory=dict)
     best: Record | None = None
@@ -39,11 +40,15 @@ class TaskReport:
     noise: Noise = field(default_factory=Noise)
     power: Power | None = None  # Of the check that each trial passed.
 
+    @cached_property
+    def task(self) -> Task:
+        return self.definition.task(str(self.device.target), self.device.machine)
+
     @property
     def dag(self) -> Dag:
         """What the best kernel computes."""
-        variant, template = self.best and self.best.candidate.variant, self.definition.template
-        return template.dag(variant) if variant and template else self.definition.dag
+        variant = self.best and self.best.candidate.variant
+        return variant_dag(variant) if variant else self.definition.dag
 
     @property
     def seconds(self) -> float | None:
@@ -78,8 +83,9 @@ class TaskReport:
 def _remedy(record: Record) -> str:
     result = record.result
     if result.phase == Phase.DEFINITION:
-        wrong = result.error is ErrorKind.WRONG_ANSWER
-        return f"Correct the template{', or the --reference function' * wrong}"
+        if result.error is ErrorKind.WRONG_ANSWER:
+            return "Correct the template, or the --reference function"
+        return "Correct the template"
     if result.error in (ErrorKind.RUN_TIMEOUT, ErrorKind.BUILD_TIMEOUT):
         return f"Raise --{result.error.label.replace('_', '-')}"
     if "memory" in result.message and result.error is not ErrorKind.INSTANTIATION:
@@ -99,10 +105,10 @@ class RunReport:
 
 
 class Observer:
-    """Hears of a run's progress. It is never called while a kernel is being timed."""
+    """Is told of a run's progress. It is never called while a kernel is being timed."""
 
     def began(self, budget: Budget, host: str) -> None:
-        """`host` says in words which it is, and why."""
+        """`host` is a sentence that names the host target and says why it was chosen."""
 
     def started(self, report: TaskReport) -> None: ...
 

@@ -1,4 +1,4 @@
-"""One task's course through a run: its start, and what becomes of its winner."""
+"""One task in a tuning run: starts its tuner, and at the end checks its winner."""
 
 from __future__ import annotations
 
@@ -8,25 +8,24 @@ from time import monotonic
 
 from tunecli.dag.analysis import operation_count
 from tunecli.measure.failure import OutOfTime, TrialFailure
-from tunecli.measure.trial_setup import TrialSetup
 from tunecli.records.record import LONG_RUN, Candidate, Record, Result
 from tunecli.records.related import nearby_shapes, same_shape
 from tunecli.records.summary import TaskSummary, summarise
 from tunecli.records.writer import LogWriter
+from tunecli.reference.compare import Accuracy
 from tunecli.reference.inputs import Given
 from tunecli.search.evolution import Evolution
 from tunecli.search.model import CostModel
 from tunecli.search.task_scheduler import Budget, TaskBudget
 from tunecli.search.tuner import Stop, Tuner, finalists
 from tunecli.stopwatch import Stopwatch
-from tunecli.tuning.executor import Bench
+from tunecli.tuning.executor import Executor
 from tunecli.tuning.reports import Observer, TaskReport
-from tunecli.tuning.shortlist import Shortlist
 from tunecli.validation.checker import Checker
 
-# The last race takes this share of a task's time, within these seconds.
+# The final race takes this share of a task's time, within these seconds.
 _RACE_SHARE, _SHORTEST_RACE, _LONGEST_RACE = 0.08, 0.1, 2.0
-# The seconds past its time that a run may spend on checking its winners, all together.
+# The seconds past its deadline that a run may spend on checking all its winners.
 _LATE_CHECKS = 0.8
 _CHECK_SECONDS = 0.05
 # One evaluation of the reference takes this share of a task's time, within these seconds.
@@ -39,10 +38,9 @@ def reference_seconds(task_seconds: float) -> float:
 
 @dataclass(frozen=True)
 class TuningContext:
-    """What the tasks of a run have in common. `host` is the target that records name as such, and
-    `summaries` has those of the tasks that have started."""
+    """What all tasks of a run share. `host` is the host target that records name, and `summaries`
+    has one for each task that has started."""
 
-    bench: Bench
     log: LogWriter
     observer: Observer
     stopwatch: Stopwatch
@@ -51,63 +49,67 @@ class TuningContext:
     summaries: list[TaskSummary] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class DeviceContext:
+    """What the tasks of one device share, and how many they are."""
+
+    executor: Executor
+    model: CostModel
+    budget: Budget
+    tasks: int
+
+
 class TaskRun:
-    """`tasks` is how many share the `budget`, and `model` is the cost model of them all."""
-
     def __init__(
-        self,
-        report: TaskReport,
-        shop: TuningContext,
-        given: Given,
-        model: CostModel,
-        budget: Budget,
-        tasks: int,
+        self, report: TaskReport, given: Given, context: TuningContext, shared: DeviceContext
     ) -> None:
-        self.report, self._shop, self._model, self._tasks = report, shop, model, tasks
-        definition, device = report.definition, report.device
-        self.share = TaskBudget(self._start, definition.weight, operation_count(definition.dag))
-        self._budget, self._even_seconds = budget, (budget.deadline - monotonic()) / tasks
-        self._blank = Record(report.task, Candidate([]), Result([]), device.hardware, shop.host)
-        self._blank.inputs = list(given)
-        self._space = definition.space(device.space)
+        self.report, self.context, self._shared = report, context, shared
+        definition, device, task = report.definition, report.device, report.task
+        self.budget = TaskBudget(self._start, definition.weight, operation_count(definition.dag))
+        self._deadline, self._hard_deadline = shared.budget.deadline, shared.budget.hard_deadline
+        self._even_seconds = (self._deadline - monotonic()) / shared.tasks
+        self.prototype = Record(task, Candidate([]), Result([]), device.hardware, context.host)
+        self.prototype.inputs = list(given)
+        self.space = definition.space(device.space)
         seconds = reference_seconds(self._even_seconds)
-        self._checker = Checker(definition, device, shop.stopwatch, given, True, seconds)
-        self._measurer = shop.bench.measurer(device, self._checker.trial_setup)
-        self._earlier = [record for record in shop.log.records if record.task == report.task]
-        report.resumed = len(self._earlier)
-        report.best = next((summary.best for summary in summarise(self._earlier)), None)
+        self._checker = Checker(definition, device, context.stopwatch, given, True, seconds)
+        self.measurer = shared.executor.measurer(self._checker.trial_setup)
+        self.earlier = [record for record in context.log.records if record.task == task]
+        report.resumed = len(self.earlier)
+        report.best = next((summary.best for summary in summarise(self.earlier)), None)
 
-    def _prepare(self, deadline: float) -> None:
+    def prepare(self, deadline: float) -> None:
+        """Makes the test cases. After a TimeoutError at the deadline it may be called again."""
         if self.report.stop is None:
-            self.report.stop = Stop.INTERRUPTED
-            self._shop.observer.started(self.report)
+            self.report.stop = Stop.INTERRUPTED  # Until the task ends for another reason.
+            self.context.observer.started(self.report)
         self._checker.deadline = deadline
-        self._checker.prepare(self._shop.seed)
+        self._checker.prepare(self.context.seed)
         self.report.power = self._checker.power
-        self._shop.log.describe(self.report.task)
+        self.context.log.describe(self.report.task)
 
     def _start(self, deadline: float) -> Tuner:
-        shop, task = self._shop, self.report.task
-        self._prepare(deadline)
-        self._checker.deadline = self._budget.hard_deadline
-        self.share.reserve = self._reserve(self.report.best)
-        evolution = Evolution(self._space, shop.seed, self._model)
-        tools = self._measurer, shop.log, shop.stopwatch
-        tuner = Tuner(self._blank, evolution, *tools, self._count, self._is_late)
-        known = [*shop.log.records, *(r for summary in shop.summaries for r in summary.fastest())]
-        tuner.resume(self._earlier, same_shape(known, task), nearby_shapes(known, task))
-        shop.summaries.append(tuner.summary)
+        context, task = self.context, self.report.task
+        self.prepare(deadline)
+        self._checker.deadline = self._hard_deadline
+        self.budget.reserve = self._reserve(self.report.best)
+        evolution = Evolution(self.space, context.seed, self._shared.model)
+        tools = self.measurer, context.log, context.stopwatch
+        tuner = Tuner(self.prototype, evolution, *tools, self.count, self._is_late)
+        known = [*context.log.records, *(r for each in context.summaries for r in each.fastest())]
+        tuner.resume(self.earlier, same_shape(known, task), nearby_shapes(known, task))
+        context.summaries.append(tuner.summary)
         return tuner
 
     def _is_late(self) -> bool:
-        return monotonic() >= self._budget.deadline - self.share.reserve
+        return monotonic() >= self._deadline - self.budget.reserve
 
-    def _count(self, record: Record) -> None:
+    def count(self, record: Record) -> None:
         self.report.count(record)
-        if self.share.tuner:
-            self.report.best = best = self.share.tuner.summary.best
-            self.share.reserve = self._reserve(best)
-        self._shop.observer.measured(self.report, record)
+        if self.budget.tuner:
+            self.report.best = best = self.budget.tuner.summary.best
+            self.budget.reserve = self._reserve(best)
+        self.context.observer.measured(self.report, record)
 
     def _reserve(self, best: Record | None) -> float:
         """The seconds to leave for the race, and for building and checking the winner again."""
@@ -115,76 +117,52 @@ class TaskRun:
         if best and best.seconds:
             checking += best.result.elapsed
             race = race if finalists(best.seconds, race) else 0
-        return max(checking - _LATE_CHECKS / self._tasks, 0) + race
+        return max(checking - _LATE_CHECKS / self._shared.tasks, 0) + race
 
     def _race_seconds(self) -> float:
-        seconds = self._even_seconds if self._even_seconds < inf else self.share.spent
+        seconds = self._even_seconds if self._even_seconds < inf else self.budget.spent
         return min(max(_RACE_SHARE * seconds, _SHORTEST_RACE), _LONGEST_RACE)
 
     def finish(self) -> None:
         """Races the leaders, and checks the winner on fresh data."""
-        report, tuner, stopwatch = self.report, self.share.tuner, self._shop.stopwatch
+        report, tuner, stopwatch = self.report, self.budget.tuner, self.context.stopwatch
         if tuner:
-            tuner.drain(self._budget.hard_deadline)
+            tuner.drain(self._hard_deadline)
             with stopwatch.phase("finals"):
                 seconds = self._race_seconds()
-                tuner.race(min(monotonic() + seconds, self._budget.hard_deadline))
+                tuner.race(min(monotonic() + seconds, self._hard_deadline))
                 report.noise = tuner.noise
-                self._check_again(tuner)
+                self._check_winner(tuner)
         if report.best:
-            self._shop.log.restore(report.best)
-        report.stop = self.share.stop
+            self.context.log.restore(report.best)
+        report.stop = self.budget.stop
 
-    def _check_again(self, tuner: Tuner) -> None:
+    def _check_winner(self, tuner: Tuner) -> None:
         """A winner that fails is recorded as such, and the next takes its place."""
-        report, shop = self.report, self._shop
         while (best := tuner.summary.best) and best.seconds:
-            report.best = best
+            self.report.best = best
             try:
-                fresh = self._last_services(best)
+                outcome = self._check_again(best)
             except (TimeoutError, OutOfTime):
                 return
-            measurer = shop.bench.measurer(report.device, lambda _, fresh=fresh: fresh)  # type: ignore[misc]
-            _, outcome = next(
-                measurer.check([best.candidate], self._budget.hard_deadline), (None, None)
-            )
             if not isinstance(outcome, TrialFailure):
-                report.accuracy = outcome
+                self.report.accuracy = outcome
                 return
             tuner.record(best.candidate, outcome.result())
-        report.best = best
+        self.report.best = best
 
-    def _last_services(self, best: Record) -> TrialSetup:
-        """A long kernel that was not raced may have had only the first of its checks."""
-        if not best.retiming and (best.seconds or 0) > LONG_RUN:
-            own = self._checker.trial_setup(best.candidate)
-            if own.extra_runners:
-                return replace(
-                    own, runner=own.extra_runners[0], extra_runners=own.extra_runners[1:]
-                )
-        return self._checker.fresh_setup(self.report.dag, self._shop.seed + 1)
+    def _check_again(self, best: Record) -> Accuracy | TrialFailure | None:
+        """On fresh data; but a slow kernel that was not raced gets the cases that it skipped."""
+        may_have_skipped = not best.retiming and (best.seconds or 0) > LONG_RUN
+        if may_have_skipped and (own := self._checker.trial_setup(best.candidate)).extra_runners:
+            setup = replace(own, runner=own.extra_runners[0], extra_runners=own.extra_runners[1:])
+        else:
+            setup = self._checker.fresh_setup(self.report.dag, self.context.seed + 1)
+        measurer = self._shared.executor.measurer(lambda _: setup)
+        return next((x for _, x in measurer.check([best.candidate], self._hard_deadline)), None)
 
     def time_untuned(self, deadline: float) -> None:
         best = self.report.best
-        if self.share.tuner and best and best.seconds and monotonic() + best.seconds < deadline:
-            with self._shop.stopwatch.phase("finals"):
-                self.report.untuned = self._measurer.untuned(best.candidate, deadline)
-
-    def shortlist(self, budget: Budget) -> None:
-        """In place of a search, where nothing is to be timed."""
-        shop, report = self._shop, self.report
-        try:
-            self._prepare(budget.hard_deadline)
-        except TimeoutError:
-            report.stop = Stop.TIME
-            return
-        evolution = Evolution(self._space, shop.seed)
-        for record in self._earlier if report.best else ():
-            evolution.exclude(record.candidate)
-
-        def on_trial(record: Record) -> None:
-            if budget.trials != 0 or record.result.error:
-                self._count(record)
-
-        tools = self._measurer, shop.log, shop.stopwatch
-        report.stop = Shortlist(report, self._blank, evolution, *tools, on_trial).run(budget)
+        if self.budget.tuner and best and best.seconds and monotonic() + best.seconds < deadline:
+            with self.context.stopwatch.phase("finals"):
+                self.report.untuned = self.measurer.untuned(best.candidate, deadline)

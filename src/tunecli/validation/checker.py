@@ -1,7 +1,7 @@
-"""Sets the test for the candidates of one task.
+"""Makes the test cases that the candidates of one task must pass.
 
-A kernel is held against its own definition. Where a template has several definitions, each of
-those is first held against the user's function, or for want of one against the others.
+A kernel is compared with its own definition. Each of a template's definitions is first compared
+with the user's reference function or, if there is none, with the template's first definition.
 """
 
 from __future__ import annotations
@@ -12,30 +12,33 @@ from time import monotonic
 
 from tunecli.backends.device import Device
 from tunecli.dag.graph import Dag
-from tunecli.dag.serial import dag_from_json, dag_to_json, digest
-from tunecli.errors import CheckError, warn
-from tunecli.frontend.workload import Definition, Function
+from tunecli.dag.serial import dag_to_json, digest
+from tunecli.errors import CheckError, WorkloadError, warn
+from tunecli.frontend.workload import Definition
 from tunecli.measure.failure import OutOfTime, TrialFailure
 from tunecli.measure.trial_setup import TrialSetup
 from tunecli.records.record import Candidate, ErrorKind, Phase, Task, Variant
+from tunecli.records.variants import VariantError, variant_dag
 from tunecli.reference.case import Case, make_case, make_cases
 from tunecli.reference.coverage import unread_parts
 from tunecli.reference.evaluate import Effort
 from tunecli.reference.inputs import NONE_GIVEN, Given
 from tunecli.reference.power import Power
+from tunecli.reference.regions import choose_regions
 from tunecli.stopwatch import Stopwatch
-from tunecli.validation.cases import disagreement, require_memory, timekeeper
+from tunecli.target.resources import memory_bytes
+from tunecli.validation.user_reference import disagreement
 
-_KEPT_SERVICES = 6
-# The seconds that one evaluation of the reference may take, where no budget asks for less.
-REFERENCE_SECONDS = 20.0
+_KEPT_SETUPS = 6
 # The seconds that may go into comparing a template's definitions before any is tuned.
-_SURVEY_SECONDS = 3
+_COMPARISON_SECONDS = 3
+# The reference works in float64 with error bounds, and the runner has its own copies.
+_BYTES_PER_ELEMENT, _INDEX_BYTES, _ARGUMENT_COPIES = 24, 8, 4
 
 
 class Checker:
-    """`prepare` it first. Work on a reference ends at `deadline`. One that would take longer than
-    `reference_seconds` covers a sample of the outputs."""
+    """Call `prepare` first. Evaluating a reference is abandoned at `deadline`, and covers only a
+    sample of the outputs if the whole would take longer than `reference_seconds`."""
 
     def __init__(
         self,
@@ -44,7 +47,7 @@ class Checker:
         stopwatch: Stopwatch,
         given: Given = NONE_GIVEN,
         searching: bool = False,
-        reference_seconds: float = REFERENCE_SECONDS,
+        reference_seconds: float = 20.0,
     ) -> None:
         self._definition, self._device, self._stopwatch = definition, device, stopwatch
         self._given, self._searching = given, searching
@@ -52,9 +55,10 @@ class Checker:
         data = dag_to_json(definition.dag)
         self._own = Variant(digest(data), {}, data)
         self._cases: list[Case] = []
-        self._services: dict[str, TrialSetup] = {}
+        # Both are by the digest of a variant.
+        self._setups: dict[str, TrialSetup] = {}
         self._faults: dict[str, tuple[ErrorKind, str]] = {}
-        self._seconds, self._seed = reference_seconds, 0
+        self._effort, self._seed = Effort(reference_seconds, self._check_deadline), 0
         self.deadline = inf
         self.case_seconds = 0.0  # What it took to make one test case.
 
@@ -62,45 +66,86 @@ class Checker:
     def power(self) -> Power:
         return self._cases[0].power
 
-    @property
-    def _effort(self) -> Effort:
-        return Effort(self._seconds, timekeeper(self.deadline))
-
-    def prepare(self, seed: int, varied: bool = False) -> None:
-        """Raises a TimeoutError at the deadline. `varied` says that candidates may come with other
-        definitions, so that a fault in the first is not the end."""
+    def prepare(self, seed: int, has_variants: bool = False) -> None:
+        """Raises a TimeoutError at the deadline. A wrong definition is a CheckError, unless
+        candidates may bring others: from a template's samples, or with `has_variants`."""
         dag, template = self._definition.dag, self._definition.template
-        require_memory(dag, self._title, self._seconds)
+        samples = template.samples if template else []
+        require_memory(dag, self._title, self._effort.seconds)
         with self._stopwatch.phase("reference"):
             start = monotonic()
             self._cases, self._seed = make_cases(dag, seed, self._effort, self._given), seed
             self.case_seconds = (monotonic() - start) / len(self._cases)
-            samples = template.samples if template else []
-            if not (varied or len(samples) > 1):
-                self._require_right()
+            if not (has_variants or len(samples) > 1):
+                if fault := self._disagreement(dag, self._cases):
+                    raise CheckError(
+                        f"{self._title} does not compute what its reference function does: "
+                        f"{fault}{_never_read(dag, ';')}"
+                    )
+                self._keep(self._own, dag, self._cases)
         _warn_of_weakness(self._title, self.power)
-        end = min(monotonic() + _SURVEY_SECONDS, self.deadline)
+        end = min(monotonic() + _COMPARISON_SECONDS, self.deadline)
         for sample in samples[1:] if not self._definition.reference else ():
             if sample is samples[1] or monotonic() < end:
-                self._examine(sample.variant)
+                self._add(sample.variant)
 
-    def _require_right(self) -> None:
-        reference = self._definition.reference
-        if reference and (
-            fault := self._disagreement(self._definition.dag, self._cases, reference)
-        ):
+    def trial_setup(self, candidate: Candidate) -> TrialSetup:
+        """Raises a TrialFailure if the candidate's definition is at fault."""
+        variant, start = candidate.variant or self._own, monotonic()
+        if variant.digest not in self._setups and variant.digest not in self._faults:
+            try:
+                self._add(variant)
+            except TimeoutError:
+                raise OutOfTime from None
+        if fault := self._faults.get(variant.digest):
+            raise TrialFailure(fault[0], Phase.DEFINITION, fault[1], spent=monotonic() - start)
+        self._setups[variant.digest] = self._setups.pop(variant.digest)  # Now the last to go.
+        return self._setups[variant.digest]
+
+    def fresh_setup(self, dag: Dag, seed: int) -> TrialSetup:
+        """For one more check of a winner, on data that the search never saw."""
+        with self._stopwatch.phase("reference"):
+            case = make_case(dag, seed, self._effort, self._given)
+        return self._device.trial_setup(dag_to_json(dag), [case], self._searching)
+
+    def _add(self, variant: Variant) -> None:
+        """Checks a variant's definition, and stores either its setup or its fault."""
+        template, setting = self._definition.template, self._setting(variant)
+        try:
+            dag = variant_dag(variant)
+            if _signature(dag) != _signature(self._definition.dag):
+                raise VariantError(
+                    f"with {setting} the kernel would take or give other shapes or types"
+                )
+        except VariantError as error:
+            self._faults[variant.digest] = ErrorKind.INSTANTIATION, str(error)
+            return
+        require_memory(dag, self._title, self._effort.seconds)
+        with self._stopwatch.phase("reference"):
+            cases = self._cases
+            if variant.digest != self._own.digest:
+                cases = [Case.on(dag, case.inputs, self._effort, self._seed) for case in cases]
+            wrong = self._disagreement(dag, cases)
+        if wrong:
+            fault = f"with {setting} the definition is wrong{_never_read(dag, ':')}; {wrong}"
+            self._faults[variant.digest] = ErrorKind.WRONG_ANSWER, fault
+            return
+        if template and not self._definition.reference and (how := _conflict(self._cases, cases)):
             raise CheckError(
-                f"{self._title} does not compute what its reference function does: "
-                f"{fault}{_never_read(self._definition.dag).replace(':', ';', 1)}"
+                f"{self._title} gives different results with "
+                f"{self._setting(template.samples[0].variant)} and with {setting}: {how}. "
+                "Say which is right with --reference FILE.py:FUNCTION"
             )
-        self._keep(self._own.digest, self._definition.dag, self._cases)
+        self._keep(variant, dag, cases)
 
-    def _disagreement(self, dag: Dag, cases: Sequence[Case], reference: Function) -> str | None:
-        """A function may round the 16-bit temporaries that kernels keep in float32, so long as the
-        tolerance for that still checks something."""
-        fault = disagreement(cases, reference)
+    def _disagreement(self, dag: Dag, cases: Sequence[Case]) -> str | None:
+        """With the reference function, if there is one. It may round the 16-bit temporaries that
+        kernels keep in float32, provided that the wider tolerance still checks something."""
+        reference = self._definition.reference
+        if not reference or not (fault := disagreement(cases, reference)):
+            return None
         temporaries = (t for op in dag.computes for t in op.outputs if t not in dag.outputs)
-        if not fault or not any(tensor.dtype.is_half for tensor in temporaries):
+        if not any(tensor.dtype.is_half for tensor in temporaries):
             return fault
         effort, seed = self._effort, self._seed
         wider = [Case.on(dag, x.inputs, effort, seed, rounds_temporaries=True) for x in cases]
@@ -112,66 +157,38 @@ class Checker:
         )
         return None
 
-    def trial_setup(self, candidate: Candidate) -> TrialSetup:
-        """Raises a TrialFailure if the candidate's definition is at fault."""
-        variant, start = candidate.variant or self._own, monotonic()
-        if variant.digest not in self._services and variant.digest not in self._faults:
-            try:
-                self._examine(variant)
-            except TimeoutError:
-                raise OutOfTime from None
-        if fault := self._faults.get(variant.digest):
-            failure = TrialFailure(fault[0], Phase.DEFINITION, fault[1])
-            failure.spent = monotonic() - start
-            raise failure
-        self._services[variant.digest] = self._services.pop(variant.digest)
-        return self._services[variant.digest]
-
-    def fresh_setup(self, dag: Dag, seed: int) -> TrialSetup:
-        """For one more check of a winner, on data that the search never saw."""
-        with self._stopwatch.phase("reference"):
-            case = make_case(dag, seed, self._effort, self._given)
-        return self._device.trial_setup(dag_to_json(dag), [case], self._searching)
-
-    def _examine(self, variant: Variant) -> None:
-        template, reference = self._definition.template, self._definition.reference
-        if variant.definition is None:
-            self._faults[variant.digest] = ErrorKind.INSTANTIATION, variant.fault
-            return
-        dag, setting = dag_from_json(variant.definition), self._setting(variant)
-        if _signature(dag) != _signature(self._definition.dag):
-            fault = f"with {setting} the kernel would take or give other shapes or types"
-            self._faults[variant.digest] = ErrorKind.INSTANTIATION, fault
-            return
-        require_memory(dag, self._title, self._seconds)
-        with self._stopwatch.phase("reference"):
-            cases = self._cases
-            if variant.digest != self._own.digest:
-                cases = [Case.on(dag, case.inputs, self._effort, self._seed) for case in cases]
-            wrong = reference and self._disagreement(dag, cases, reference)
-        if wrong:
-            fault = f"with {setting} the definition is wrong{_never_read(dag)}; {wrong}"
-            self._faults[variant.digest] = ErrorKind.WRONG_ANSWER, fault
-            return
-        if template and not reference and (conflict := _conflict(self._cases, cases)):
-            raise CheckError(
-                f"{self._title} gives different results with "
-                f"{self._setting(template.samples[0].variant)} and with {setting}: {conflict}. "
-                "Say which is right with --reference FILE.py:FUNCTION"
-            )
-        self._keep(variant.digest, dag, cases)
-
-    def _keep(self, name: str, dag: Dag, cases: Sequence[Case]) -> None:
-        self._services[name] = self._device.trial_setup(dag_to_json(dag), cases, self._searching)
-        if len(self._services) > _KEPT_SERVICES:
-            del self._services[next(iter(self._services))]
+    def _keep(self, variant: Variant, dag: Dag, cases: Sequence[Case]) -> None:
+        setup = self._device.trial_setup(dag_to_json(dag), cases, self._searching)
+        self._setups[variant.digest] = setup
+        if len(self._setups) > _KEPT_SETUPS:
+            del self._setups[next(iter(self._setups))]
 
     def _setting(self, variant: Variant) -> str:
+        """The knobs that change the definition, in words, or else all of them."""
         template = self._definition.template
-        return (
-            variant.setting(template.defining_knobs if template else None)
-            or variant.setting()
-            or "no knobs"
+        defining = template.defining_knobs if template else None
+        return variant.setting(defining) or variant.setting() or "no knobs"
+
+    def _check_deadline(self) -> None:
+        if monotonic() > self.deadline:
+            raise TimeoutError
+
+
+def require_memory(dag: Dag, title: str, seconds: float) -> None:
+    """Raises if checking would not fit. The reference's `seconds` decide how much it samples."""
+    tensors = [tensor for op in dag.operations for tensor in op.outputs]
+    needed = _ARGUMENT_COPIES * sum(tensor.bytes for tensor in dag.inputs + dag.outputs)
+    needed += _INDEX_BYTES * sum(axis.extent for op in dag.computes for axis in op.all_axes)
+    held = sum(tensor.size for tensor in tensors)
+    if needed <= memory_bytes() < needed + _BYTES_PER_ELEMENT * held:
+        held = sum(region.size for region in choose_regions(dag, seconds, 0).values())
+    needed += _BYTES_PER_ELEMENT * held
+    if needed > memory_bytes():
+        largest = max(tensors, key=lambda tensor: tensor.size)
+        raise WorkloadError(
+            f"checking {title} takes about {needed / 1e9:.3g} GB, and this machine has "
+            f"{memory_bytes() / 1e9:.3g} GB; its largest tensor is "
+            f"{largest.name}{list(largest.shape)}"
         )
 
 
@@ -190,9 +207,9 @@ def _signature(dag: Dag) -> list[object]:
     return [len(dag.inputs), *((t.shape, t.dtype) for t in dag.inputs + dag.outputs)]
 
 
-def _never_read(dag: Dag) -> str:
+def _never_read(dag: Dag, separator: str) -> str:
     parts = unread_parts(dag)
-    return f": it never reads {'; '.join(parts)}" if parts else ""
+    return f"{separator} it never reads {'; '.join(parts)}" if parts else ""
 
 
 def _conflict(first: Sequence[Case], second: Sequence[Case]) -> str | None:

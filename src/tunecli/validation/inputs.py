@@ -20,7 +20,7 @@ Inputs = Mapping[str, Any]
 
 
 def given_inputs(inputs: Inputs | None, dags: Sequence[Dag]) -> list[Given]:
-    """For each definition, the arrays whose names and shapes it has. Each must fit one at least."""
+    """For each definition, the arrays whose names and shapes it has. Each array must fit some."""
     given: list[dict[str, Array]] = [{} for _ in dags]
     for name, source in (inputs or {}).items():
         array = _read(source) if isinstance(source, str | Path) else np.asarray(source)
@@ -34,7 +34,8 @@ def given_inputs(inputs: Inputs | None, dags: Sequence[Dag]) -> list[Given]:
                 f"the data for {name} has the shape {array.shape}, not {named[0][1].shape}"
             )
         for own, tensor in named:
-            own.update({name: _converted(array, tensor)} if tensor.shape == array.shape else {})
+            if tensor.shape == array.shape:
+                own[name] = _converted(array, tensor)
     return [*given]
 
 

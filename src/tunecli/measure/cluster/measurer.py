@@ -14,7 +14,7 @@ from uuid import uuid4
 
 from tunecli.errors import ClusterError, TunecliError
 from tunecli.measure.cluster.connection import ClusterWorker, Connection
-from tunecli.measure.cluster.remote import Baseline, BatchKind, BatchRequest, Hardware
+from tunecli.measure.cluster.remote import Baseline, BatchKind, BatchRequest
 from tunecli.measure.failure import TrialFailure
 from tunecli.measure.local import NEW_BASELINE_SPEEDUP, Untuned
 from tunecli.measure.trial_setup import SetupOf, Timeouts, Trial, set_up_trials
@@ -28,7 +28,7 @@ _REJOIN_WAIT, _ANSWER_WAIT = 30, 2.5
 _MOST_ATTEMPTS = 5
 
 # Names the machine or GPU that a worker must lock to time the task; None if it does not match.
-LockOf = Callable[[Hardware], str | None]
+LockOf = Callable[[ClusterWorker], str | None]
 
 
 @dataclass(eq=False)
@@ -52,9 +52,9 @@ class ClusterMeasurer:
         self,
         connection: Connection,
         lock_of: LockOf,
-        setup_of: SetupOf,
         timeouts: Timeouts,
         stopwatch: Stopwatch,
+        setup_of: SetupOf,
     ) -> None:
         self._connection, self._lock_of, self._setup_of = connection, lock_of, setup_of
         self._timeouts, self._stopwatch, self._name = timeouts, stopwatch, uuid4().hex
@@ -66,7 +66,7 @@ class ClusterMeasurer:
 
     @property
     def width(self) -> int:
-        sizes = {self._lock_of(each.hardware): _batch_size(each) for each in self._matching()}
+        sizes = {self._lock_of(each): _batch_size(each) for each in self._matching()}
         return sum(sizes.values())
 
     @property
@@ -175,8 +175,8 @@ class ClusterMeasurer:
 
     def _load(self, worker: ClusterWorker, workers: Sequence[ClusterWorker]) -> tuple[int, int]:
         """That of all workers that share its lock, and then its own."""
-        lock = self._lock_of(worker.hardware)
-        return sum(x.load for x in workers if self._lock_of(x.hardware) == lock), worker.load
+        lock = self._lock_of(worker)
+        return sum(x.load for x in workers if self._lock_of(x) == lock), worker.load
 
     def _send(self, batch: _Batch, worker: ClusterWorker) -> None:
         needed, baseline = batch.trials, None
@@ -190,7 +190,7 @@ class ClusterMeasurer:
             {trial.candidate.identity: trial.setup.runner.name for trial in needed},
             baseline,
             self._timeouts,
-            self._lock_of(worker.hardware) or "",
+            self._lock_of(worker) or "",
             batch.deadline - monotonic(),
         )
         setups = {trial.setup.runner.name: trial.setup for trial in needed}
@@ -199,7 +199,7 @@ class ClusterMeasurer:
             batch.worker, worker.load = worker, worker.load + 1
 
     def _matching(self) -> list[ClusterWorker]:
-        return [each for each in self._connection.workers() if self._lock_of(each.hardware)]
+        return [each for each in self._connection.workers() if self._lock_of(each)]
 
 
 def _batch_size(worker: ClusterWorker) -> int:
