@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support import cli, matmul
+from commands import cli
+from support import matmul
 from tunecli.cli.report.chart import Chart, Dot, PlotAxis
 from tunecli.cli.report.roofline import roofline
 from tunecli.dag.tensor import dag_of
@@ -30,7 +31,7 @@ class Page(HTMLParser):
 
 
 @pytest.fixture
-def report(tuned):
+def report(tuned, reused_workers):
     """Of a log that also has a task from TVM, with a hostile name and a failure."""
     key = json.dumps(["<script>alert(1)</script>", "<img src=x>"])
     with (tuned / "records.json").open("a") as log:

@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 
 import tunecli
-from support import MATMUL, NO_GPU, cli
+from commands import cli
+from support import MATMUL, NO_GPU
 from tunecli.measure.cluster.connection import Connection
 from tunecli.records.reader import LogReader
 
@@ -96,11 +97,21 @@ def test_workers_that_will_not_do_are_named(cluster, folder):
     assert "no CUDA device was found" in message and "install the same on both" in message
 
 
+IMPATIENT = """
+from tunecli.cli.main import main
+from tunecli.measure.cluster import connection
+connection._CONNECT_SECONDS /= 10
+main()
+"""
+
+
 def test_a_scheduler_that_is_not_there(folder):
+    """In a process of its own, where whatever Dask logs goes to standard error."""
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
-        done = cli(*TUNE, "--cluster", address, cwd=folder)
+        command = [sys.executable, "-c", IMPATIENT, *TUNE, "--cluster", address]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 2 and f"cannot reach a Dask scheduler at {address}" in done.stderr
     assert "Traceback" not in done.stderr
 
