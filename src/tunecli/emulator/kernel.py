@@ -14,7 +14,7 @@ import numpy as np
 
 from tunecli.emulator.arithmetic import TYPES
 from tunecli.emulator.instructions import compiled, shared_widths, unknown
-from tunecli.emulator.memory import Array, GlobalMemory, Layout, LocalMemory, SharedMemory
+from tunecli.emulator.memory import Array, ArrayOffsets, GlobalMemory, LocalMemory, SharedMemory
 from tunecli.emulator.ptx import CONTROL, EmulatorError, Instruction, PtxFunction, parse
 from tunecli.emulator.threads import Threads, reader
 
@@ -30,15 +30,17 @@ _CONTROL_FORMS = {
 Groups = dict[int, Array]
 
 
-def load_module(ptx: str) -> dict[str, Kernel]:
+def load_module(ptx: str) -> dict[str, EmulatedKernel]:
     """Raises an EmulatorError at any instruction that is unknown, whether or not it would run."""
-    return {name: Kernel(entry) for name, entry in parse(ptx).items()}
+    return {name: EmulatedKernel(entry) for name, entry in parse(ptx).items()}
 
 
-class Kernel:
+class EmulatedKernel:
     def __init__(self, entry: PtxFunction) -> None:
         self.entry = entry
-        self._shared, self._local = (Layout(entry.arrays, space) for space in ("shared", "local"))
+        self._shared, self._local = (
+            ArrayOffsets(entry.arrays, space) for space in ("shared", "local")
+        )
         self._symbols = self._shared.starts | self._local.starts
         self._ends = [b[-1] if b and b[-1].name in CONTROL else None for b in entry.blocks]
         for end in filter(None, self._ends):

@@ -93,7 +93,7 @@ class GlobalMemory:
         return data, marks, start
 
 
-class Layout:
+class ArrayOffsets:
     """Where the arrays of one space lie. Each is aligned as it was declared, and no better."""
 
     def __init__(self, arrays: Sequence[ArrayDeclaration], space: str) -> None:
@@ -130,7 +130,7 @@ class Layout:
 
 
 class LocalMemory:
-    def __init__(self, layout: Layout, threads: int) -> None:
+    def __init__(self, layout: ArrayOffsets, threads: int) -> None:
         self._layout = layout
         self._data = np.full(threads * layout.bytes if layout.arrays else 0, 255, np.uint8)
 
@@ -150,7 +150,7 @@ class SharedMemory:
     `unit` of bytes is stamped with its last writer and reader and the epoch, which barriers end.
     Reads are only logged until a write in the same epoch has to know of them."""
 
-    def __init__(self, layout: Layout, blocks: int, threads: int, unit: int) -> None:
+    def __init__(self, layout: ArrayOffsets, blocks: int, threads: int, unit: int) -> None:
         self._layout, self._threads, self._unit = layout, threads, unit
         size = blocks * layout.bytes if layout.arrays else 0
         self._data = np.full(size, 255, np.uint8)

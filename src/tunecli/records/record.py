@@ -114,22 +114,32 @@ class Variant:
         return ", ".join(f"{name} = {json.dumps(self.knobs[name])}" for name in chosen)
 
 
-@dataclass(slots=True, eq=False)
 class Candidate:
     """Steps in their stored form. `choices` are those that the search made to arrive at them. They
     apply to the definition of the `variant` if there is one, and else to that of the task."""
 
-    steps: list[Any]
-    layout: Layout = Layout.PLAIN
-    choices: Choices | None = None
-    variant: Variant | None = None
+    __slots__ = ("_steps", "choices", "layout", "variant")
+
+    def __init__(
+        self,
+        steps: list[Any],
+        layout: Layout = Layout.PLAIN,
+        choices: Choices | None = None,
+        variant: Variant | None = None,
+    ) -> None:
+        # As bytes they take far less memory, which counts when a long log is resumed. Version 2 of
+        # marshal has no back references, so equal steps give equal bytes.
+        self._steps = marshal.dumps(steps, 2)
+        self.layout, self.choices, self.variant = layout, choices, variant
+
+    @property
+    def steps(self) -> list[Any]:
+        return list(marshal.loads(self._steps))
 
     @property
     def identity(self) -> Identity:
         """Equal for candidates that are the same program. It is never stored."""
-        # Version 2 of marshal has no back references, so equal steps give equal bytes.
-        steps = marshal.dumps(self.steps, 2)
-        return self.layout, steps, self.variant.digest if self.variant else ""
+        return self.layout, self._steps, self.variant.digest if self.variant else ""
 
 
 @dataclass(frozen=True, slots=True)
