@@ -97,7 +97,7 @@ def held_out_predictions(recorded, folds=4):
     predicted = np.zeros(len(numbers))
     for fold in range(folds):
         model, held_out = CostModel(seed=0), numbers % folds == fold
-        task = model.enrol()
+        task = model.add_task()
         for n in numbers[~held_out]:
             model.add(task, recorded.descriptions[n], recorded.seconds[n])
         model.train()

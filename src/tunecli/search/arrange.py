@@ -7,9 +7,9 @@ from math import prod
 from typing import NamedTuple
 
 from tunecli.schedule.loop_steps import Annotate, FuseLoops, Reorder, SplitLoop
-from tunecli.schedule.loops import Annotation, Loop
+from tunecli.schedule.loops import Annotation, Loop, ceil_div
 from tunecli.schedule.stage_steps import ComputeAt
-from tunecli.schedule.state import Stage, State
+from tunecli.schedule.state import AttachPoint, Stage, State
 
 
 class Piece(NamedTuple):
@@ -19,23 +19,28 @@ class Piece(NamedTuple):
     extent: int
 
 
-def arrange(state: State, stage: Stage, bands: Sequence[Sequence[Piece]]) -> list[dict[int, Loop]]:
-    """Splits and reorders the loops into bands of pieces, and returns each band's loops by axis.
+def utilisation(extent: int, tile: int) -> float:
+    """The share of the iterations that do work, when whole tiles cover the extent."""
+    return extent / (ceil_div(extent, tile) * tile)
+
+
+def arrange(state: State, stage: Stage, *tiling: Sequence[Piece]) -> list[dict[int, Loop]]:
+    """Splits and reorders loops into tiling levels, outermost first; returns each one's by axis.
 
     Pieces of one iteration get no loop. An axis's outermost piece takes whatever is left of it.
     """
     number, before = state.stages.index(stage), list(stage.loops)
-    kept = [[piece for piece in band if piece.extent > 1] for band in bands]
+    kept = [[piece for piece in level if piece.extent > 1] for level in tiling]
     pieces: dict[int, list[Loop]] = {}
     for axis, loop in enumerate(before):
-        extents = [piece.extent for band in kept for piece in band if piece.axis == axis]
+        extents = [piece.extent for level in kept for piece in level if piece.axis == axis]
         position = stage.loops.index(loop)
         if len(extents) > 1:
             state.apply(SplitLoop(number, position, prod(extents), tuple(extents[1:]), True))
         pieces[axis] = stage.loops[position : position + len(extents)]
     unused = [loop for axis, loop in enumerate(before) if not pieces[axis]]
-    loops = [{piece.axis: pieces[piece.axis].pop(0) for piece in band} for band in kept]
-    order = [stage.loops.index(x) for x in (*unused, *(x for band in loops for x in band.values()))]
+    loops = [{piece.axis: pieces[piece.axis].pop(0) for piece in level} for level in kept]
+    order = [stage.loops.index(x) for x in (*unused, *(x for each in loops for x in each.values()))]
     if order != sorted(order):
         state.apply(Reorder(number, tuple(order)))
     return loops
@@ -45,20 +50,20 @@ def annotate(state: State, stage: Stage, loop: Loop, annotation: Annotation) -> 
     state.apply(Annotate(state.stages.index(stage), stage.loops.index(loop), annotation))
 
 
-def attach(state: State, stage: Stage, host: Stage, loop: Loop) -> None:
-    stages = state.stages
-    state.apply(ComputeAt(stages.index(stage), stages.index(host), host.loops.index(loop)))
+def attach(state: State, stage: Stage, at: AttachPoint) -> None:
+    number = state.stages.index
+    state.apply(ComputeAt(number(stage), number(at.stage), at.stage.loops.index(at.loop)))
 
 
 def split(state: State, stage: Stage, loop: Loop, extent: int, *lengths: int) -> list[Loop]:
-    """What is left of the loop, and then a loop for each length, even one of 1."""
+    """Returns the outer loop, and then a loop for each length, even a length of 1."""
     position = stage.loops.index(loop)
     state.apply(SplitLoop(state.stages.index(stage), position, extent, lengths, True))
     return stage.loops[position : position + len(lengths) + 1]
 
 
 def fuse(state: State, stage: Stage, loops: Sequence[Loop]) -> Loop:
-    """No loops at all, as a stage of rank 0 has, fuse into one of a single iteration."""
+    """Fusing no loops, as in a stage of rank 0, gives a loop of one iteration."""
     first = stage.loops.index(loops[0]) if loops else 0
     if len(loops) != 1:
         state.apply(FuseLoops(state.stages.index(stage), tuple(range(first, first + len(loops)))))

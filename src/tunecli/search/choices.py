@@ -5,7 +5,8 @@ Sampling, mutation, resuming and enumeration are all a matter of which values ar
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from heapq import nlargest
 from math import log
 from random import Random
 from typing import TypeVar, cast
@@ -18,12 +19,12 @@ Domain = Mapping[Option, float]
 T = TypeVar("T", bound=Option)
 R = TypeVar("R")
 
-_MOST_STEPS = 8
+_MOST_MOVES = 8
 
 
 class Chooser:
     """Gives a choice the value in `given`. A number that is no longer in its domain moves to the
-    nearest that is. Any other is drawn by weight, or without `rng` is the weightiest option."""
+    nearest that is. Any other is drawn by weight, or without `rng` is the heaviest option."""
 
     def __init__(self, given: Choices | None = None, rng: Random | None = None) -> None:
         self._given, self._rng = given or {}, rng
@@ -31,11 +32,11 @@ class Chooser:
         self.domains: dict[str, Domain] = {}
 
     def pick(self, name: str, weights: Mapping[T, float]) -> T:
-        """A domain of one option is no choice, and leaves no trace."""
+        """A choice with only one option is not recorded."""
         if len(weights) == 1:
             return next(iter(weights))
         domain = cast(Domain, weights)
-        while name in self.made:  # Stages and axes are free to have the same name.
+        while name in self.made:  # Names of stages and axes need not be unique.
             name += "'"
         self.domains[name] = domain
         self.made[name] = value = self._value(self._given.get(name), domain)
@@ -71,16 +72,15 @@ def mutated(made: Choices, domains: Mapping[str, Domain], rng: Random) -> Choice
 
 
 def moves(made: Choices, domains: Mapping[str, Domain]) -> list[Move]:
-    """The single steps: a number to one of the nearest or to an end of its range, and any other
-    choice to one of its weightiest options."""
+    """The changes of one choice that local search tries: a number to one of the nearest or to an
+    end of its range, and any other choice to one of its heaviest options."""
     found: list[Move] = []
     for name, domain in domains.items():
-        old = made[name]
-        options = sorted(domain, key=domain.__getitem__, reverse=True)[:_MOST_STEPS]
-        numbers = sorted(x for x in domain if isinstance(x, int))
+        old, numbers = made[name], sorted(x for x in domain if isinstance(x, int))
+        options: Sequence[Option] = nlargest(_MOST_MOVES, domain, key=domain.__getitem__)
         if old in numbers:
             at = numbers.index(old)
-            options = [*sorted({numbers[0], *numbers[max(at - 2, 0) : at + 3], numbers[-1]})]
+            options = sorted({numbers[0], *numbers[max(at - 2, 0) : at + 3], numbers[-1]})
         found += [(name, option) for option in options if option != old]
     return found
 

@@ -6,8 +6,9 @@ is several times faster and which a test holds equal to it; all others go to bou
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 from tunecli.dag.operation import Compute
@@ -36,7 +37,7 @@ class Nest:
 
     `spans[n]` has the range of each axis while the first `n` levels stand still. `depths` has,
     for each loop around the body, the number of levels outside that loop's body. Spans are
-    only close unless the nest `is_exact`.
+    approximate unless the nest `is_exact`.
     """
 
     op: Compute
@@ -52,7 +53,7 @@ class Nest:
 
 
 class Footprints:
-    """Remembers each stage's nest, so ask only for those of stages that will not change again."""
+    """Caches each stage's nest, so ask only for those of stages that will not change again."""
 
     def __init__(self, state: State) -> None:
         self.state = state
@@ -61,15 +62,14 @@ class Footprints:
         self.refresh()
 
     def refresh(self) -> None:
-        """Takes note of stages that were added or inlined."""
+        """Must be called after stages have been added or inlined."""
         self.programs = self.state.programs()
-        producers = {t: stage for stage, op in self.programs.items() for t in op.outputs}
-        self.producers = producers
+        self.producers = {t: stage for stage, op in self.programs.items() for t in op.outputs}
         self.readers: dict[Stage, list[tuple[Stage, Read]]] = {s: [] for s in self.programs}
         for stage, op in self.programs.items():
             for read in reads_of(op):
-                if read.buffer in producers:
-                    self.readers[producers[read.buffer]].append((stage, read))
+                if read.buffer in self.producers:
+                    self.readers[self.producers[read.buffer]].append((stage, read))
         readers = {s: [*dict.fromkeys(r for r, _ in self.readers[s])] for s in self.programs}
         self._inference = BoundsInference(self.state, self.programs, readers, self._bounds)
 
@@ -86,10 +86,16 @@ class Footprints:
             ((reader, read),) = self.readers[stage]
             nest = self.nest(reader)
             if nest.is_exact and read.is_exact:
-                spans = nest.spans[nest.depths[at.loop] if at else 0]
-                return [dimension.span(spans) for dimension in read.dimensions]
+                return read.box(nest.spans[nest.depths[at.loop] if at else 0])
         self._inference.infer_after(stage)
         return [interval.extent for interval in self._inference.placed(stage, at)[1]]
+
+    def common_loops(self, stage: Stage, among: Container[Loop]) -> Iterator[tuple[Loop, int]]:
+        """Those around all readers of a stage, outermost first, and how often each body runs."""
+        nests = [self.nest(reader) for reader, _ in self.readers[stage]]
+        for loop, depth in nests[0].depths.items() if nests else ():
+            if loop in among and all(loop in nest.depths for nest in nests):
+                yield loop, prod(level.extent for level in nests[0].levels[:depth])
 
     def _nest(self, stage: Stage) -> Nest:
         op, at = self.programs[stage], stage.attach_point
@@ -101,9 +107,11 @@ class Footprints:
                 depths[loop] = depth
                 if loop is at.loop:
                     break
-            levels = [x._replace(axis=NO_AXIS) for x in host.levels[: depths[at.loop]]]
-            for reader, read in self.readers[stage][:1]:
-                levels = _followed(self.nest(reader).levels[: len(levels)], read)
+            if self.readers[stage]:
+                reader, read = self.readers[stage][0]
+                levels = _through_read(self.nest(reader).levels[: depths[at.loop]], read)
+            else:
+                levels = [x._replace(axis=NO_AXIS) for x in host.levels[: depths[at.loop]]]
         if stage.scope is Scope.SHARED:  # It runs once for all threads.
             levels = [
                 x._replace(extent=1) if x.loop.annotation in WITHIN_BLOCK else x for x in levels
@@ -133,15 +141,13 @@ class Footprints:
         if self.state.is_output(stage):
             return True
         if len(self.readers[stage]) != 1:
-            return (
-                stage.attach_point is None
-                and tuple(sizes[: len(stage.compute.axes)]) == stage.compute.shape
-            )
+            shape = stage.compute.shape
+            return stage.attach_point is None and tuple(sizes[: len(shape)]) == shape
         ((reader, read),) = self.readers[stage]
         return read.is_exact and self.nest(reader).is_exact
 
 
-def _followed(levels: Sequence[Level], read: Read) -> list[Level]:
+def _through_read(levels: Sequence[Level], read: Read) -> list[Level]:
     """A reader's levels in terms of the axes of the stage that it reads."""
     followed = []
     for axis, stride, extent, loop in levels:
@@ -150,24 +156,17 @@ def _followed(levels: Sequence[Level], read: Read) -> list[Level]:
     return followed
 
 
-_Digit = tuple[int, int, int]
-
-
 def _own_levels(stage: Stage, sizes: Sequence[int]) -> dict[Loop, list[Level]]:
-    digits: dict[Loop, list[_Digit]] = {
-        root: [(axis, 1, size)] for axis, (root, size) in enumerate(zip(stage.roots, sizes))
-    }
+    """Each loop counts in a mixed radix, whose digits are an axis, a stride and an extent."""
+    digits = {root: [(axis, 1, size)] for axis, (root, size) in enumerate(zip(stage.roots, sizes))}
     for relation in stage.relations:
         if isinstance(relation, Fuse):
             digits[relation.fused] = [digit for part in relation.parts for digit in digits[part]]
             continue
         outer, length = list(digits[relation.parent]), relation.length
         if not relation.length_is_inner:
-            whole = 1
-            for _, _, extent in outer:
-                whole *= extent
-            length = ceil_div(whole, length)
-        inner: list[_Digit] = []
+            length = ceil_div(prod(extent for _, _, extent in outer), length)
+        inner: list[tuple[int, int, int]] = []
         while outer and length > 1:
             axis, stride, extent = outer.pop()
             inner.insert(0, (axis, stride, min(length, extent)))

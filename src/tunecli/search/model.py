@@ -57,8 +57,8 @@ class CostModel:
         self._added = self._trained_at = 0
         self._booster: Any = None
 
-    def enrol(self) -> int:
-        """A number for one more task."""
+    def add_task(self) -> int:
+        """Returns the number by which the task is known."""
         self._samples[len(self._samples)] = []
         return len(self._samples) - 1
 
@@ -68,13 +68,13 @@ class CostModel:
         self._added += 1
 
     def train(self) -> None:
-        """Starts afresh, once there are enough new samples to make a difference."""
+        """Trains from scratch, once there are enough new samples to make a difference."""
         new = self._added - self._trained_at
         if self._added < _FEWEST_SAMPLES or new < 0.04 * min(self._added, _MOST_SAMPLES):
             return
         if (lightgbm := _lightgbm()) is None:
             return
-        self._forget()
+        self._subsample()
         kept = [(s, samples[0].time) for samples in self._samples.values() for s in samples]
         rows = np.array([sample.row for sample, _ in kept])
         errors = np.array([sample.time - sample.estimate for sample, _ in kept])
@@ -86,7 +86,7 @@ class CostModel:
             self._booster = lightgbm.train(parameters, data, _TREES)
         self._trained_at = self._added
 
-    def _forget(self) -> None:
+    def _subsample(self) -> None:
         """Sorts each task's samples; keeps its fastest, and an even selection of the others."""
         half = max(_MOST_SAMPLES // len(self._samples), _MOST_SAMPLES // 8) // 2
         for samples in self._samples.values():
@@ -101,7 +101,7 @@ class CostModel:
         rows, times = _table(task, descriptions)
         if self._booster is not None:
             times += self._booster.predict(rows, num_threads=1)
-        return [float(time) for time in times]
+        return list(map(float, times))
 
 
 @cache

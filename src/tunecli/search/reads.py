@@ -14,7 +14,7 @@ from tunecli.ir.index import Index, Minimum, Var
 
 @dataclass(frozen=True, slots=True)
 class Dimension:
-    """An index that moves by `weight` with each axis in `terms`, from `low` to `high` at first."""
+    """An index: the weighted axes in `terms`, plus a constant from `low` to `high`."""
 
     size: int
     terms: tuple[tuple[int, float], ...]
@@ -36,6 +36,7 @@ class Read:
     `strides` has each axis's step in row-major elements: 0 if unused, infinite if irregular.
     `moves` has, for each axis, the first dimension that it moves and by how much. A read
     `is_exact` if each index is a distinct axis, or a sum of such, that covers just its dimension.
+    It `is_reused` if several elements of the result read the same element.
     """
 
     buffer: Buffer
@@ -44,6 +45,7 @@ class Read:
     moves: dict[int, tuple[int, float]]
     from_data: bool
     is_exact: bool
+    is_reused: bool
     count: int = 1
 
     @property
@@ -51,12 +53,16 @@ class Read:
         """Whether every index is a weighted sum of axes, so that its spans are exact."""
         return not self.from_data and inf not in self.strides
 
+    def box(self, spans: Sequence[int]) -> list[int]:
+        """The extents of what is read, as each axis takes its span of values."""
+        return [dimension.span(spans) for dimension in self.dimensions]
+
 
 @cached
 def reads_of(op: Compute) -> tuple[Read, ...]:
     merged: dict[object, Read] = {}
     for access in accesses(op):
-        read = _read(access, op.all_axes)
+        read = _read(access, op)
         pattern = (read.buffer, tuple(dimension.terms for dimension in read.dimensions))
         if earlier := merged.get(pattern):
             dimensions = tuple(
@@ -72,20 +78,19 @@ def reads_of(op: Compute) -> tuple[Read, ...]:
 def write_of(op: Compute) -> Read:
     """The store of `op`, in the form of a read."""
     access = Access(op.outputs[0], tuple(map(Index.of, op.axes)), frozenset(op.axes))
-    return replace(_read(access, op.all_axes), count=len(op.outputs))
+    return replace(_read(access, op), count=len(op.outputs))
 
 
-def is_reused(read: Read, op: Compute) -> bool:
-    """Whether several elements of the result read the same element."""
-    return any(axis.extent > 1 and not stride for axis, stride in zip(op.axes, read.strides))
+def has_reuse(op: Compute) -> bool:
+    return any(read.is_reused for read in reads_of(op))
 
 
-def _read(access: Access, axes: Sequence[Var]) -> Read:
-    strides = [0.0] * len(axes)
+def _read(access: Access, op: Compute) -> Read:
+    axes, strides = op.all_axes, [0.0] * len(op.all_axes)
     moves: dict[int, tuple[int, float]] = {}
     dimensions = []
-    row = access.buffer.size
-    for number, (index, size) in enumerate(zip(access.indices, access.buffer.shape)):
+    buffer, indices, row = access.buffer, access.indices, access.buffer.size
+    for number, (index, size) in enumerate(zip(indices, buffer.shape)):
         row //= size
         if index is None:
             dimensions.append(Dimension(size, (), 0, size - 1))
@@ -97,12 +102,11 @@ def _read(access: Access, axes: Sequence[Var]) -> Read:
             strides[axis] += weight * row if axes[axis] in index.terms else inf
     for var in access.axes:
         strides[axes.index(var)] = strides[axes.index(var)] or inf
-    atoms = [atom for index in access.indices if index for atom in index.terms]
-    covers = all(
-        x and (x.low, x.high) == (0, n - 1) for x, n in zip(access.indices, access.buffer.shape)
-    )
+    atoms = [atom for index in indices if index for atom in index.terms]
+    covers = all(x and (x.low, x.high) == (0, n - 1) for x, n in zip(indices, buffer.shape))
     is_exact = covers and inf not in strides and len(set(atoms)) == len(atoms)
-    return Read(access.buffer, (*dimensions,), (*strides,), moves, None in access.indices, is_exact)
+    is_reused = any(axis.extent > 1 and not stride for axis, stride in zip(op.axes, strides))
+    return Read(buffer, (*dimensions,), (*strides,), moves, None in indices, is_exact, is_reused)
 
 
 def _slopes(index: Index) -> Iterator[tuple[Var, float]]:

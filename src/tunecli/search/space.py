@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from math import log2
 from typing import Protocol
 
 from tunecli.dag.graph import Dag
 from tunecli.records.record import Candidate, Choices, Layout, Result, Variant
-from tunecli.records.steps import replay
+from tunecli.records.steps import replay, steps_of
 from tunecli.schedule.state import State
 from tunecli.search.choices import Chooser
 from tunecli.search.footprint import Footprints
@@ -24,6 +26,9 @@ class Schedule:
     def state(self) -> State:
         return self.footprints.state
 
+    def candidate(self, choices: Choices) -> Candidate:
+        return Candidate(steps_of(self.state), self.layout, choices, self.variant)
+
 
 def replayed(dag: Dag, candidate: Candidate) -> Schedule:
     return Schedule(Footprints(replay(dag, candidate.steps)), candidate.layout)
@@ -31,14 +36,18 @@ def replayed(dag: Dag, candidate: Candidate) -> Schedule:
 
 @dataclass(frozen=True)
 class Description:
-    """An analytic estimate of a schedule's time, a row of inputs for the cost model, and roughly
-    the instructions in its code, which its time to compile goes with.
-    What cannot run has no row.
-    """
+    """A schedule's estimated time, the cost model's inputs (none if it cannot run), and a rough
+    count of its instructions, which stands for its time to compile."""
 
     seconds: float
     features: list[float]
     instructions: float
+
+
+def feature_row(totals: list[float], parts: Sequence[Sequence[float]], count: int) -> list[float]:
+    """The totals and the first `count` parts, on a log scale. Missing parts count as zeros."""
+    padded = [*parts, *[[0] * len(parts[0])] * count][:count]
+    return [log2(2 + value) for value in chain(totals, *padded)]
 
 
 class Space(Protocol):
@@ -64,10 +73,10 @@ class Measurer(Protocol):
 
     @property
     def in_flight(self) -> int:
-        """The candidates that it was given, whose results are still to come."""
+        """The number of candidates whose results are still to come."""
 
     def set_baseline(self, candidate: Candidate, seconds: float) -> None:
-        """Tells of an earlier run's best, so that paces are on the same scale as that run's."""
+        """Gives an earlier run's best, so that slowdowns are on the same scale as that run's."""
 
     def measure(
         self, candidates: Sequence[Candidate], deadline: float

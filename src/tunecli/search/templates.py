@@ -15,8 +15,8 @@ from tunecli.search.footprint import Footprints
 from tunecli.search.space import Description, Schedule, Space
 
 # The estimate of what cannot run, so that it is tried last, and only to record why.
-_NEVER = 1e6
-_MOST_OPENINGS = 6
+_INVALID_SECONDS = 1e6
+_MOST_REQUIRED_SAMPLES = 6
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Instance:
     schedule: Candidate | None = None
 
 
-class Family(Protocol):
+class TemplateLike(Protocol):
     @property
     def samples(self) -> list[Instance]:
         """One for each definition that is known so far; the first is the default."""
@@ -41,19 +41,19 @@ class Family(Protocol):
 
 @dataclass(frozen=True)
 class TemplateSpace:
-    family: Family
+    template: TemplateLike
     space_of: Callable[[Dag], Space]
 
     def required_choices(self) -> list[Choices]:
-        """Each definition gets a trial, whatever the estimate thinks of it."""
+        """Each definition gets a trial, however poor its estimate."""
         return [
-            sample.choices | opening
-            for sample in self.family.samples[:_MOST_OPENINGS]
-            for opening in [{}, *self.space_of(self.family.dag(sample.variant)).required_choices()]
+            sample.choices | choices
+            for sample in self.template.samples[:_MOST_REQUIRED_SAMPLES]
+            for choices in [{}, *self._space(sample.variant).required_choices()]
         ]
 
     def derive(self, chooser: Chooser) -> Schedule:
-        instance = self.family.instantiate(chooser)
+        instance = self.template.instantiate(chooser)
         if instance.dag is None:
             return self._unscheduled(instance.variant)
         space = self.space_of(instance.dag)
@@ -64,8 +64,8 @@ class TemplateSpace:
         return replace(made, variant=instance.variant)
 
     def replay(self, candidate: Candidate) -> Schedule:
-        variant = candidate.variant or self.family.samples[0].variant
-        return replace(self.space_of(self.family.dag(variant)).replay(candidate), variant=variant)
+        variant = candidate.variant or self.template.samples[0].variant
+        return replace(self._space(variant).replay(candidate), variant=variant)
 
     def describe(self, schedule: Schedule) -> Description:
         if not (schedule.variant and schedule.variant.fault):
@@ -73,8 +73,11 @@ class TemplateSpace:
                 return self.space_of(schedule.state.dag).describe(schedule)
             except ScheduleError:  # It breaks a limit of the device, as building it will say.
                 pass
-        return Description(_NEVER, [], 0)
+        return Description(_INVALID_SECONDS, [], 0)
+
+    def _space(self, variant: Variant) -> Space:
+        return self.space_of(self.template.dag(variant))
 
     def _unscheduled(self, variant: Variant) -> Schedule:
-        dag = self.family.dag(self.family.samples[0].variant)
+        dag = self.template.dag(self.template.samples[0].variant)
         return Schedule(Footprints(State(dag)), variant=variant)

@@ -108,7 +108,7 @@ class Tuner:
             estimated.sort(key=lambda record: record.result.estimate or inf)
             self._evolution.suggest([r.candidate for r in estimated], _SHORTLISTED)
             self._evolution.suggest([r.candidate for r in related if r.seconds], _SUGGESTED)
-            self._required = self._evolution.open()
+            self._required = self._evolution.suggest_required()
             self._required_records = [r for r in ranked if r.candidate.identity in self._required]
             self._evolution.adapt(r.candidate.choices or {} for r in nearby[:_SUGGESTED])
 
@@ -133,7 +133,7 @@ class Tuner:
             if _QUICK_RUN < self.best < inf and not self.in_flight and self._is_late():
                 break
         self._search_seconds = _SEARCH_SHARE * (monotonic() - start)
-        if not self.in_flight and self._evolution.take_back():  # The deadline cut those off.
+        if not self.in_flight and self._evolution.requeue_unmeasured():  # Cut off by the deadline.
             return None
         return Stop.EXHAUSTED if len(candidates) < count else None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tunecli.dag.analysis import cached
 from tunecli.records.record import Candidate
@@ -14,26 +14,18 @@ from tunecli.search.space import Schedule, Space
 _LONGEST = 1024
 
 
-@dataclass(frozen=True)
-class Variations:
-    """With no choices given, `derive` gives the record's own schedule. Its steps must be legal."""
-
-    space: Space
-    original: Candidate
-
-    def derive(self, chooser: Chooser) -> Schedule:
-        steps = []
-        for number, step in enumerate(map(decode, self.original.steps)):
-            if isinstance(step, SplitLoop):
-                lengths = (
-                    chooser.pick(f"step {number} length {n}", _lengths(length, step.extent))
-                    for n, length in enumerate(step.lengths)
-                )
-                step = replace(step, lengths=tuple(lengths))
-            steps.append(encode(step))
-        return self.space.replay(
-            Candidate(steps, self.original.layout, None, self.original.variant)
-        )
+def vary_splits(space: Space, original: Candidate, chooser: Chooser) -> Schedule:
+    """With no choices given, the record's own schedule. Its steps must be legal."""
+    steps = []
+    for number, step in enumerate(map(decode, original.steps)):
+        if isinstance(step, SplitLoop):
+            lengths = (
+                chooser.pick(f"step {number} length {n}", _lengths(length, step.extent))
+                for n, length in enumerate(step.lengths)
+            )
+            step = replace(step, lengths=tuple(lengths))
+        steps.append(encode(step))
+    return space.replay(Candidate(steps, original.layout, None, original.variant))
 
 
 @cached

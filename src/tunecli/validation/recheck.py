@@ -27,7 +27,6 @@ from tunecli.records.variants import variant_dag
 from tunecli.records.writer import LogWriter
 from tunecli.reference.compare import Accuracy
 from tunecli.search.choices import Chooser
-from tunecli.search.individual import candidate_of
 from tunecli.stopwatch import Stopwatch
 from tunecli.validation.checker import Checker
 from tunecli.validation.inputs import Inputs, given_inputs
@@ -118,7 +117,7 @@ def sampled_groups(definitions: list[Definition], devices: list[Device]) -> list
             *map(Chooser, space.required_choices()),
             *(Chooser({}, rng) for _ in range(_SAMPLED_SCHEDULES)),
         ]
-        drawn = [candidate_of(space.derive(chooser), chooser) for chooser in choosers]
+        drawn = [space.derive(chooser).candidate(chooser.made) for chooser in choosers]
         # Values that a template itself rules out are no fault.
         drawn = [each for each in drawn if not (each.variant and each.variant.fault)]
         first = template.samples[0].variant if template else None

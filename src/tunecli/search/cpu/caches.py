@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import gcd, prod
+from math import gcd, inf, prod
 from typing import NamedTuple
 
 from tunecli.ir.buffer import Buffer
@@ -21,28 +21,25 @@ class Touched(NamedTuple):
     scratch_bytes: float
 
 
-def touched(footprints: Footprints, nest: Nest, packed: frozenset[Buffer]) -> list[list[Touched]]:
+_ByDepth = list[tuple[Touched, ...]]
+
+
+def touched(footprints: Footprints, nest: Nest, packed: frozenset[Buffer]) -> _ByDepth:
     """For each depth, what each access touches inside it."""
     columns = []
     for read in (*reads_of(nest.op), write_of(nest.op)):
         producer = footprints.producers.get(read.buffer)
-        shape = list(read.buffer.shape)
-        temporary = bool(producer and producer.attach_point)
-        if producer and temporary:
-            shape = footprints.nest(producer).box
-        column: list[Touched] = []
-        for depth in reversed(range(len(nest.spans))):
-            if column and nest.levels[depth].axis not in read.moves:
-                column.append(column[-1])
-            else:
-                column.append(
-                    _footprint(read, nest.spans[depth], shape, read.buffer in packed, temporary)
-                )
+        box = footprints.nest(producer).box if producer and producer.attach_point else None
+        is_packed = read.buffer in packed
+        column = [_touched(read, nest.spans[-1], box, is_packed)]
+        for level, spans in zip(nest.levels[::-1], nest.spans[-2::-1]):
+            moved = level.axis in read.moves
+            column.append(_touched(read, spans, box, is_packed) if moved else column[-1])
         columns.append(column[::-1])
-    return [list(row) for row in zip(*columns)]
+    return list(zip(*columns))
 
 
-def misses(nest: Nest, sizes: list[list[Touched]], capacity: int) -> float:
+def misses(nest: Nest, sizes: _ByDepth, capacity: int) -> float:
     """Bytes fetched into a cache. What fits stays for the next iteration of the loop around."""
     fits = (n for n, row in enumerate(sizes) if sum(s.occupied for s in row) <= 0.8 * capacity)
     depth = max(next(fits, len(sizes)) - 1, 0)
@@ -50,11 +47,9 @@ def misses(nest: Nest, sizes: list[list[Touched]], capacity: int) -> float:
     return fetched * prod(level.extent for level in nest.levels[:depth])
 
 
-def _footprint(
-    read: Read, spans: list[int], shape: list[int], packed: bool, temporary: bool
-) -> Touched:
-    """Short runs waste lines and defeat prefetching; strides of a power of two waste cache sets."""
-    item = read.buffer.dtype.bytes
+def _touched(read: Read, spans: list[int], box: list[int] | None, packed: bool) -> Touched:
+    """`box` is the shape of the tensor if it is a temporary, of which only a part is stored."""
+    item, shape = read.buffer.dtype.bytes, read.buffer.shape if box is None else box
     run, runs, stride = item, 1, item
     for dimension, size in zip(reversed(read.dimensions), reversed(shape)):
         span = min(dimension.span(spans), size)
@@ -63,6 +58,8 @@ def _footprint(
         else:
             runs *= span
     lines = ceil_div(run, _LINE) * _LINE
-    occupied = runs * (max(lines, gcd(stride, _PAGE)) if runs > 8 else lines)
-    scratch = prod(shape) * item if temporary else float("inf")
-    return Touched(min(occupied, scratch), runs * (lines + _LINE * (runs > 8)), scratch)
+    occupied = fetched = runs * lines
+    if runs > 8:  # Strides of a power of two waste cache sets, and short runs defeat prefetching.
+        occupied, fetched = runs * max(lines, gcd(stride, _PAGE)), runs * (lines + _LINE)
+    scratch = inf if box is None else prod(box) * item
+    return Touched(min(occupied, scratch), fetched, scratch)

@@ -29,14 +29,14 @@ def access_cost(stride: float, lanes: int) -> float:
 
 
 def step_cycles(operations: float, loads: float, reduces: bool) -> float:
-    """One pass over a register tile."""
+    """The cycles that one update of a whole register tile takes."""
     slower, faster = max(operations, loads), min(operations, loads)
     return max((slower + 0.15 * faster) / PORTS, LATENCY if reduces else 0.5)
 
 
 def raggedness(extent: int, tile: int, unit: int, least_share: float) -> float:
-    """The slowdown from a last tile that is not whole. That one costs its share, in whole units,
-    but no less than `least_share`, since it is bound by latency."""
+    """The slowdown from a partial last tile. It costs its share of a whole tile, rounded up to
+    `unit` elements, but no less than `least_share`, since it is bound by latency."""
     whole, rest = divmod(extent, tile)
     last = max(ceil_div(rest, unit) / ceil_div(tile, unit), min(least_share, 1)) if rest else 0
     return (whole + last) * tile / extent

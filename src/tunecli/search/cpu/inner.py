@@ -1,4 +1,4 @@
-"""The innermost loops of a stage, as the core runs them: a register tile and its chain of terms."""
+"""The innermost loops of a stage, as the core runs them: a register tile, and reduction loops."""
 
 from __future__ import annotations
 
@@ -16,47 +16,48 @@ from tunecli.target.cpu import Cpu
 
 
 class InnerLoops:
-    """A *step* is one pass over the tile. `packed` has the tensors that lie in reading order."""
+    """The tile has `height` rows of `length` elements, in `vectors` registers, and a *step*
+    updates it once. The levels in `reduction` lie just around it, from the depth `reduction_at`.
+    `packed` has the tensors that are stored in the order in which they are read."""
 
     def __init__(
         self, footprints: Footprints, stage: Stage, cpu: Cpu, packed: frozenset[Buffer]
     ) -> None:
-        self._footprints, self._stage, self._packed = footprints, stage, packed
+        self._footprints, self._stage = footprints, stage
         self.nest = nest = footprints.nest(stage)
-        levels, self.group = _without_group(nest)
+        levels, self.intrinsic_terms = _outside_intrinsic(nest)
         self.lanes, self._registers = vector_lanes(nest.op, cpu.vector_bytes), cpu.vector_registers
-        self.vector, tile_at = _register_tile(levels, nest.own)
-        vector = self.vector
-        self.axis = vector.axis if vector else NO_AXIS
+        vector, tile_at = _register_tile(levels, nest.own)
+        self.vector, self.axis = vector, vector.axis if vector else NO_AXIS
         self.length = prod(x.extent for x in levels if vector and x.loop is vector.loop)
         self.rows = [x for x in levels[tile_at:] if not vector or x.loop is not vector.loop]
         self.height = prod(x.extent for x in self.rows)
-        self.held = ceil_div(self.length, self.lanes) * self.height
-        self.chain_at = tile_at
-        while self.chain_at > nest.own and levels[self.chain_at - 1].loop.role is not Role.SPATIAL:
-            self.chain_at -= 1
-        self.chain = levels[self.chain_at : tile_at]
-        self.unrolled = prod(x.extent for x in self.chain if x.loop.annotation is Annotation.UNROLL)
-        self.loads = sum(
-            self._moves(r, r.buffer in packed and self.axis in r.moves) for r in reads_of(nest.op)
-        )
+        self.vectors = ceil_div(self.length, self.lanes) * self.height
+        start = tile_at
+        while start > nest.own and levels[start - 1].loop.role is not Role.SPATIAL:
+            start -= 1
+        self.reduction, self.reduction_at = levels[start:tile_at], start
+        self._unrolled = [x for x in self.reduction if x.loop.annotation is Annotation.UNROLL]
+        self.unroll = prod(x.extent for x in self._unrolled)
+        reads = reads_of(nest.op)
+        self.loads = sum(self._loads(r, r.buffer in packed and self.axis in r.moves) for r in reads)
         self.stores = self._stores()
 
     def step_cycles(self) -> float:
         op, reads, producers = self.nest.op, reads_of(self.nest.op), self._footprints.producers
-        kept = sum(self._moves(read, True) for read in reads if self._slides(read))
-        spills = max(self.held * len(op.outputs) + 1 + kept - self._registers, 0)
+        kept = sum(self._loads(read, True) for read in reads if self._is_sliding_window(read))
+        spills = max(self.vectors * len(op.outputs) + 1 + kept - self._registers, 0)
         traffic = self.loads + 2 * (spills if op.reducer else self.stores)
         # A 16-bit float is converted as it is loaded, and then broadcast if need be.
         converting = sum(
-            self._moves(read, True) * (1 if self.vector and read.strides[self.axis] else 2)
+            self._loads(read, True) * (1 if self.vector and read.strides[self.axis] else 2)
             for read in reads
             if read.buffer.dtype.is_half and read.buffer not in producers
         )
-        operations: float = self.held * core.instructions(op) + converting
+        operations: float = self.vectors * core.instructions(op) + converting
         for loop in self._stage.loops:
             if loop.intrinsic:
-                operations = self.held * core.instructions(op) * INTRINSICS[loop.intrinsic].cost
+                operations = self.vectors * core.instructions(op) * INTRINSICS[loop.intrinsic].cost
         return core.step_cycles(operations, traffic, bool(op.reducer))
 
     def raggedness(self, step_cycles: float) -> tuple[float, float]:
@@ -71,12 +72,12 @@ class InnerLoops:
         return ragged, versions
 
     def entry_cycles(self) -> float:
-        """Of starting and ending one chain."""
-        merges = 8 * self.height + self.held if self.vector and self.vector.loop.in_lanes else 0
+        """The cycles that starting and ending the reduction loops takes, for one tile."""
+        merges = 8 * self.height + self.vectors if self.vector and self.vector.loop.in_lanes else 0
         return 12 + 1.5 * self.stores + merges if self.nest.op.reducer else 0.5
 
-    def _moves(self, read: Read, contiguous: bool) -> float:
-        """The loads or stores that a step takes for one access."""
+    def _loads(self, read: Read, contiguous: bool) -> float:
+        """The loads that a step takes for one read; for `write_of`, the stores."""
         stride = read.strides[self.axis] * self.vector.stride if self.vector else 0
         each = core.access_cost(1 if contiguous else stride, min(self.lanes, self.length))
         count = prod(x.extent for x in self.rows if read.strides[x.axis])
@@ -86,20 +87,20 @@ class InnerLoops:
         packed = self._stage.packed
         in_order = packed and self._packed_along() == self.axis
         if packed and self.vector and not in_order:
-            return self.held * core.access_cost(self.lanes, self.lanes)
-        return self._moves(write_of(self.nest.op), in_order)
+            return self.vectors * core.access_cost(self.lanes, self.lanes)
+        return self._loads(write_of(self.nest.op), in_order)
 
     def _packed_along(self) -> int:
         """The axis along which a packed result is contiguous: that of its reader's last loop."""
         for reader, read in self._footprints.readers[self._stage]:
-            for level in reversed(_without_group(self._footprints.nest(reader))[0]):
+            for level in reversed(_outside_intrinsic(self._footprints.nest(reader))[0]):
                 if level.axis in read.moves:
                     return read.moves[level.axis][0]
         return NO_AXIS
 
-    def _slides(self, read: Read) -> bool:
+    def _is_sliding_window(self, read: Read) -> bool:
         """Whether unrolled terms read what other rows did, which LLVM then keeps in registers."""
-        unrolled = {x.axis for x in self.chain if x.loop.annotation is Annotation.UNROLL}
+        unrolled = {x.axis for x in self._unrolled}
         for dimension in read.dimensions:
             axes = {axis for axis, _ in dimension.terms}
             if not axes.isdisjoint(unrolled) and any(row.axis in axes for row in self.rows):
@@ -107,8 +108,8 @@ class InnerLoops:
         return False
 
 
-def _without_group(nest: Nest) -> tuple[list[Level], int]:
-    """The levels around the instructions, and the terms that each takes into a lane."""
+def _outside_intrinsic(nest: Nest) -> tuple[list[Level], int]:
+    """The levels without that of an intrinsic, and the terms that it takes into a lane."""
     match nest.levels[nest.own :][-2:]:
         case [outer, inner] if outer.loop.annotation is Annotation.VECTORIZE:
             if inner.loop.role is Role.REDUCE and inner.loop.annotation is Annotation.UNROLL:

@@ -1,7 +1,7 @@
 """The CPU's sketch. It decides which stages exist, then places and tiles them from last to first.
 
-A reduction with one elementwise reader lends its tile to that reader's loops, so that it can be
-computed inside them, a block or a single tile at a time.
+The one elementwise reader of a reduction is tiled as that reduction is, which can then be computed
+inside the reader's loops, a block or a single tile at a time.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.dtype import DType
 from tunecli.libraries.registry import known_libraries
 from tunecli.records.record import Layout
-from tunecli.schedule.hints import CallLibrary, Pack, Prefetch, Tensorize, VectorizeReduction, Widen
+from tunecli.schedule.hints import CallLibrary, Pack, Prefetch, Widen
 from tunecli.schedule.loops import Loop
 from tunecli.schedule.stage_steps import CacheRead, CacheWrite
 from tunecli.schedule.state import AttachPoint, Stage, State
@@ -28,30 +28,31 @@ from tunecli.search.cpu import core
 from tunecli.search.cpu.blocks import Blocking
 from tunecli.search.cpu.tiles import Tile, elementwise_tile, reduction_tile
 from tunecli.search.footprint import Footprints
-from tunecli.search.reads import is_reused, reads_of
-from tunecli.search.rewrites import fusable_producer, inline_stages, split_reduction, term_count
+from tunecli.search.reads import has_reuse, reads_of
+from tunecli.search.rules import fusable_producer, inline_stages, split_reduction, term_count
 from tunecli.search.space import Schedule
 from tunecli.target.cpu import Cpu
 
-# The end of the name of the choice of who computes a stage, and its option that is no library.
-BY, GENERATED = " computed by", "generated code"
-# A place is no option if recomputing the stage there adds more than this share to all the work.
+# The suffix of the choice between libraries and generated code, and the option for the latter.
+COMPUTED_BY, GENERATED = " computed by", "generated code"
+# An attach point is ruled out if recomputation there adds more than this share to all the work.
 _MOST_ADDED_WORK = 0.6
 # In operations for each element: what a store and a load cost, and what inlining may add at most.
 _TEMPORARY_COST, _MOST_RECOMPUTED = 3, 80
 
 
-class Sketch:
-    """One derivation."""
+class CpuSketch:
+    """Derives one schedule."""
 
     def __init__(self, dag: Dag, cpu: Cpu, chooser: Chooser, libraries: Sequence[str] = ()) -> None:
         self.cpu, self.chooser, self._libraries = cpu, chooser, libraries
-        self._called: set[Stage] = set()
         self.state = State(dag)
         self.footprints = Footprints(self.state)
         self.prepacked = prepacked_inputs(self.footprints)
-        self._places: dict[Loop, tuple[Stage, str]] = {}
-        self._lent: dict[Stage, Tile] = {}
+        # The loops that stages may be computed at, with their names as options.
+        self._attach_points: dict[Loop, tuple[AttachPoint, str]] = {}
+        self._fused_tiles: dict[Stage, Tile] = {}  # Chosen when the reduction's reader was tiled.
+        self._done: set[Stage] = set()
         self._at_root: set[Stage] = set()
         # For each stage that is to be packed, the axis that will be contiguous.
         self._packed: dict[Stage, int | None] = {}
@@ -61,12 +62,13 @@ class Sketch:
         inline_stages(self.chooser, footprints, _TEMPORARY_COST, _MOST_RECOMPUTED)
         self._all_cycles = sum(map(self._cycles, footprints.programs.values()))
         for stage, op in list(footprints.programs.items()):
-            if op.reducer and not (self._call(stage, op) or self._split_among_threads(stage, op)):
+            if not op.reducer or self._call_library(stage, op):
+                continue
+            if not self._split_among_threads(stage, op):
                 self._cache_write(stage, op)
-        done = set(self._called)
-        while waiting := [stage for stage in footprints.programs if stage not in done]:
+        while waiting := [stage for stage in footprints.programs if stage not in self._done]:
             self._schedule(waiting[-1])
-            done.add(waiting[-1])
+            self._done.add(waiting[-1])
         self._prefetch()
         for stage in self._packed:
             state.defer(Pack, stage)
@@ -77,61 +79,56 @@ class Sketch:
         work = core.instructions(op) + (0 if op.reducer else 3)
         return op.points * work / (core.PORTS * vector_lanes(op, self.cpu.vector_bytes))
 
-    def _call(self, stage: Stage, op: Compute) -> bool:
+    def _call_library(self, stage: Stage, op: Compute) -> bool:
         """Whether a library is to compute the stage. It then has no loops to compute others in."""
         able = [name for name in self._libraries if known_libraries()[name].takes(op)]
-        name = self.chooser.pick(f"{op.name}{BY}", {GENERATED: 1.0} | dict.fromkeys(able, 0.1))
+        name = self.chooser.pick(
+            f"{op.name}{COMPUTED_BY}", {GENERATED: 1.0} | dict.fromkeys(able, 0.1)
+        )
         if name != GENERATED:
-            self._called.add(stage)
+            self._done.add(stage)
             self.state.defer(partial(CallLibrary, library=name), stage)
         return name != GENERATED
 
     def _split_among_threads(self, stage: Stage, op: Compute) -> bool:
-        """For a reduction with too few results to share out, or to read its terms in long runs."""
+        """For a reduction with too few results to occupy the threads, or to read in long runs."""
         threads, results = self.cpu.threads, prod(op.shape)
         worthwhile = threads > 1 and self._cycles(op) > 2 * core.LAUNCH_CYCLES
         if not worthwhile or term_count(op) < 4 * results:
             return False
-        none = 0.05 if results < 4 * threads else 2.0
-        parts = self.chooser.pick(f"{op.name} parts", {1: none, threads: 1.0, 4 * threads: 0.3})
+        unsplit = 0.05 if results < 4 * threads else 2.0
+        parts = self.chooser.pick(f"{op.name} parts", {1: unsplit, threads: 1, 4 * threads: 0.3})
         if parts > 1:
             self._at_root.add(split_reduction(self.footprints, stage, parts))
         return parts > 1
 
     def _cache_write(self, stage: Stage, op: Compute) -> None:
-        reuses = any(is_reused(read, op) for read in reads_of(op))
-        chance = 0.15 if reuses and self.state.is_output(stage) else 0
+        chance = 0.15 if has_reuse(op) and self.state.is_output(stage) else 0
         if self.chooser.flip(f"{op.name} cached", chance):
             self.state.apply(CacheWrite(self.state.stages.index(stage), Scope.LOCAL))
             self.footprints.refresh()
 
     def _schedule(self, stage: Stage) -> None:
-        op = lead = self.footprints.programs[stage]
-        box = self._place(stage, op)
+        op = anchor = self.footprints.programs[stage]
+        box = self._compute_at(stage, op)
         if op.reducer:
-            tile = self._lent.get(stage) or self._reduction_tile(op, box)
+            tile = self._fused_tiles.get(stage) or self._reduction_tile(op, box)
             vector_axis = tile.vector_axis
-        elif (fused := fusable_producer(self.footprints, stage)) and fused[0] not in self._called:
+        elif (fused := fusable_producer(self.footprints, stage)) and fused[0] not in self._done:
             producer, axes = fused
-            lead = self.footprints.programs[producer]
-            lent = self._reduction_tile(lead, [1 if n is None else box[n] for n in axes])
-            self._lent[producer] = lent
+            anchor = self.footprints.programs[producer]
+            inner = self._reduction_tile(anchor, [1 if n is None else box[n] for n in axes])
+            self._fused_tiles[producer] = inner
             own = {theirs: ours for theirs, ours in enumerate(axes) if ours is not None}
-            lengths = {own[n]: length for n, length in lent.lengths.items() if n in own}
-            tile = Tile(None if lent.vector_axis is None else own.get(lent.vector_axis), lengths)
+            lengths = {own[n]: length for n, length in inner.lengths.items() if n in own}
+            tile = Tile(None if inner.vector_axis is None else own.get(inner.vector_axis), lengths)
             vector_axis = max((n for n, length in lengths.items() if length > 1), default=None)
         else:
             tile = elementwise_tile(self.chooser, op, box, self.cpu, self._packed.get(stage))
             vector_axis = tile.vector_axis
-        blocking = Blocking(self.chooser, self.cpu, op, lead, box, tile, vector_axis)
-        arranged = blocking.apply(self.state, stage, self._in_parallel(stage))
-        self._places |= {loop: (stage, name) for loop, name in arranged.places.items()}
-        if arranged.in_lanes:
-            self.state.defer(VectorizeReduction, stage, arranged.in_lanes)
-        if arranged.group and tile.intrinsic:
-            self.state.defer(
-                partial(Tensorize, intrinsic=tile.intrinsic.name), stage, arranged.group
-            )
+        blocking = Blocking(self.chooser, self.cpu, op, anchor, box, tile, vector_axis)
+        for loop, name in blocking.apply(self.state, stage, self._in_parallel(stage)).items():
+            self._attach_points[loop] = AttachPoint(stage, loop), name
         if op.reducer and tile.vector_axis is not None:
             self._pack_operands(stage, tile)
 
@@ -146,37 +143,31 @@ class Sketch:
         chance = 0 if launches < 0.1 else 1 if launches > 12 else launches / (launches + 1)
         return self.chooser.flip(f"{stage.name} parallel", chance)
 
-    def _place(self, stage: Stage, op: Compute) -> list[int]:
+    def _compute_at(self, stage: Stage, op: Compute) -> list[int]:
         """Chooses among the loops that all readers share, and returns the stage's box there."""
-        footprints = self.footprints
-        whole = footprints.region(stage, None)
-        nests = [footprints.nest(reader) for reader, _ in footprints.readers[stage]]
-        if self.state.is_output(stage) or stage in self._at_root or not nests:
+        whole = self.footprints.region(stage, None)
+        if self.state.is_output(stage) or stage in self._at_root:
             return whole
-        options: dict[str, tuple[Loop, list[int]]] = {}
-        weights = {"root": 0.1}
+        options, weights = {}, {"root": 0.1}
         share = self._cycles(op) / self._all_cycles
-        for loop, depth in nests[0].depths.items():
-            if loop in self._places and all(loop in nest.depths for nest in nests):
-                box = footprints.region(stage, AttachPoint(self._places[loop][0], loop))
-                runs = prod(level.extent for level in nests[0].levels[:depth])
-                # The last block may be ragged, so a little overshoot is no recomputation.
-                added = share * max(runs * prod(box) / prod(whole) - 1.25, 0)
-                if added <= _MOST_ADDED_WORK:
-                    name = self._places[loop][1]
-                    spills = prod(box) * op.outputs[0].dtype.bytes > self.cpu.cache_bytes[1]
-                    options[name] = loop, box
-                    weights[name] = (0.2 if spills else 1) / (1 + 20 * added) ** 2
-        place = self.chooser.pick(f"{stage.name} at", weights)
-        if place == "root":
+        for loop, runs in self.footprints.common_loops(stage, self._attach_points):
+            at, name = self._attach_points[loop]
+            box = self.footprints.region(stage, at)
+            # The last block may be ragged, so a little overshoot is no recomputation.
+            added = share * max(runs * prod(box) / prod(whole) - 1.25, 0)
+            if added <= _MOST_ADDED_WORK:
+                spills = prod(box) * op.outputs[0].dtype.bytes > self.cpu.cache_bytes[1]
+                options[name] = at, box
+                weights[name] = (0.2 if spills else 1) / (1 + 20 * added) ** 2
+        if (name := self.chooser.pick(f"{stage.name} at", weights)) == "root":
             return whole
-        loop, box = options[place]
-        attach(self.state, stage, self._places[loop][0], loop)
+        at, box = options[name]
+        attach(self.state, stage, at)
         return box
 
     def _pack_operands(self, stage: Stage, tile: Tile) -> None:
         """Copies reused operands into the order, and the width, in which the tile reads them."""
-        op, vector_axis, group_axis = stage.compute, tile.vector_axis, tile.group_axis
+        op, vector_axis, intrinsic_axis = stage.compute, tile.vector_axis, tile.intrinsic_axis
         assert vector_axis is not None
         reads, sample = reads_of(op), tile.intrinsic.computes if tile.intrinsic else None
         reads_int16 = sample and all(operand.dtype is DType.INT16 for operand in sample.inputs)
@@ -184,7 +175,7 @@ class Sketch:
             tensor, stride = read.buffer, read.strides[vector_axis]
             once = read.count == 1 and sum(other.buffer is tensor for other in reads) == 1
             direct = all(d.low == d.high for d in read.dimensions) and len(read.moves) > 1
-            if not (once and direct and is_reused(read, op)) or tensor in self.prepacked:
+            if not (once and direct and read.is_reused) or tensor in self.prepacked:
                 continue
             if tensor not in stage.op.inputs:  # It was copied with another result of its stage.
                 continue
@@ -192,20 +183,18 @@ class Sketch:
             chance = 0.9 if stride > 1 else 0.6 if stride and not small else 0.1
             if tensor.dtype.is_half and tensor in self.state.dag.inputs:  # A copy is float32.
                 chance = 0.9
-            if group_axis is not None:  # The terms of a group must lie side by side.
-                chance = 1 if stride or read.strides[group_axis] != 1 else 0
+            if intrinsic_axis is not None:  # The terms that an intrinsic takes must be adjacent.
+                chance = 1 if stride or read.strides[intrinsic_axis] != 1 else 0
             packs = self.chooser.flip(f"{op.name} packs {tensor.name}", chance)
             widens = reads_int16 and not stride and tensor.dtype.bytes == 1
-            source = self._own_source(stage, tensor) if packs or widens else stage
+            source = self._private_source(stage, tensor) if packs or widens else stage
             if packs:
-                self._packed[source] = (
-                    read.moves[vector_axis][0] if vector_axis in read.moves else None
-                )
+                self._packed[source], _ = read.moves.get(vector_axis, (None, 0))
             if widens:
                 self.state.defer(Widen, source)
 
-    def _own_source(self, reader: Stage, tensor: Buffer) -> Stage:
-        """The stage that makes `tensor`, if `reader` may say how it is stored; else a copy."""
+    def _private_source(self, reader: Stage, tensor: Buffer) -> Stage:
+        """The producer of `tensor` if its layout matters only to `reader`; else a new copy."""
         state, footprints = self.state, self.footprints
         number, source = next(x for x in enumerate(state.stages) if tensor in x[1].op.outputs)
         computed = source in footprints.programs and not source.compute.reducer
@@ -216,18 +205,14 @@ class Sketch:
         return state.stages[number + 1]
 
     def _prefetch(self) -> None:
-        """In each chain, the stage that computes the most may fetch ahead for the others."""
+        """In each loop nest, the busiest stage that streams an input may prefetch for all."""
         programs, inputs = self.footprints.programs, self.state.dag.inputs
+        large = {tensor for tensor in inputs if tensor.bytes > self.cpu.cache_bytes[1]}
         for root, stages in self.state.trees().items():
             streaming = [
                 stage
                 for stage in stages[:-1]
-                if any(
-                    read.buffer in inputs
-                    and not is_reused(read, programs[stage])
-                    and read.buffer.bytes > self.cpu.cache_bytes[1]
-                    for read in reads_of(programs[stage])
-                )
+                if any(x.buffer in large and not x.is_reused for x in reads_of(programs[stage]))
             ]
             busiest = max(streaming, key=lambda stage: self._cycles(programs[stage]), default=None)
             chance = 0.7 if len(stages) > 2 else 0.3

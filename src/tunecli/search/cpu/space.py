@@ -9,7 +9,7 @@ from tunecli.errors import ScheduleError
 from tunecli.records.record import Candidate, Choices, Layout
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu.estimate import describe
-from tunecli.search.cpu.sketch import BY, Sketch, prepacked_inputs
+from tunecli.search.cpu.sketch import COMPUTED_BY, CpuSketch, prepacked_inputs
 from tunecli.search.space import Description, Schedule, replayed
 from tunecli.target.cpu import Cpu
 
@@ -25,11 +25,11 @@ class CpuSpace:
         chooser = Chooser()
         if self.libraries:
             self.derive(chooser)
-        choices = {name: options for name, options in chooser.domains.items() if name.endswith(BY)}
-        return [{name: x for name in choices if x in choices[name]} for x in self.libraries]
+        names = [name for name in chooser.domains if name.endswith(COMPUTED_BY)]
+        return [{name: x for name in names if x in chooser.domains[name]} for x in self.libraries]
 
     def derive(self, chooser: Chooser) -> Schedule:
-        return Sketch(self.dag, self.cpu, chooser, self.libraries).derive()
+        return CpuSketch(self.dag, self.cpu, chooser, self.libraries).derive()
 
     def replay(self, candidate: Candidate) -> Schedule:
         schedule = replayed(self.dag, candidate)
@@ -39,7 +39,6 @@ class CpuSpace:
         return schedule
 
     def describe(self, schedule: Schedule) -> Description:
-        footprints, plain = schedule.footprints, schedule.layout is Layout.PLAIN
-        return describe(
-            footprints, self.cpu, frozenset() if plain else prepacked_inputs(footprints)
-        )
+        plain = schedule.layout is Layout.PLAIN
+        prepacked = frozenset() if plain else prepacked_inputs(schedule.footprints)
+        return describe(schedule.footprints, self.cpu, prepacked)

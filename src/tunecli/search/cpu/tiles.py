@@ -13,23 +13,26 @@ from tunecli.intrinsics.intrinsic import Intrinsic
 from tunecli.intrinsics.match import matches
 from tunecli.ir.buffer import Buffer
 from tunecli.schedule.loops import ceil_div
-from tunecli.search.choices import Chooser
+from tunecli.search.arrange import utilisation
+from tunecli.search.choices import Chooser, T
 from tunecli.search.cpu import core
-from tunecli.search.reads import Read, is_reused, reads_of, write_of
+from tunecli.search.reads import Read, reads_of, write_of
 from tunecli.target.cpu import Cpu
 
 # An option whose weight is less than this share of the best one's is left out of its domain.
 _LEAST_SHARE = 0.02
 
+_AxisIntrinsic = tuple[int, Intrinsic]
+
 
 @dataclass(frozen=True)
 class Tile:
-    """`lengths` is by axis; an axis that is not in it has length 1. Along `group_axis`, each lane
-    takes several terms in one call of `intrinsic`."""
+    """`lengths` is by axis; an axis that is not in it has length 1. Along `intrinsic_axis`, each
+    lane takes several terms in one call of `intrinsic`."""
 
     vector_axis: int | None
     lengths: Mapping[int, int]
-    group_axis: int | None = None
+    intrinsic_axis: int | None = None
     intrinsic: Intrinsic | None = None
 
     def length(self, axis: int) -> int:
@@ -47,26 +50,24 @@ def reduction_tile(
     extents = (*box, *(axis.extent for axis in op.reduce_axes))
     if all(extent == 1 for extent in extents):
         return Tile(None, {})
-    group = _group(op, cpu, unrounded)
-    vector = _pick_axis(
-        chooser, op, "vector", _vector_axes(op, extents, cpu, prepacked, bool(group))
-    )
+    best = _best_intrinsic(op, cpu, unrounded)
+    weights = _vector_axes(op, extents, cpu, prepacked, bool(best))
+    vector = _pick_axis(chooser, op, "vector", weights)
     rows: list[int] = []
-    # Across a reduction, vectors leave both sides of a product free to be tiled.
-    for role in ("rows", "columns")[: 1 + (vector >= len(box))]:
+    # With vectors along a reduce axis, two spatial axes are left to be tiled.
+    for role in ("rows",) if vector < len(box) else ("rows", "columns"):
         if weights := _row_axes(op, box, vector, rows):
             rows.append(_pick_axis(chooser, op, role, weights))
-    shapes = _shapes(op, extents, vector, tuple(rows), cpu)
-    shape = chooser.pick(f"{op.name} tile", shapes)
+    shape = chooser.pick(f"{op.name} tile", _shapes(op, extents, vector, tuple(rows), cpu))
     lengths = dict(zip((*rows, vector), map(int, shape.split("x"))))
-    if group and vector < len(box) and chooser.flip(f"{op.name} grouped", 0.97):
-        axis, intrinsic = group
+    if best and vector < len(box) and chooser.flip(f"{op.name} grouped", 0.97):
+        axis, intrinsic = best
         return Tile(vector, lengths | {axis: intrinsic.terms}, axis, intrinsic)
     return Tile(vector, lengths)
 
 
 @cached
-def _group(op: Compute, cpu: Cpu, unrounded: frozenset[Buffer]) -> tuple[int, Intrinsic] | None:
+def _best_intrinsic(op: Compute, cpu: Cpu, unrounded: frozenset[Buffer]) -> _AxisIntrinsic | None:
     """A reduce axis, and the intrinsic that is to take several of its terms at once. It prefers
     an axis along which reads are contiguous, and then the most terms for the cost."""
     reads = reads_of(op)
@@ -78,7 +79,7 @@ def _group(op: Compute, cpu: Cpu, unrounded: frozenset[Buffer]) -> tuple[int, In
         and all(_can_be_innermost(r, axis) for r in reads)
     ]
 
-    def merit(option: tuple[int, Intrinsic]) -> tuple[int, float, int]:
+    def merit(option: _AxisIntrinsic) -> tuple[int, float, int]:
         axis, row = option
         return sum(read.strides[axis] == 1 for read in reads), row.terms / row.cost, axis
 
@@ -101,15 +102,15 @@ def elementwise_tile(
     lanes, reads = vector_lanes(op, cpu.vector_bytes), reads_of(op)
     weights = {}
     for axis in axes:
-        written = write_of(op).strides[axis] if stored_along is None else axis != stored_along
-        moves = [core.access_cost(read.strides[axis], lanes) * read.count for read in reads]
-        moves.append(1.5 * core.access_cost(lanes if written is True else written, lanes))
-        weights[axis] = (_lane_use(box[axis], lanes) / (sum(moves) + core.instructions(op))) ** 3
+        written = write_of(op).strides[axis]
+        if stored_along is not None:
+            written = 1 if axis == stored_along else lanes
+        loads = sum(core.access_cost(read.strides[axis], lanes) * read.count for read in reads)
+        cost = loads + 1.5 * core.access_cost(written, lanes) + core.instructions(op)
+        weights[axis] = (utilisation(box[axis], lanes) / cost) ** 3
     vector = _pick_axis(chooser, op, "vector", _plausible(weights))
-    most = ceil_div(box[vector], lanes)
-    counts = {n: 1 / n for n in (1, 2, 4) if n <= most and n * core.instructions(op) <= 256} or {
-        1: 1
-    }
+    most = min(ceil_div(box[vector], lanes), 256 // max(core.instructions(op), 1))
+    counts = {n: 1 / n for n in (1, 2, 4) if n == 1 or n <= most}
     lengths = {vector: lanes * chooser.pick(f"{op.name} vectors", counts)}
     others = [axis for axis in axes if axis != vector]
     if others and any(_shared_by_rows(read, others[-1], vector) for read in reads):
@@ -145,11 +146,11 @@ def _vector_axes(
     for axis, extent in enumerate(extents):
         if extent == 1:
             continue
-        weight = _lane_use(extent, lanes) ** 2
+        weight = utilisation(extent, lanes) ** 2
         for read in reads_of(op):
             stride = read.strides[axis]
             if stride > 1 and read.buffer not in prepacked:
-                packable = axis in read.moves and is_reused(read, op)
+                packable = axis in read.moves and read.is_reused
                 weight *= 0.5 if packable or stride == 2 else 0.02
         if axis >= len(op.axes):  # Merging the lanes takes time, as does scattering them.
             weight *= terms / (terms + 32 * lanes) / (8 if has_intrinsic else 1)
@@ -160,7 +161,7 @@ def _vector_axes(
 
 
 def _row_axes(op: Compute, box: Sequence[int], vector: int, taken: list[int]) -> dict[int, float]:
-    """Rows pay most where they share a vector that is loaded."""
+    """An axis gains most from unrolling if its rows share a loaded vector."""
     loaded = [read for read in reads_of(op) if read.strides[vector]]
     weights = {}
     for axis, extent in enumerate(box):
@@ -184,7 +185,7 @@ def _shapes(
     for shape in product(*heights, along):
         counts, total = dict(zip((*rows, vector), shape)), prod(shape)
         operands = prod(shape[1:]) if total > shape[-1] else 0
-        needed = total * len(op.outputs) + operands + 1 + (work > 1)
+        needed = total * len(op.outputs) + operands + (2 if work > 1 else 1)
         if total > 1 and (needed > registers or total * work > 512):
             continue
         loads = sum(
@@ -197,14 +198,9 @@ def _shapes(
         cycles *= prod(core.raggedness(extents[a], counts[a], 1, least) for a in rows)
         speeds["x".join(map(str, (*shape[:-1], shape[-1] * lanes)))] = total / cycles
     best = max(speeds.values())
-    weights = {shape: (speed / best) ** 8 for shape, speed in speeds.items()}
-    return {shape: weight for shape, weight in weights.items() if weight >= _LEAST_SHARE}
+    return _plausible({shape: (speed / best) ** 8 for shape, speed in speeds.items()})
 
 
-def _lane_use(extent: int, lanes: int) -> float:
-    return extent / (ceil_div(extent, lanes) * lanes)
-
-
-def _plausible(weights: dict[int, float]) -> dict[int, float]:
+def _plausible(weights: dict[T, float]) -> dict[T, float]:
     least = _LEAST_SHARE * max(weights.values())
-    return {axis: weight for axis, weight in weights.items() if weight >= least}
+    return {option: weight for option, weight in weights.items() if weight >= least}

@@ -7,14 +7,12 @@ fitted to the logs that `benchmarks/gpu_estimate.py` reads.
 
 from __future__ import annotations
 
-from dataclasses import astuple
-from math import log2, prod
-from typing import NamedTuple
+from math import prod
 
 from tunecli.schedule.loops import ceil_div
 from tunecli.search.cuda.work import KernelCounter, Work
 from tunecli.search.footprint import Footprints
-from tunecli.search.space import Description
+from tunecli.search.space import Description, feature_row
 from tunecli.target.gpu import WARP, Gpu
 
 _DESCRIBED_KERNELS = 3
@@ -29,21 +27,6 @@ _OTHER_REGISTERS = 24
 _LIVE_SHARE = 0.1  # Of the values that unrolled code loads, those in registers at one time.
 
 
-class KernelCost(NamedTuple):
-    """Times are in cycles."""
-
-    cycles: float
-    throughput: float
-    latency: float
-    cache: float
-    memory: float
-    blocks: int
-    threads: int
-    resident_blocks: int
-    registers: float
-    spilled: bool
-
-
 def describe(footprints: Footprints, gpu: Gpu) -> Description:
     """Raises a ScheduleError if a kernel breaks one of the device's limits."""
     rows, cycles, code = [], 0.0, 0.0
@@ -53,21 +36,22 @@ def describe(footprints: Footprints, gpu: Gpu) -> Description:
         programs = [footprints.programs[stage] for stage in members]
         inner = {tensor for stage in members[:-1] for tensor in stage.op.outputs}
         tensors = {t for op in programs for t in (*op.inputs, *op.outputs)} - inner
-        cost = _cost(work, gpu, sum(tensor.bytes for tensor in tensors))
-        cycles, code = cycles + cost.cycles, code + work.code
-        rows.append((max(op.points for op in programs), [*cost, work.block[0], *astuple(work)[2:]]))
+        cost, terms = _cycles(work, gpu, sum(tensor.bytes for tensor in tensors))
+        cycles, code = cycles + cost, code + work.code
+        _, block, *counts = vars(work).values()
+        rows.append((max(op.points for op in programs), [cost, *terms, block[0], *counts]))
     seconds = cycles / gpu.hertz + len(rows) * _LAUNCH_SECONDS
     rows.sort(key=lambda row: -row[0])
-    features = [cycles, len(rows), *(x for _, row in rows[:_DESCRIBED_KERNELS] for x in row)]
-    features += [0] * (2 + _DESCRIBED_KERNELS * len(rows[0][1]) - len(features))
+    features = feature_row([cycles, len(rows)], [row for _, row in rows], _DESCRIBED_KERNELS)
     # The assembler is quick next to the CPU's code generator, and long code is usual.
-    return Description(seconds, [log2(2 + value) for value in features], code / 16)
+    return Description(seconds, features, code / 16)
 
 
-def _cost(work: Work, gpu: Gpu, tensor_bytes: int) -> KernelCost:
+def _cycles(work: Work, gpu: Gpu, tensor_bytes: int) -> tuple[float, list[float]]:
+    """The cycles of one kernel, and the terms that they come from."""
     blocks, threads = prod(work.grid), prod(work.block)
     warps, most = ceil_div(threads, WARP), gpu.registers_for(threads)
-    needed = work.held + _OTHER_REGISTERS + _LIVE_SHARE * work.operands
+    needed = work.live_values + _OTHER_REGISTERS + _LIVE_SHARE * work.operands
     registers = min(needed, most)
     spilled = needed > most
     resident = min(
@@ -77,22 +61,20 @@ def _cost(work: Work, gpu: Gpu, tensor_bytes: int) -> KernelCost:
         gpu.resident_shared_bytes // max(work.shared_bytes, 1),
     )
     share = ceil_div(blocks, gpu.multiprocessors)
-    spills = 2 * spilled * work.updates
+    spills = 2 * work.updates if spilled else 0
     instructions = work.arithmetic + work.other_instructions + spills + 20
     issue = max(work.arithmetic * WARP / gpu.lanes, instructions / _SCHEDULERS)
     accesses = work.shared_cycles + work.cache_cycles + 4 * spills
     throughput = share * max(warps * _slowest(issue, accesses), _BLOCK_START / 4)
-    alone = max(instructions * _ISSUE_INTERVAL, work.chained * _ARITHMETIC_LATENCY)
+    alone = max(instructions * _ISSUE_INTERVAL, work.dependent * _ARITHMETIC_LATENCY)
     alone += work.round_trips * _MEMORY_LATENCY + work.barriers * _BARRIER + _BLOCK_START
     latency = ceil_div(share, max(resident, 1)) * alone
     cache = share * (work.moved_bytes + _SPILL_BYTES * spills * threads) / _CACHE_BYTES_A_CYCLE
     # What fits the cache is still there from the run before.
     cold = min(max(2 * tensor_bytes / gpu.cache_bytes - 1, 0), 1)
     memory = cold * tensor_bytes / (0.9 * gpu.bandwidth) * gpu.hertz
-    cycles = _slowest(throughput + latency, cache, memory)
-    return KernelCost(
-        cycles, throughput, latency, cache, memory, blocks, threads, resident, registers, spilled
-    )
+    terms = [throughput, latency, cache, memory, blocks, threads, resident, registers, spilled]
+    return _slowest(throughput + latency, cache, memory), terms
 
 
 def _slowest(*times: float) -> float:

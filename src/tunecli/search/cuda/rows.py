@@ -1,7 +1,7 @@
 """The loops of stages that need no tiles.
 
 A kernel's leading axes are its *rows*, which go to blocks and to `threadIdx.y`. The rest of a row,
-be it elements or the terms of a reduction, is shared out along `threadIdx.x`. A stage with one
+be it elements or the terms of a reduction, is distributed along `threadIdx.x`. A stage with one
 value a row, such as the sum in a softmax, can be computed there by the same threads.
 """
 
@@ -26,35 +26,28 @@ _UNROLLED_TERMS = 32
 
 
 @dataclass(frozen=True)
-class Place:
-    """A loop in which other stages may be computed, and the threads that run each iteration."""
-
-    host: Stage
-    loop: Loop
-    threads: int
-
-
-@dataclass(frozen=True)
 class Threading:
+    """`by_elements` and `by_rows` return a loop at which other stages may be computed, and the
+    number of threads that run each of its iterations."""
+
     chooser: Chooser
     gpu: Gpu
     state: State
     stage: Stage
     op: Compute
 
-    def by_elements(self) -> Place:
+    def by_elements(self) -> tuple[Loop, int]:
         """Each thread has a few neighbouring results to itself."""
         size, vector = prod(self.op.shape), self._vector(self.op.shape[-1:])
-        threads = self._pick(
-            "threads", thread_counts(ceil_div(size, vector), self.gpu.threads, 256)
-        )
+        counts = thread_counts(ceil_div(size, vector), self.gpu.threads, 256)
+        threads = self._pick("threads", counts)
         blocks, across, lanes = self._split(self._loops(Role.SPATIAL), size, threads, vector)
         self._bind((blocks, Annotation.BLOCK_X), (across, Annotation.THREAD_X))
         self._bind((lanes, Annotation.UNROLL if self.op.reducer else Annotation.VECTORIZE))
         self.reduce(1)
-        return Place(self.stage, across, 1)
+        return across, 1
 
-    def by_rows(self, row_axes: int, longest: int) -> Place:
+    def by_rows(self, row_axes: int, longest: int) -> tuple[Loop, int]:
         """`longest` is the most elements or terms that any stage has in a row."""
         shape, loops = self.op.shape, self._loops(Role.SPATIAL)
         typical = min(max(longest // 8, WARP), 256)
@@ -67,9 +60,9 @@ class Threading:
         blocks, down = self._split(loops[:row_axes], rows, self._pick("rows", counts))
         self._bind((blocks, Annotation.BLOCK_X), (down, Annotation.THREAD_Y))
         if shape[row_axes:]:
-            self._share_out(loops[row_axes:], shape[row_axes:], width, Annotation.VECTORIZE)
+            self._distribute(loops[row_axes:], shape[row_axes:], width, Annotation.VECTORIZE)
         self.reduce(width)
-        return Place(self.stage, down, width)
+        return down, width
 
     def by_columns(self, terms: int) -> None:
         """Neighbouring results go along x, to be read together, and their terms along y."""
@@ -78,13 +71,13 @@ class Threading:
         depth = self._pick("depth", thread_counts(terms, self.gpu.threads // width, 8, least=2))
         blocks, across = self._split(self._loops(Role.SPATIAL), size, width)
         self._bind((blocks, Annotation.BLOCK_X), (across, Annotation.THREAD_X))
-        self._share_out(*self._terms(), depth, None, Annotation.THREAD_Y)
+        self._distribute(*self._terms(), depth, None, Annotation.THREAD_Y)
 
     def reduce(self, threads: int) -> None:
         """Gives the terms, if there are any, to so many threads along x."""
         loops, extents = self._terms()
         if loops and threads > 1:
-            self._share_out(loops, extents, threads, Annotation.UNROLL)
+            self._distribute(loops, extents, threads, Annotation.UNROLL)
             return
         size = 1
         for loop, extent in zip(loops[::-1], extents[::-1]):
@@ -95,7 +88,7 @@ class Threading:
             size *= extent
 
     def _terms(self) -> tuple[list[Loop], list[int]]:
-        """Orders the reduction loops as the largest operand lies, and gives them with extents."""
+        """The reduction loops and their extents, reordered by the largest operand's strides."""
         stage, axes = self.stage, list(range(len(self.op.axes), len(self.op.all_axes)))
         for read in sorted(reads_of(self.op), key=lambda read: -read.buffer.bytes)[:1]:
             axes.sort(key=lambda axis: -(read.strides[axis] or inf))
@@ -105,7 +98,7 @@ class Threading:
             self.state.apply(Reorder(self.state.stages.index(stage), tuple(order)))
         return loops, [self.op.all_axes[axis].extent for axis in axes]
 
-    def _share_out(
+    def _distribute(
         self,
         loops: Sequence[Loop],
         extents: Sequence[int],

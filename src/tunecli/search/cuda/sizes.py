@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import log2
 
 from tunecli.dag.analysis import cached
-from tunecli.schedule.loops import ceil_div
+from tunecli.search.arrange import utilisation
 
 VECTOR_BYTES = 16
 
@@ -13,9 +13,10 @@ VECTOR_BYTES = 16
 @cached
 def lengths_for(extent: int, most: int) -> dict[int, float]:
     """Powers of two and divisors, weighted by how little of the last tile is wasted."""
-    lengths = [n for n in range(1, min(most, 2 * extent - 1) + 1) if n.bit_count() == 1]
-    lengths += [n for n in range(3, min(most, extent) + 1) if extent % n == 0]
-    return {n: (extent / (ceil_div(extent, n) * n)) ** 4 for n in sorted(lengths) if n <= extent}
+    lengths = range(1, min(most, extent) + 1)
+    return {
+        n: utilisation(extent, n) ** 4 for n in lengths if n.bit_count() == 1 or extent % n == 0
+    }
 
 
 @cached

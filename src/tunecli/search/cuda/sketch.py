@@ -8,17 +8,16 @@ from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import Scope
 from tunecli.records.record import Layout
-from tunecli.schedule.hints import DoubleBuffer
 from tunecli.schedule.loops import Loop
 from tunecli.schedule.stage_steps import CacheRead, CacheWrite
 from tunecli.schedule.state import AttachPoint, Stage, State
 from tunecli.search.arrange import attach
 from tunecli.search.choices import Chooser
-from tunecli.search.cuda.rows import Place, Threading
+from tunecli.search.cuda.rows import Threading
 from tunecli.search.cuda.tiled import Tiling, tile_bytes
 from tunecli.search.footprint import Footprints
-from tunecli.search.reads import Read, is_reused, reads_of
-from tunecli.search.rewrites import fusable_producer, inline_stages, split_reduction, term_count
+from tunecli.search.reads import Read, reads_of
+from tunecli.search.rules import fusable_producer, inline_stages, split_reduction, term_count
 from tunecli.search.space import Schedule
 from tunecli.target.gpu import WARP, Gpu
 
@@ -26,17 +25,18 @@ from tunecli.target.gpu import WARP, Gpu
 _TEMPORARY_COST, _MOST_RECOMPUTED = 60, 400
 _FEWEST_TERMS_A_PART = 16
 _LONGEST_ROW = 1 << 18
-_MOST_HELD = 8  # Results that a thread may keep of a stage that is computed inside another.
+_MOST_RESULTS_A_THREAD = 8  # Of a stage that is computed inside another.
 
 
-class Sketch:
-    """One derivation."""
+class GpuSketch:
+    """Derives one schedule."""
 
     def __init__(self, dag: Dag, gpu: Gpu, chooser: Chooser) -> None:
         self.gpu, self.chooser = gpu, chooser
         self.state = State(dag)
         self.footprints = Footprints(self.state)
-        self._places: dict[Loop, Place] = {}
+        # The loops that stages may be computed at, and the threads that run each iteration.
+        self._attach_points: dict[Loop, tuple[AttachPoint, int]] = {}
         self._at_root: set[Stage] = set()
         # For the host of each tiled reduction: that reduction, and the host's axis for each of its.
         self._tiled: dict[Stage, tuple[Stage, list[int | None]]] = {}
@@ -75,7 +75,7 @@ class Sketch:
 
     def _is_tiled(self, stage: Stage) -> bool:
         op = self.footprints.programs[stage]
-        reused = sum(is_reused(read, op) or _slides(read, op) for read in reads_of(op))
+        reused = sum(read.is_reused or _is_sliding_window(read, op) for read in reads_of(op))
         chance = (0, 0.5, 0.9)[min(reused, 2)] if term_count(op) > 1 else 0
         return prod(op.shape) > 1 and self.chooser.flip(f"{op.name} tiled", chance)
 
@@ -89,10 +89,10 @@ class Sketch:
             once = sum(other.buffer in source.op.outputs for other in reads) == 1
             plain = once and len(source.op.outputs) == 1 and read.moves and read.is_regular
             readers = [s for s in self._inlined_into(stage) if read.buffer in s.op.inputs]
-            ours = all(self._serves_only(reader, stage) for reader in readers)
-            if not (plain and readers and ours) or 2 * tile_bytes(read, least) > room:
+            private = all(self._serves_only(reader, stage) for reader in readers)
+            if not (plain and readers and private) or 2 * tile_bytes(read, least) > room:
                 continue
-            chance = 0.9 if is_reused(read, op) else 0.5
+            chance = 0.9 if read.is_reused else 0.5
             if self.chooser.flip(f"{op.name} shares {read.buffer.name}", chance):
                 numbers = tuple(map(state.stages.index, readers))
                 state.apply(CacheRead(state.stages.index(source), Scope.SHARED, numbers))
@@ -100,7 +100,7 @@ class Sketch:
         self.footprints.refresh()
 
     def _inlined_into(self, stage: Stage) -> list[Stage]:
-        """The stage itself, and those that have become part of its body."""
+        """The stage itself, and those that have been inlined into it."""
         found = [stage]
         for other in reversed(self.state.stages):
             if other.inlined and any(t in s.op.inputs for s in found for t in other.op.outputs):
@@ -130,18 +130,14 @@ class Sketch:
         op, producers = self.footprints.programs[stage], self.footprints.producers
         sources = {producers[r.buffer]: r for r in reads_of(op) if r.buffer in producers}
         fetched = {source: read for source, read in sources.items() if source.scope is Scope.SHARED}
-        tiling = Tiling(self.chooser, self.gpu, op, fetched)
-        tiling.apply(self.state, host, stage, axes)
+        Tiling(self.chooser, self.gpu, op, fetched).apply(self.state, host, stage, axes)
         self._done |= {stage, *fetched}
-        for fetch in tiling.doubled:
-            self.state.defer(DoubleBuffer, fetch)
 
     def _thread(self, stage: Stage) -> None:
         op = self.footprints.programs[stage]
         threading = Threading(self.chooser, self.gpu, self.state, stage, op)
-        if place := self._place(stage, op):
-            attach(self.state, stage, place.host, place.loop)
-            threading.reduce(place.threads)
+        if threads := self._compute_at(stage, op):
+            threading.reduce(threads)
             return
         rows = self._row_options(stage, op)
         weights = {"elements": 0.3 if rows else 1.0} | dict.fromkeys(rows, 1.0)
@@ -151,15 +147,15 @@ class Sketch:
         if way == "columns":
             threading.by_columns(term_count(op))
         else:
-            place = threading.by_rows(*rows[way]) if way in rows else threading.by_elements()
-            self._places[place.loop] = place
+            loop, width = threading.by_rows(*rows[way]) if way in rows else threading.by_elements()
+            self._attach_points[loop] = AttachPoint(stage, loop), width
 
     def _row_options(self, stage: Stage, op: Compute) -> dict[str, tuple[int, int]]:
         """By name: how many leading axes make a row, and the longest loop within one."""
         rank, longest = len(op.axes), {}
         if op.reducer and term_count(op) >= 4:
             longest[rank] = term_count(op)
-        for terms, axes in self._reductions_behind(stage, dict(enumerate(range(rank)))):
+        for terms, axes in self._upstream_reductions(stage, dict(enumerate(range(rank)))):
             count = max(axes, default=-1) + 1 if not op.reducer else rank
             longest[count] = max(longest.get(count, prod(op.shape[count:])), terms)
         return {
@@ -168,9 +164,11 @@ class Sketch:
             if length >= 4 and prod(op.shape[count:]) <= _LONGEST_ROW
         }
 
-    def _reductions_behind(self, stage: Stage, axes: dict[int, int]) -> list[tuple[int, set[int]]]:
-        """The terms of each reduction that the stage reads, at once or through elementwise stages,
-        and the axes that its index depends on. `axes` names the stage's own in the result."""
+    def _upstream_reductions(
+        self, stage: Stage, axes: dict[int, int]
+    ) -> list[tuple[int, set[int]]]:
+        """The terms of each reduction that the stage reads, directly or through elementwise stages,
+        and the axes that its index depends on. `axes` maps the stage's axes to those returned."""
         found = []
         for read in reads_of(self.footprints.programs[stage]):
             producer = self.footprints.producers.get(read.buffer)
@@ -180,41 +178,38 @@ class Sketch:
             if producer.compute.reducer:
                 found.append((term_count(producer.compute), set(theirs.values())))
             elif prod(producer.compute.shape) < self.footprints.programs[stage].points:
-                found += self._reductions_behind(producer, theirs)
+                found += self._upstream_reductions(producer, theirs)
         return found
 
-    def _place(self, stage: Stage, op: Compute) -> Place | None:
-        """A loop of another kernel in which all readers lie, and little is computed twice."""
-        footprints = self.footprints
-        readers = footprints.readers[stage]
-        if self.state.is_output(stage) or stage in self._at_root or not readers:
+    def _compute_at(self, stage: Stage, op: Compute) -> int | None:
+        """May fuse the stage into the kernel of its readers, if little is then computed twice.
+        If it does, it returns the number of threads that compute each result."""
+        irregular = not all(read.is_regular for _, read in self.footprints.readers[stage])
+        if self.state.is_output(stage) or stage in self._at_root or irregular:
             return None
-        if not all(read.is_regular for _, read in readers):
+        loop, runs = next(self.footprints.common_loops(stage, self._attach_points), (None, 0))
+        if loop is None:
             return None
-        nests = [footprints.nest(reader) for reader, _ in readers]
-        for loop, depth in nests[0].depths.items():
-            if loop in self._places and all(loop in nest.depths for nest in nests):
-                place = self._places[loop]
-                held = prod(footprints.region(stage, AttachPoint(place.host, loop)))
-                runs = prod(level.extent for level in nests[0].levels[:depth])
-                again = runs * held / prod(op.shape)
-                if held > _MOST_HELD or (again > 2 and op.reducer) or self._is_full(place, op):
-                    break
-                alone = op.reducer and place.threads == 1 and term_count(op) > 4 * WARP
-                inside = self.chooser.flip(f"{op.name} fused", 0.3 if alone else 0.9)
-                return place if inside else None
-        return None
+        at, threads = self._attach_points[loop]
+        results = prod(self.footprints.region(stage, at))
+        recomputes = op.reducer and runs * results > 2 * prod(op.shape)
+        if results > _MOST_RESULTS_A_THREAD or recomputes or self._is_full(at.stage, op):
+            return None
+        long_and_serial = op.reducer and threads == 1 and term_count(op) > 4 * WARP
+        if not self.chooser.flip(f"{op.name} fused", 0.3 if long_and_serial else 0.9):
+            return None
+        attach(self.state, stage, at)
+        return threads
 
-    def _is_full(self, place: Place, op: Compute) -> bool:
+    def _is_full(self, host: Stage, op: Compute) -> bool:
         """Whether the shared memory that merging across warps takes might run out."""
-        guests = [guest.compute for guest in self.state.attached(place.host)]
-        slots = self.gpu.threads // WARP + _MOST_HELD + 2
-        needed = sum(8 * slots * len(each.outputs) for each in (op, place.host.compute, *guests))
-        return needed > self.gpu.shared_bytes
+        ops = op, host.compute, *(stage.compute for stage in self.state.attached(host))
+        slots = self.gpu.threads // WARP + _MOST_RESULTS_A_THREAD + 2
+        return sum(8 * slots * len(each.outputs) for each in ops) > self.gpu.shared_bytes
 
 
-def _slides(read: Read, op: Compute) -> bool:
-    """Whether it is a window, which neighbouring results share a part of."""
+def _is_sliding_window(read: Read, op: Compute) -> bool:
+    """Whether an index sums a spatial and a reduce axis, so that neighbouring results overlap."""
     rank = len(op.axes)
     return any(
         min(axes, default=rank) < rank <= max(axes)

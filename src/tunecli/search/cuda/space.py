@@ -8,7 +8,7 @@ from tunecli.dag.graph import Dag
 from tunecli.records.record import Candidate, Choices
 from tunecli.search.choices import Chooser
 from tunecli.search.cuda.estimate import describe
-from tunecli.search.cuda.sketch import Sketch
+from tunecli.search.cuda.sketch import GpuSketch
 from tunecli.search.space import Description, Schedule, replayed
 from tunecli.target.gpu import Gpu
 
@@ -22,7 +22,7 @@ class GpuSpace:
         return []
 
     def derive(self, chooser: Chooser) -> Schedule:
-        return Sketch(self.dag, self.gpu, chooser).derive()
+        return GpuSketch(self.dag, self.gpu, chooser).derive()
 
     def replay(self, candidate: Candidate) -> Schedule:
         return replayed(self.dag, candidate)

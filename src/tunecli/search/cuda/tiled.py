@@ -10,13 +10,14 @@ Every choice is only among the options that keep to the device's limits.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import log2, prod
 
 from tunecli.dag.operation import Compute
+from tunecli.schedule.hints import DoubleBuffer
 from tunecli.schedule.loop_steps import StorageAlign
 from tunecli.schedule.loops import Annotation, Loop, ceil_div
-from tunecli.schedule.state import Stage, State
+from tunecli.schedule.state import AttachPoint, Stage, State
 from tunecli.search.arrange import Piece, annotate, arrange, attach, fuse, split
 from tunecli.search.choices import Chooser
 from tunecli.search.cuda.sizes import VECTOR_BYTES, lengths_for, vector_lengths
@@ -33,25 +34,23 @@ _OTHER_REGISTERS = 40
 
 def tile_bytes(read: Read, spans: Sequence[int], padding: int = 0) -> int:
     """The shared memory for what a read touches, with some elements after each row."""
-    *rows, row = [dimension.span(spans) for dimension in read.dimensions]
+    *rows, row = read.box(spans)
     size = prod(rows) * (row + padding)
     return (size + -size % 16) * read.buffer.dtype.arithmetic.bytes
 
 
 @dataclass
 class Tiling:
-    """`fetched` has each stage in shared memory with the reduction's read of it. `doubled` gathers
-    those that are to be double-buffered."""
+    """`fetched` has each stage in shared memory with the reduction's read of it."""
 
     chooser: Chooser
     gpu: Gpu
     op: Compute
     fetched: Mapping[Stage, Read]
-    doubled: list[Stage] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         rank = len(self.op.axes)
-        self._threads, self._elements, self._repeats = [1] * rank, [1] * rank, [1] * rank
+        self._threads, self._elements, self._vthreads = [1] * rank, [1] * rank, [1] * rank
         self._spans = [1] * len(self.op.all_axes)
         moving = [n for n in reversed(range(rank)) if self.op.axes[n].extent > 1]
         for done, axis in enumerate(moving):
@@ -61,31 +60,30 @@ class Tiling:
 
     def apply(self, state: State, host: Stage, stage: Stage, axes: Sequence[int | None]) -> None:
         """`axes` has the host's axis for each of the reduction's."""
-        place = host, self._arrange_host(state, host, axes)
-        attach(state, stage, *place)
+        at = AttachPoint(host, self._arrange_host(state, host, axes))
+        attach(state, stage, at)
         rank = len(self.op.axes)
         reduced = list(enumerate(self.op.all_axes))[rank:]
         steps = [Piece(n, ceil_div(axis.extent, self._spans[n])) for n, axis in reduced]
         terms = [Piece(n, self._spans[n]) for n, _ in reduced]
         elements = [Piece(n, length) for n, length in enumerate(self._elements)]
-        outer, inner, _ = arrange(state, stage, [steps, terms, elements])
+        outer, inner, _ = arrange(state, stage, steps, terms, elements)
         size = self._accumulators
         for axis, loop in reversed(inner.items()):
             if (size := size * self._spans[axis]) <= _MOST_UNROLLED:
                 annotate(state, stage, loop, Annotation.UNROLL)
-        place = (stage, [*outer.values()][-1]) if outer else place
-        room = self.gpu.shared_bytes - self._shared_bytes(self._spans)
-        fits_twice = room >= self._shared_bytes(self._spans) > 0
-        if outer and fits_twice and self.chooser.flip(f"{self.op.name} double buffered", 0.6):
-            self.doubled += self.fetched
-            room = (room - self._shared_bytes(self._spans)) // 2
+        at = AttachPoint(stage, [*outer.values()][-1]) if outer else at
+        used, limit = self._shared_bytes(self._spans), self.gpu.shared_bytes
+        chance = 0.6 if outer and 0 < 2 * used <= limit else 0
+        doubled = self.chooser.flip(f"{self.op.name} double buffered", chance)
+        room = limit // 2 - used if doubled else limit - used
         for fetch, read in self.fetched.items():
-            attach(state, fetch, *place)
-            room -= self._arrange_fetch(state, fetch, read, room)
+            attach(state, fetch, at)
+            room -= self._fetch(state, fetch, read, room, doubled)
 
     @property
     def _accumulators(self) -> int:
-        return prod(self._elements) * prod(self._repeats)
+        return prod(self._elements) * prod(self._vthreads)
 
     def _shared_bytes(self, spans: Sequence[int]) -> int:
         return sum(tile_bytes(read, spans) for read in self.fetched.values())
@@ -95,7 +93,7 @@ class Tiling:
         return self._shared_bytes(spans) <= self.gpu.shared_bytes
 
     def _choose_spatial(self, axis: int, axes_left: int) -> None:
-        """Each axis leans towards an even share of what a typical block still lacks."""
+        """Prefers lengths that spread a typical block's size evenly over the remaining axes."""
         name, extent = f"{self.op.name} {self.op.axes[axis].name}", self.op.axes[axis].extent
         words = sum(ceil_div(tensor.dtype.bytes, 4) for tensor in self.op.outputs)
 
@@ -103,10 +101,10 @@ class Tiling:
             span, weights = self._spans[axis], {}
             for n, weight in lengths_for(ceil_div(extent, span), most).items():
                 count = prod(self._threads) * (n if threads else 1)
-                held = self._accumulators * (1 if threads else n) * words
+                needed = self._accumulators * (1 if threads else n) * words
                 room = min(self.gpu.registers_for(count) - _OTHER_REGISTERS, _MOST_ACCUMULATORS)
                 # A tile longer than its axis would be cut short, and need guards in the hot loop.
-                if n == 1 or (held <= room and span * n <= extent and self._fits(axis, span * n)):
+                if n == 1 or (needed <= room and span * n <= extent and self._fits(axis, span * n)):
                     weights[n] = weight * 0.4 ** abs(log2(n / max(typical, 1)))
             length = self.chooser.pick(f"{name} {what}", weights)
             self._spans[axis] *= length
@@ -117,7 +115,7 @@ class Tiling:
         lacking = _TYPICAL_THREADS / prod(self._threads)
         most = self.gpu.threads // prod(self._threads)
         self._threads[axis] = pick("threads", True, lacking ** (1 / min(axes_left, 2)), most)
-        self._repeats[axis] = pick("repeats", False, share / self._elements[axis], 8)
+        self._vthreads[axis] = pick("repeats", False, share / self._elements[axis], 8)
 
     def _choose_step(self, axis: int) -> int:
         var, so_far = self.op.all_axes[axis], prod(self._spans[len(self.op.axes) :])
@@ -129,27 +127,25 @@ class Tiling:
         return self.chooser.pick(f"{self.op.name} step of {var.name}", weights)
 
     def _arrange_host(self, state: State, host: Stage, axes: Sequence[int | None]) -> Loop:
-        """Returns the innermost of the loops that tell threads apart."""
+        """Returns the innermost loop that is bound to blocks or to threads."""
         counts = [ceil_div(a.extent, span) for a, span in zip(self.op.axes, self._spans)]
         pairs = sorted((own, n) for n, own in enumerate(axes) if own is not None)
-        levels = (counts, self._repeats, self._threads, self._elements)
-        bands = [[Piece(own, level[n]) for own, n in pairs] for level in levels]
-        *bound, elements = arrange(state, host, bands)
+        levels = (counts, self._vthreads, self._threads, self._elements)
+        tiling = ([Piece(own, level[n]) for own, n in pairs] for level in levels)
+        *bound, elements = arrange(state, host, *tiling)
         for loop in elements.values():
             last = loop is host.loops[-1]
             annotate(state, host, loop, Annotation.VECTORIZE if last else Annotation.UNROLL)
-        place = None
-        for loops, axis in zip(
-            bound, (Annotation.BLOCK_X, Annotation.VTHREAD, Annotation.THREAD_X)
-        ):
+        fused, bindings = None, (Annotation.BLOCK_X, Annotation.VTHREAD, Annotation.THREAD_X)
+        for loops, binding in zip(bound, bindings):
             if loops:
-                place = fuse(state, host, list(loops.values()))
-                annotate(state, host, place, axis)
-        return place or split(state, host, host.loops[0], 0, max(self._elements))[0]
+                fused = fuse(state, host, list(loops.values()))
+                annotate(state, host, fused, binding)
+        return fused or split(state, host, host.loops[0], 0, max(self._elements))[0]
 
-    def _arrange_fetch(self, state: State, fetch: Stage, read: Read, room: int) -> int:
-        """Returns the bytes that padding adds."""
-        box = [dimension.span(self._spans) for dimension in read.dimensions]
+    def _fetch(self, state: State, fetch: Stage, read: Read, room: int, doubled: bool) -> int:
+        """Returns the bytes that padding adds, which are at most `room`."""
+        box = read.box(self._spans)
         item = read.buffer.dtype.arithmetic.bytes
         vector = self.chooser.pick(f"{fetch.name} vector", vector_lengths(box[-1], item))
         plain = tile_bytes(read, self._spans)
@@ -167,6 +163,6 @@ class Tiling:
         annotate(state, fetch, lanes, Annotation.VECTORIZE)
         if prod(box) <= _MOST_UNROLLED_FETCHES * threads * vector:
             annotate(state, fetch, rounds, Annotation.UNROLL)
-        elif fetch in self.doubled:  # It would all have to wait in registers.
-            self.doubled.remove(fetch)
+            if doubled:  # A longer fetch would not fit the registers in which it has to wait.
+                state.defer(DoubleBuffer, fetch)
         return tile_bytes(read, self._spans, padding) - plain

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import gcd, inf, prod
 
-from tunecli.dag.analysis import profile
+from tunecli.dag.analysis import cached, profile
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import Scope
 from tunecli.schedule.loops import Annotation, Loop, Role, ceil_div, derive_extents
 from tunecli.schedule.state import Stage
 from tunecli.schedule.threads import BLOCK_AXES, THREAD_AXES
 from tunecli.search.cuda.sizes import VECTOR_BYTES
-from tunecli.search.cuda.warps import SECTOR, Digits, bank_cycles, lines_and_sectors
 from tunecli.search.footprint import NO_AXIS, Footprints, Level, Nest
 from tunecli.search.reads import Read, reads_of, write_of
 from tunecli.target.gpu import WARP
@@ -23,11 +23,15 @@ _EXPLICIT = (Annotation.UNROLL, Annotation.VECTORIZE)
 _SCATTERED = 4099  # Stands for a distance that is not known.
 _LOADS_IN_FLIGHT, _GUARDED_IN_FLIGHT = 16, 4
 _DIVISION = 12  # Instructions, by a constant that is no power of two.
-_HELD_IN_LOOP = 128  # Of accumulators that have spilled, those that an inner loop can keep.
+_LIVE_IN_LOOP = 128  # Of accumulators that have spilled, those that an inner loop can keep.
 # The assembler unrolls a short loop in part, and starts the loads of those iterations together.
 _PARTLY_UNROLLED = 16
 # Compilers unroll a loop of no more statements than this unasked.
 _ALWAYS_UNROLLED = 16
+_SECTOR, _LINE, _BANKS, _WORD = 32, 128, 32, 4
+
+# The step in bytes and the extent of each digit of a thread's number, the fastest first.
+_Digits = tuple[tuple[int, int], ...]
 
 
 @dataclass
@@ -41,16 +45,16 @@ class Work:
     shared_cycles: float = 0
     cache_cycles: float = 0
     round_trips: float = 0
-    chained: float = 0  # Operations that have to wait for the one before.
+    dependent: float = 0  # Operations that have to wait for the one before.
     barriers: float = 0
-    held: float = 0  # Values that stay in registers throughout.
+    live_values: float = 0  # Those that stay in registers throughout.
     updates: float = 0  # Of accumulators in memory, if they do not fit the registers.
     operands: float = 0
     code: float = 0
     shared_bytes: int = 0
     moved_bytes: float = 0
     vector_bytes: int = 0
-    doubled: bool = False
+    double_buffered: bool = False
 
 
 class KernelCounter:
@@ -79,35 +83,36 @@ class KernelCounter:
         around = [x for x in around if not (shared and x.annotation is Annotation.VTHREAD)]
         loops = [loop for loop in around + stage.loops if loop.annotation not in _LAUNCHED]
         trips = self._product(loops)
-        window = self._window(stage, loops)
+        window = self._unrolled_loops(stage, loops)
         size = self._product(window)
-        passes, levels = trips / size, [x for x in nest.levels if x.loop in window]
+        runs, levels = trips / size, [x for x in nest.levels if x.loop in window]
         instructions = _instructions(op)
         work.arithmetic += trips * instructions
         rolled = [x for x in stage.loops if x in loops and x not in window and self._extents[x] > 1]
         overlap = min(self._product(rolled[-1:]), max(_PARTLY_UNROLLED / size, 1))
         overlap = 1 if profile(op).conditions else overlap
-        work.other_instructions += 3 * passes / overlap
+        work.other_instructions += 3 * runs / overlap
         work.code += size * (instructions + 1)
-        loads = sum(self._access(stage, nest, read, levels, passes) for read in reads_of(op))
+        loads = sum(self._access(stage, read, levels, runs) for read in reads_of(op))
         loaded = sum(r.count for r in reads_of(op) if not self._is_on_chip(r))
         if loaded:
             in_flight = _GUARDED_IN_FLIGHT if profile(op).conditions else _LOADS_IN_FLIGHT
-            waits = passes * max(1 / overlap, loads / in_flight)
+            waits = runs * max(1 / overlap, loads / in_flight)
             work.round_trips += waits * (0.25 if stage.double_buffered else 1)
         results = self._product([x for x in loops if x.role is Role.SPATIAL])
         stored = [x for x in levels if x.loop.role is Role.SPATIAL]
-        runs = (results if op.reducer else trips) / prod(x.extent for x in stored)
-        self._access(stage, nest, write_of(op), stored, runs, storing=True)
+        stores = (results if op.reducer else trips) / prod(x.extent for x in stored)
+        self._access(stage, write_of(op), stored, stores)
         if op.reducer:
             self._count_reduction(stage, nest, loops, trips, loads)
         if shared:
-            copies = 1 + stage.double_buffered
+            copies = 2 if stage.double_buffered else 1
             item = sum(tensor.dtype.arithmetic.bytes for tensor in op.outputs)
             work.shared_bytes += copies * _strides(stage, nest.box)[1] * item
             work.barriers = max(work.barriers, 2 / copies * self._product(around, _LAUNCHED))
-            work.held += self._product(stage.loops, _LAUNCHED) * stage.double_buffered
-            work.doubled |= stage.double_buffered
+            if stage.double_buffered:
+                work.live_values += self._product(stage.loops, _LAUNCHED)
+                work.double_buffered = True
             work.other_instructions += self._index_instructions(stage, nest) * trips
 
     def _count_reduction(
@@ -121,31 +126,33 @@ class KernelCounter:
             if x.role is Role.SPATIAL
             and (n > first or x.annotation is Annotation.VTHREAD or x in stage.loops)
         ]
-        held = self._product(kept)
-        work.held += held * sum(ceil_div(tensor.dtype.bytes, 4) for tensor in nest.op.outputs)
+        accumulators = self._product(kept)
+        work.live_values += accumulators * sum(
+            ceil_div(tensor.dtype.bytes, 4) for tensor in nest.op.outputs
+        )
         work.operands = max(work.operands, loads)
-        work.chained += trips / held
+        work.dependent += trips / accumulators
         results, terms = self._product([x for x in loops if x.annotation is Annotation.VTHREAD]), 1
         for loop in reversed(loops[first:]):
             results *= self._extents[loop] if loop.role is Role.SPATIAL else 1
-            if results > _HELD_IN_LOOP or loop not in stage.loops or loop in self._hosts:
+            if results > _LIVE_IN_LOOP or loop not in stage.loops or loop in self._hosts:
                 break
             terms *= 1 if loop.role is Role.SPATIAL else self._extents[loop]
         work.updates += trips / terms
         sharing = [x for x in stage.loops if x.role is Role.REDUCE and x.annotation in THREAD_AXES]
         if (threads := self._product(sharing)) > 1:
             merges = self._product([x for x in loops if x.role is Role.SPATIAL])
-            steps = min(threads - 1, WARP - 1).bit_length() + (threads > WARP) * threads / WARP
+            steps: float = min(threads - 1, WARP - 1).bit_length()
+            if threads > WARP:
+                steps += threads / WARP
+                work.barriers += 2 * merges
             work.other_instructions += 2 * merges * steps
             work.shared_cycles += merges * steps
-            work.chained += 6 * merges * steps
-            work.barriers += 2 * merges * (threads > WARP)
+            work.dependent += 6 * merges * steps
 
-    def _window(self, stage: Stage, loops: list[Loop]) -> list[Loop]:
-        """The loops that end up as straight code, in which a value is loaded only once."""
-        limit = _ALWAYS_UNROLLED
-        for at in stage.nest():
-            limit = max(limit, at.loop.unroll_limit or 0)
+    def _unrolled_loops(self, stage: Stage, loops: list[Loop]) -> list[Loop]:
+        """The loops that end up unrolled, in which a value is loaded only once."""
+        limit = max([_ALWAYS_UNROLLED, *(at.loop.unroll_limit or 0 for at in stage.nest())])
         window = [loop for loop in loops if loop.annotation is Annotation.VTHREAD]
         size = 1
         for loop in reversed([x for x in stage.loops if x in loops and x not in window]):
@@ -157,16 +164,9 @@ class KernelCounter:
             window.append(loop)
         return window
 
-    def _access(
-        self,
-        stage: Stage,
-        nest: Nest,
-        read: Read,
-        levels: list[Level],
-        passes: float,
-        storing: bool = False,
-    ) -> float:
+    def _access(self, stage: Stage, read: Read, levels: list[Level], runs: float) -> float:
         """Counts the accesses within `levels`, and returns how many instructions they take."""
+        nest, storing = self._footprints.nest(stage), read.buffer in stage.op.outputs
         work, producer = self.work, self._footprints.producers.get(read.buffer)
         on_chip = self._is_on_chip(read)
         if producer and on_chip and producer.scope is not Scope.SHARED:
@@ -185,42 +185,29 @@ class KernelCounter:
         for stride, extent in moving:
             count = min(count * extent, reach := reach + stride * (extent - 1))
             run = reach if stride <= run else run
-        lanes = self._lanes(stage, nest)
-        digits: Digits = tuple((step(x) * item, x.extent) for x in lanes)
+        inside = nest.levels[nest.own :] if stage.scope is Scope.SHARED else nest.levels
+        lanes = [x for axis in THREAD_AXES for x in inside[::-1] if x.loop.annotation is axis]
+        digits = tuple((step(x) * item, x.extent) for x in lanes)
         others = (stride for stride, _ in moving if stride > run)
         width = gcd(VECTOR_BYTES, item * gcd(run, *others), *(d for d, _ in digits))
-        width = max(width if on_chip or self._is_vector(read, levels) else item, item)
+        width = max(width if on_chip or _is_vector(read, levels) else item, item)
         count = count * read.count * item / width
-        work.other_instructions += passes * count
+        work.other_instructions += runs * count
         work.code += count
         if on_chip:
-            work.shared_cycles += passes * count * bank_cycles(digits, width)
+            work.shared_cycles += runs * count * _bank_cycles(digits, width)
             return count
-        lines, sectors = lines_and_sectors(digits)
-        work.cache_cycles += passes * count * max(lines, sectors / 4)
+        lines, sectors = _lines_and_sectors(digits)
+        work.cache_cycles += runs * count * max(lines, sectors / 4)
         work.vector_bytes = max(work.vector_bytes, width)
         warps = ceil_div(prod(work.block), WARP)
-        requested = passes * count * sectors * SECTOR * warps
+        requested = runs * count * sectors * _SECTOR * warps
         work.moved_bytes += requested if storing else min(requested, _fetched(stage, nest, read))
         return count
-
-    def _lanes(self, stage: Stage, nest: Nest) -> list[Level]:
-        """The levels that threads run along, the fastest first."""
-        levels = nest.levels[nest.own * (stage.scope is Scope.SHARED) :]
-        return [x for axis in THREAD_AXES for x in levels[::-1] if x.loop.annotation is axis]
 
     def _is_on_chip(self, read: Read) -> bool:
         producer = self._footprints.producers.get(read.buffer)
         return bool(producer and producer.attach_point)
-
-    def _is_vector(self, read: Read, levels: list[Level]) -> bool:
-        """Global memory is read in vectors if that was asked for, and each is whole and aligned."""
-        asked = [x for x in levels[-1:] if x.loop.annotation in _EXPLICIT]
-        return any(
-            last.low == last.high and gcd(last.size, last.low) % gcd(level.extent, 4) == 0
-            for level in asked
-            for last in read.dimensions[-1:]
-        )
 
     def _index_instructions(self, stage: Stage, nest: Nest) -> float:
         """For each element of a fetch: dividing its number into the tile's indices."""
@@ -232,6 +219,14 @@ class KernelCounter:
         return prod(self._extents[loop] for loop in loops if loop.annotation not in but)
 
 
+def _is_vector(read: Read, levels: list[Level]) -> bool:
+    """Global memory is read in vectors if that was asked for, and each is whole and aligned."""
+    if not (levels and read.dimensions and levels[-1].loop.annotation in _EXPLICIT):
+        return False
+    last = read.dimensions[-1]
+    return last.low == last.high and gcd(last.size, last.low) % gcd(levels[-1].extent, 4) == 0
+
+
 def _instructions(op: Compute) -> float:
     counts = profile(op)
     slow = 10 * counts.divisions + 24 * counts.transcendentals
@@ -240,7 +235,7 @@ def _instructions(op: Compute) -> float:
 
 
 def _strides(stage: Stage, box: Sequence[int]) -> tuple[list[int], int]:
-    """Those of a tile in shared memory, and its size."""
+    """The strides of a tile in shared memory, and its size."""
     strides, size = [], 1
     for dimension in reversed(range(len(box))):
         factor, offset = stage.alignments.get(dimension, (1, 0))
@@ -259,7 +254,7 @@ def _restrided(read: Read, rows: Sequence[int]) -> tuple[float, ...]:
 
 
 def _fetched(stage: Stage, nest: Nest, read: Read) -> float:
-    """The sectors, in bytes, that a block reads in all: a fetch each tile anew, others once."""
+    """The bytes of the sectors that a block reads. Only a fetch reads a sector more than once."""
     inside = [n for n, x in enumerate(nest.levels) if x.loop.annotation not in BLOCK_AXES]
     outside = min(inside, default=len(nest.levels))
     depth = max(nest.own, outside) if stage.scope is Scope.SHARED else outside
@@ -269,4 +264,29 @@ def _fetched(stage: Stage, nest: Nest, read: Read) -> float:
         run, runs = (run * span, runs) if whole else (run, runs * span)
         whole = whole and span == dimension.size
     steps = prod(x.extent for x in nest.levels[outside:depth])
-    return steps * runs * (run + SECTOR - gcd(run, SECTOR))
+    return steps * runs * (run + _SECTOR - gcd(run, _SECTOR))
+
+
+def _addresses(digits: _Digits) -> list[int]:
+    """Those of the threads of one warp."""
+    addresses = [0]
+    for step, extent in digits:
+        if len(addresses) >= WARP:
+            break
+        addresses = [a + n * step for n in range(min(extent, WARP)) for a in addresses][:WARP]
+    return addresses
+
+
+@cached
+def _bank_cycles(digits: _Digits, width: int) -> int:
+    """Shared memory gives one word from each bank a cycle, to however many threads want it."""
+    starts = {address // _WORD for address in _addresses(digits)}
+    words = {start + n for start in starts for n in range(max(width // _WORD, 1))}
+    return max(*Counter(word % _BANKS for word in words).values(), width // 8)
+
+
+@cached
+def _lines_and_sectors(digits: _Digits) -> tuple[int, int]:
+    """The cache handles one line a cycle, and memory moves whole sectors."""
+    addresses = _addresses(digits)
+    return len({a // _LINE for a in addresses}), len({a // _SECTOR for a in addresses})

@@ -1,4 +1,4 @@
-"""The sketch rules that come before any loops are chosen: which stages there are to be."""
+"""The sketch rules that all targets share: inlining, splitting reductions, and fusion."""
 
 from __future__ import annotations
 
@@ -25,39 +25,39 @@ _Indices = tuple[Index | None, ...]
 def inline_stages(
     chooser: Chooser, footprints: Footprints, temporary_cost: float = 0, most_added: float = 0
 ) -> None:
-    """Inlines what is evaluated no more often for it, and leaves the doubtful cases to a choice.
+    """Inlines each stage where that recomputes nothing. Where it would, inlining is a choice.
 
     Both the cost of a temporary and what inlining may add are in operations for each element.
     """
     state, programs = footprints.state, footprints.programs
     numbers = {stage: number for number, stage in enumerate(state.stages)}
     sizes = {stage: _operations(op) for stage, op in programs.items()}
-    # The distinct reads of each tensor by each stage that keeps its loops. They are followed here,
+    # The distinct reads of each tensor by each stage that keeps its loops. They are tracked here,
     # since inlining the bodies themselves after each step takes cubic time in a long chain.
     reads: dict[Buffer, dict[Stage, set[_Indices]]] = defaultdict(lambda: defaultdict(set))
     for stage, op in reversed(programs.items()):
         readers: dict[Stage, set[_Indices]] = defaultdict(set)
         for tensor in op.outputs:
-            for reader, places in reads[tensor].items():
-                readers[reader] |= places
+            for reader, indices in reads[tensor].items():
+                readers[reader] |= indices
         if not (op.reducer or stage.scope or state.is_output(stage)):
-            counts = {reader: len(places) for reader, places in readers.items()}
+            counts = {reader: len(indices) for reader, indices in readers.items()}
             repeats = sum(programs[r].points * count for r, count in counts.items()) / op.points
             added = (repeats - 1) * sizes[stage]
             grown = {r: sizes[r] + sizes[stage] * count for r, count in counts.items()}
             fits = added <= most_added and max(grown.values(), default=0) <= _LARGEST_INLINED_BODY
-            chance = (
-                1 if repeats <= 1 else min(0.9, temporary_cost / max(temporary_cost + added, 1))
-            )
-            if fits and chooser.flip(f"{stage.name} inlined", chance):
+            chance = min(0.9, temporary_cost / max(temporary_cost + added, 1))
+            if fits and chooser.flip(f"{stage.name} inlined", chance if repeats > 1 else 1):
                 state.apply(ComputeInline(numbers[stage]))
                 sizes |= grown
         for access in accesses(op):
             if not stage.inlined:
                 reads[access.buffer][stage].add(access.indices)
-            for reader, places in readers.items() if stage.inlined else ():
-                reads[access.buffer][reader] |= {_through(access, op, at) for at in places}
-    footprints.refresh()
+                continue
+            for reader, indices in readers.items():
+                reads[access.buffer][reader] |= {_through(access, op, at) for at in indices}
+    if any(stage.inlined for stage in programs):
+        footprints.refresh()
 
 
 def _through(access: Access, op: Compute, at: _Indices) -> _Indices:
