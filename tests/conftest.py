@@ -57,4 +57,4 @@ def reused_workers(lend_worker):
 @pytest.fixture
 def brief_evolution(monkeypatch):
     """Where nothing can be timed, a run in this process would evolve its shortlist for seconds."""
-    monkeypatch.setattr("tunecli.tuning.shortlist._LONGEST_THINKING", 0.2)
+    monkeypatch.setattr("tunecli.tuning.shortlist._LONGEST_SEARCH", 0.2)

@@ -72,7 +72,7 @@ def test_a_whole_tune_and_then_its_kernel(env, tmp_path):
 
 def test_each_fault_of_the_device_costs_one_trial(env, tmp_path):
     faults = tmp_path / "faults"
-    faults.write_text("ok crash ok ok hang refuse ok")  # A new worker loads the yardstick again.
+    faults.write_text("ok crash ok ok hang refuse ok")  # A new worker loads the baseline again.
     options = {"cwd": tmp_path, "env": env | {"STAND_IN_FAULTS": str(faults)}}
     (task,) = cli_json(*TUNE, "--trials", 6, "--run-timeout", "3s", **options)["tasks"]
     assert task["errors"] == {"runtime": 1, "run_timeout": 1, "compile_device": 1}

@@ -64,7 +64,7 @@ class MeasureNoise:
     name: str
 
 
-# Each stands for one method of `Builder` or `Runner`, which says what the answer is.
+# Each stands for one method of `KernelBuilder` or `Runner`, which says what the answer is.
 BuilderRequest = BuildCandidate | BuildUntuned
 RunnerRequest = CheckKernel | LoadKernel | TimeKernel | TimeUnchecked | MeasureNoise
 Request = Create | BuilderRequest | RunnerRequest

@@ -18,7 +18,7 @@ from tunecli.errors import TunecliError
 from tunecli.measure import messages
 from tunecli.measure.messages import Message, Raised, Reply, Returned, receive
 from tunecli.measure.runner import Runner
-from tunecli.measure.trial_setup import Builder
+from tunecli.measure.trial_setup import KernelBuilder
 
 
 def serve(descriptor: int) -> None:
@@ -53,7 +53,7 @@ def serve(descriptor: int) -> None:
 
 def _handle(message: Message, objects: dict[str, Any]) -> object:
     recipient = objects.get(message.recipient)
-    builder, runner = cast(Builder, recipient), cast(Runner[Any], recipient)
+    builder, runner = cast(KernelBuilder, recipient), cast(Runner[Any], recipient)
     match message.request:
         case messages.Create(factory, keep):
             for name in objects.keys() - set(keep):

@@ -13,7 +13,7 @@ from tunecli.records.record import Candidate
 Binary = Any  # Only a device's builder and runner know its type.
 
 
-class Builder(Protocol):
+class KernelBuilder(Protocol):
     def build(self, candidate: Candidate) -> Binary: ...
 
     def build_untuned(self) -> tuple[Binary, float] | None:

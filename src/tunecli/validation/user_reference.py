@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -30,14 +30,12 @@ def disagreement(cases: Sequence[Case], reference: Function) -> str | None:
     # With many elements and a fine tolerance, the first case alone shows a missing term.
     for case in cases[:1] if is_large and power.resolution < _FINE_RESOLUTION else cases:
         compared = partial(_compared, case, reference, on_signs=case is not cases[0])
-        attempts: list[Callable[[Array], Array]] = (
-            [np.ndarray.copy, _widened] if is_large else [_widened, np.ndarray.copy]
-        )
+        first, second = (np.copy, _widened) if is_large else (_widened, np.copy)
         try:
-            fault = compared(list(map(attempts[0], case.inputs)))
+            agrees = not compared([first(array) for array in case.inputs])
         except WorkloadError:
-            fault = "it failed"
-        if fault := fault and compared(list(map(attempts[1], case.inputs))):
+            agrees = False
+        if not agrees and (fault := compared([second(array) for array in case.inputs])):
             return fault
     return None
 
