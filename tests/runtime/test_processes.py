@@ -168,7 +168,7 @@ def test_a_layout_of_arrays_that_is_not_the_known_one_takes_the_general_way(log,
     monkeypatch.setattr(direct, "_RANK", direct._RANK + 8)
     kernel = tunecli.load(log, "matmul", args=(24,))
     np.testing.assert_array_equal(kernel(A, B), A @ B)
-    assert not direct._layout_holds() and kernel._shortcut.__name__ == "<lambda>"
+    assert not direct._layout_holds() and kernel._fast_path.__name__ == "<lambda>"
 
 
 @pytest.mark.parametrize(
@@ -191,6 +191,6 @@ def test_a_call_in_place_is_right_and_allocates_nothing(operator, formula, is_di
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     np.testing.assert_array_equal(x, expected)
-    assert peak < x.nbytes / 20 and kernel._shortcut((x,), x) == is_direct == bool(
+    assert peak < x.nbytes / 20 and kernel._fast_path((x,), x) == is_direct == bool(
         in_place_pairs(dag)
     )

@@ -13,7 +13,7 @@ from tunecli.backends.fitting import best_fits, for_target
 from tunecli.dag.graph import unique_names
 from tunecli.errors import CheckError
 from tunecli.exporters.folder import write_files
-from tunecli.exporters.names import Entry, function_name
+from tunecli.exporters.names import ExportInfo, function_name
 from tunecli.frontend.definitions import Args, Arguments, Definitions, is_source
 from tunecli.frontend.loader import split_name
 from tunecli.frontend.workload import Function
@@ -64,10 +64,10 @@ def export(
             (check,) = verify(log, record=each.number, workload=workload, args=args, target=target)
             if check.reason:
                 raise CheckError(f"record {each.number} is not exported: {check.reason}")
-        entry = Entry(name, each.task.title, str(device.target), each.host)
-        own = device.export(definitions.dag(each), each.candidate, entry)
+        info = ExportInfo(name, each.task.title, str(device.target), each.host)
+        own = device.export(definitions.dag(each), each.candidate, info)
         files |= own
-        exported.append(Exported(each, name, entry.target, [folder / file for file in own]))
+        exported.append(Exported(each, name, info.target, [folder / file for file in own]))
     write_files(folder, files)
     return exported
 

@@ -13,7 +13,7 @@ from tunecli.dag.aliasing import in_place_pairs
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json
 from tunecli.exporters.cpu import c_files
-from tunecli.exporters.names import Entry
+from tunecli.exporters.names import ExportInfo
 from tunecli.lower.packing import packed_input, why_unpacked
 from tunecli.measure.cpu.builder import CpuBuilder
 from tunecli.measure.cpu.runner import CpuRunner
@@ -96,10 +96,10 @@ class CpuDevice:
     def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
         return listing(KernelSpec(dag, candidate, "compute"), self.cpu, form)
 
-    def export(self, dag: Dag, candidate: Candidate, entry: Entry) -> dict[str, bytes]:
+    def export(self, dag: Dag, candidate: Candidate, info: ExportInfo) -> dict[str, bytes]:
         # The target's own system counts here, though its code runs on any with the same CPU.
         triple = self.target.option("mtriple") or self.cpu.triple
-        return c_files(dag, candidate, replace(self.cpu, triple=triple), entry)
+        return c_files(dag, candidate, replace(self.cpu, triple=triple), info)
 
     def packing(self, dag: Dag, candidate: Candidate) -> str:
         bounds = infer_bounds(replay(dag, candidate.steps))

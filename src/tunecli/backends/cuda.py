@@ -12,7 +12,7 @@ from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json
 from tunecli.errors import warn
 from tunecli.exporters.cuda import ptx_files
-from tunecli.exporters.names import Entry
+from tunecli.exporters.names import ExportInfo
 from tunecli.measure.cuda.builder import EmulationBuilder, GpuBuilder
 from tunecli.measure.cuda.emulation import EmulationRunner
 from tunecli.measure.cuda.runner import GpuRunner
@@ -106,8 +106,8 @@ class CudaDevice:
     def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
         return listing(KernelSpec(dag, candidate), self.gpu, form)
 
-    def export(self, dag: Dag, candidate: Candidate, entry: Entry) -> dict[str, bytes]:
-        return ptx_files(dag, candidate, self.gpu, entry)
+    def export(self, dag: Dag, candidate: Candidate, info: ExportInfo) -> dict[str, bytes]:
+        return ptx_files(dag, candidate, self.gpu, info)
 
     def packing(self, dag: Dag, candidate: Candidate) -> str:
         names = ", ".join(tensor.name for tensor in dag.layout_free)

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json
-from tunecli.exporters.names import Entry
+from tunecli.exporters.names import ExportInfo
 from tunecli.measure.trial_setup import TrialSetup
 from tunecli.records.record import Candidate, Machine
 from tunecli.reference.case import Case
@@ -55,7 +55,7 @@ class Device(Protocol):
     def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
         """A candidate's code as `ir`, `passes`, `llvm` or `asm`."""
 
-    def export(self, dag: Dag, candidate: Candidate, entry: Entry) -> dict[str, bytes]:
+    def export(self, dag: Dag, candidate: Candidate, info: ExportInfo) -> dict[str, bytes]:
         """Files by name, for use without Python."""
 
     def packing(self, dag: Dag, candidate: Candidate) -> str:

@@ -5,26 +5,42 @@ from __future__ import annotations
 import shutil
 import subprocess
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tunecli.codegen.build import KernelSpec, build
 from tunecli.codegen.llvm import object_code
 from tunecli.dag.graph import Dag
-from tunecli.errors import warn
+from tunecli.errors import TargetError, warn
 from tunecli.exporters.entries import module_text
 from tunecli.exporters.header import header
-from tunecli.exporters.names import Entry, identifiers
-from tunecli.exporters.platforms import platform_of
+from tunecli.exporters.names import ExportInfo, identifiers
 from tunecli.libraries.registry import known_libraries
 from tunecli.records.record import Candidate
 from tunecli.target.cpu import Cpu, architecture
 from tunecli.target.host import this_host
 
 
-def c_files(dag: Dag, candidate: Candidate, cpu: Cpu, entry: Entry) -> dict[str, bytes]:
-    name, names = entry.name, identifiers(tensor.name for tensor in dag.inputs + dag.outputs)
-    platform = platform_of(cpu.triple)
+@dataclass(frozen=True)
+class _Platform:
+    """`openmp` is the flag with which a program links that runtime, and `shared_openmp` the one
+    for our own library. `shared` makes a library, whose name goes in place of the braces."""
+
+    name: str
+    suffix: str
+    openmp: str
+    shared_openmp: str
+    shared: str
+
+
+# The runtime's own file is named, since only a compiler's package has `libgomp.so`.
+_LINUX = _Platform("Linux", "so", "-fopenmp", "-l:libgomp.so.1", "-shared -Wl,-soname,{}")
+_MACOS = _Platform("macOS", "dylib", "-lomp", "-lomp", "-dynamiclib -Wl,-install_name,@rpath/{}")
+
+
+def c_files(dag: Dag, candidate: Candidate, cpu: Cpu, info: ExportInfo) -> dict[str, bytes]:
+    name, names = info.name, identifiers(tensor.name for tensor in dag.inputs + dag.outputs)
+    platform = _platform_of(cpu.triple)
     module = replace(build([KernelSpec(dag, candidate, f"{name}_body")], cpu), exported=False)
     (program,) = module.programs
     packers = {n: f"{name}_pack_{names[n]}" for n in program.packers}
@@ -39,23 +55,34 @@ def c_files(dag: Dag, candidate: Candidate, cpu: Cpu, entry: Entry) -> dict[str,
         f"Link with: {' '.join([f'{name}.o', *openmp, *blas, '-lm'])}",
     ]
     files = {
-        f"{name}.h": header(dag, program, entry, names, packers, remarks).encode(),
+        f"{name}.h": header(dag, program, info, names, packers, remarks).encode(),
         f"{name}.o": object_code(text, cpu),
     }
     if blas:
         called = ", ".join(program.libraries)
         warn(f"{name} calls {called}, so link your program with {' '.join(blas)}")
     library = f"lib{name}.{platform.suffix}"
-    flags = [flag.format(library) for flag in platform.shared]
+    flags = platform.shared.format(library).split()
     flags += [platform.shared_openmp, "-lm"] if threaded else ["-lm"]
     if shared := _linked(files[f"{name}.o"], library, cpu, flags):
         files[library] = shared
     return files
 
 
+def _platform_of(triple: str) -> _Platform:
+    """Any other system that uses ELF counts as Linux."""
+    parts = triple.lower().split("-")[1:]
+    if any(part.startswith(("windows", "win32", "mingw", "cygwin", "msvc")) for part in parts):
+        raise TargetError(
+            f"tunecli exports for Linux and macOS, not for Windows; change -mtriple={triple}"
+        )
+    is_apple = any(part.startswith(("apple", "darwin", "macos")) for part in parts)
+    return _MACOS if is_apple else _LINUX
+
+
 def _linked(code: bytes, name: str, cpu: Cpu, flags: list[str]) -> bytes | None:
-    family, platform, here = architecture(cpu.triple), platform_of(cpu.triple), this_host().triple
-    if platform != platform_of(here):
+    family, platform, here = architecture(cpu.triple), _platform_of(cpu.triple), this_host().triple
+    if platform != _platform_of(here):
         warn(f"{name} is not written, as it can only be linked on {platform.name}")
         return None
     native = family == architecture(here)

@@ -6,13 +6,13 @@ import json
 
 from tunecli.codegen.build import KernelSpec, build
 from tunecli.dag.graph import Dag
-from tunecli.exporters.names import MARK, Entry
+from tunecli.exporters.names import MARK, ExportInfo
 from tunecli.lower.cuda.launch import ALIGNMENT
 from tunecli.records.record import Candidate
 from tunecli.target.gpu import Gpu
 
 
-def ptx_files(dag: Dag, candidate: Candidate, gpu: Gpu, entry: Entry) -> dict[str, bytes]:
+def ptx_files(dag: Dag, candidate: Candidate, gpu: Gpu, info: ExportInfo) -> dict[str, bytes]:
     module = build([KernelSpec(dag, candidate)], gpu)
     (program,), binary = module.programs, module.compiled()
     roles = ["input"] * len(dag.inputs) + ["output"] * len(dag.outputs)
@@ -29,14 +29,14 @@ def ptx_files(dag: Dag, candidate: Candidate, gpu: Gpu, entry: Entry) -> dict[st
     description = {
         "comment": f"{MARK}. Launch the kernels in order, on one stream. Each takes pointers to "
         "the buffers at the positions that it lists. Its shared memory is static: ask for 0 bytes.",
-        "workload": entry.title,
-        "target": entry.target,
-        "host": entry.host,
+        "workload": info.title,
+        "target": info.target,
+        "host": info.host,
         "alignment": ALIGNMENT,
         "buffers": buffers,
         "kernels": [vars(launch) for launch in binary.launches],
     }
     return {
-        f"{entry.name}.ptx": f"// {MARK}\n{binary.ptx}".encode(),
-        f"{entry.name}.json": json.dumps(description, indent=2).encode() + b"\n",
+        f"{info.name}.ptx": f"// {MARK}\n{binary.ptx}".encode(),
+        f"{info.name}.json": json.dumps(description, indent=2).encode() + b"\n",
     }

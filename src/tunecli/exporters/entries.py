@@ -1,4 +1,4 @@
-"""The functions that C calls, as LLVM IR around a program's own."""
+"""The entry points that C calls, as LLVM IR that wraps a program's own functions."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ def module_text(module: Module, threads: int, name: str, packers: Mapping[int, s
     writer = _EntryWriter(module, threads)
     functions = [
         writer.allocating(name, packs=True),
-        writer.bare(f"{name}_with"),
-        writer.size(name),
+        writer.with_workspace(f"{name}_with"),
+        writer.workspace_bytes(name),
     ]
     if packers:
         functions.append(writer.allocating(f"{name}_packed", packs=False))
@@ -52,52 +52,44 @@ class _EntryWriter:
             builder.start("failed")
             builder.do(f"ret i32 {NO_MEMORY}")
             builder.start("fine")
-        rooms = [builder.fresh(f"getelementptr i8, ptr {memory}, i64 {start}") for start in starts]
-        callee = packing_symbol(program.name) if rooms else program.name
-        self._call(builder, callee, [*self._pointers, *rooms], memory)
+        packed = [builder.fresh(f"getelementptr i8, ptr {memory}, i64 {start}") for start in starts]
+        callee = packing_symbol(program.name) if packed else program.name
+        self._call(builder, callee, [*self._pointers, *packed], memory)
         if size:
             builder.do(builder.call("void", "free", [f"ptr {memory}"]))
         return _defined(name, [f"ptr {pointer}" for pointer in self._pointers], builder)
 
-    def bare(self, name: str) -> str:
+    def with_workspace(self, name: str) -> str:
         builder = Builder(self.declarations)
-        threads = builder.fresh(builder.call("i32", "llvm.smax.i32", ["i32 %threads", "i32 1"]))
-        self._call(builder, self._program.name, self._pointers, "%workspace", threads)
+        call(builder, f"@{self._program.name}", self._pointers, "%workspace", _threads(builder))
         pointers = [f"ptr {pointer}" for pointer in (*self._pointers, "%workspace")]
         return _defined(name, [*pointers, "i32 %threads"], builder)
 
-    def size(self, name: str) -> str:
+    def workspace_bytes(self, name: str) -> str:
         builder, workspace = Builder(self.declarations), self._workspace
-        threads = builder.fresh(builder.call("i32", "llvm.smax.i32", ["i32 %threads", "i32 1"]))
-        wide = builder.fresh(f"zext i32 {threads} to i64")
+        wide = builder.fresh(f"zext i32 {_threads(builder)} to i64")
         private = builder.fresh(f"mul i64 {wide}, {workspace.local_bytes}")
         builder.do(f"ret i64 {builder.fresh(f'add i64 {private}, {workspace.global_bytes}')}")
         return f"define i64 @{name}_workspace_bytes(i32 %threads) #0 {{\n{builder.text()}\n}}"
 
     def packer(self, name: str, position: int) -> str:
         builder = Builder(self.declarations)
-        self._call(builder, self._program.packers[position].name, ["%plain", "%packed"])
+        self._call(builder, self._program.packers[position].name, ["%plain", "%packed"], "null")
         return _defined(name, ["ptr %plain", "ptr %packed"], builder)
 
-    def _call(
-        self,
-        builder: Builder,
-        function: str,
-        pointers: Sequence[str],
-        workspace: str = "null",
-        threads: str = "",
-    ) -> None:
-        call(
-            builder, f"@{function}", pointers, workspace, threads or self._default_threads(builder)
-        )
+    def _call(self, builder: Builder, name: str, pointers: Sequence[str], workspace: str) -> None:
+        """With the threads that it was tuned with, or fewer if OpenMP has been told so."""
+        threads = "1"
+        if self._is_threaded:
+            allowed = builder.fresh(builder.call("i32", "omp_get_max_threads", []))
+            counts = [f"i32 {allowed}", f"i32 {self._threads}"]
+            threads = builder.fresh(builder.call("i32", "llvm.smin.i32", counts))
+        call(builder, f"@{name}", pointers, workspace, threads)
 
-    def _default_threads(self, builder: Builder) -> str:
-        """Those that it was tuned with, or fewer if the OpenMP runtime has been told so."""
-        if not self._is_threaded:
-            return "1"
-        allowed = builder.fresh(builder.call("i32", "omp_get_max_threads", []))
-        counts = [f"i32 {allowed}", f"i32 {self._threads}"]
-        return builder.fresh(builder.call("i32", "llvm.smin.i32", counts))
+
+def _threads(builder: Builder) -> str:
+    """The caller's argument, but at least 1."""
+    return builder.fresh(builder.call("i32", "llvm.smax.i32", ["i32 %threads", "i32 1"]))
 
 
 def _defined(name: str, parameters: Sequence[str], builder: Builder) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from tunecli.dag.graph import Dag
 from tunecli.exporters.entries import NO_MEMORY
-from tunecli.exporters.names import MARK, Entry, comment
+from tunecli.exporters.names import MARK, ExportInfo, comment
 from tunecli.ir.dtype import DType
 from tunecli.lower.program import Program
 
@@ -16,13 +16,13 @@ _TYPES = {DType.FLOAT32: "float", DType.FLOAT64: "double", DType.BOOL: "uint8_t"
 def header(
     dag: Dag,
     program: Program,
-    entry: Entry,
+    info: ExportInfo,
     names: Sequence[str],
     packers: Mapping[int, str],
     remarks: Sequence[str],
 ) -> str:
     """`names` are those of the parameters. `packers` names each packing function."""
-    name, tensors = entry.name, dag.inputs + dag.outputs
+    name, tensors = info.name, dag.inputs + dag.outputs
     plain = [
         f"{'const ' if tensor in dag.inputs else ''}{_type(tensor.dtype)} *{word}"
         for tensor, word in zip(tensors, names)
@@ -33,7 +33,7 @@ def header(
         + (", as bits" if tensor.dtype.is_half else "")
         for tensor, word in zip(tensors, names)
     ]
-    about = [f"{MARK}: {entry.title}", f"Target: {entry.target}", *remarks, "", *described, ""]
+    about = [f"{MARK}: {info.title}", f"Target: {info.target}", *remarks, "", *described, ""]
     about += [
         "Arrays are dense and row-major, of any alignment. No output may overlap another array.",
         "Several threads may call these functions at once.",

@@ -16,9 +16,8 @@ MARK = "Written by tunecli export"
 
 _RESERVED = frozenset(
     """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl
-    concept const consteval constexpr constinit continue decltype default delete do double else
-    enum errno
-    explicit export extern false float for friend goto if inline int linux long main mutable
+    concept const consteval constexpr constinit continue decltype default delete do double else enum
+    errno explicit export extern false float for friend goto if inline int linux long main mutable
     namespace new noexcept not not_eq nullptr operator or or_eq private protected public register
     requires restrict return short signed sizeof static struct switch template this threads throw
     true try typedef typeid typename typeof union unix unsigned using virtual void volatile while
@@ -27,7 +26,7 @@ _RESERVED = frozenset(
 
 
 @dataclass(frozen=True)
-class Entry:
+class ExportInfo:
     """`name` is that of the function and of its files. The others are for comments."""
 
     name: str

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,10 +24,11 @@ from tunecli.ir.stmt import For, LibraryCall, Stmt
 _ROW_MAJOR, _PLAIN, _TRANSPOSED = 101, 111, 112
 _LETTERS = {DType.FLOAT32: "s", DType.FLOAT64: "d"}
 _PREFIXES = ("scipy_", "")
+_extent = attrgetter("extent")
 
 
-class _Run(NamedTuple):
-    """Axes that act as one, with its stride in the two operands and in the result."""
+class _Dimension(NamedTuple):
+    """Axes that can be fused into one, with its stride in the two operands and in the result."""
 
     axes: tuple[Var, ...]
     extent: int
@@ -37,15 +39,15 @@ class _Run(NamedTuple):
 class _Product:
     """`c[m, n] = a[m, k] * b[k, n]` for each value of `batch`, from the elements `starts`.
 
-    `forms` says of both operands whether it is transposed, and how far apart its rows are.
+    `layouts` has BLAS's transpose flag and leading dimension for each of the two operands.
     """
 
     starts: tuple[Load, ...]
     batch: tuple[Var, ...]
-    m: _Run
-    n: _Run
-    k: _Run
-    forms: tuple[tuple[int, int], ...]
+    m: _Dimension
+    n: _Dimension
+    k: _Dimension
+    layouts: tuple[tuple[int, int], ...]
 
 
 class _Cblas:
@@ -59,16 +61,16 @@ class _Cblas:
         assert product is not None
         m, n, k, dtype = product.m, product.n, product.k, op.outputs[0].dtype
         a, b, c = (Load(memory[start.buffer], start.indices) for start in product.starts)
-        (a_form, a_step), (b_form, b_step) = product.forms
+        (a_trans, a_ld), (b_trans, b_ld) = product.layouts
         one, zero = Const(1.0, dtype), Const(0.0, dtype)
         given: list[Expr | int]
         if m.extent == 1:  # This is what numpy calls for a single row, and it is far faster.
-            turned, shape = (_TRANSPOSED, (k, n)) if b_form == _PLAIN else (_PLAIN, (n, k))
-            sizes = [turned, *(run.extent for run in shape)]
-            name, given = "gemv", [*sizes, one, b, b_step, a, k.strides[0] or 1, zero, c, 1]
+            trans, shape = (_TRANSPOSED, (k, n)) if b_trans == _PLAIN else (_PLAIN, (n, k))
+            sizes = [trans, *(dim.extent for dim in shape)]
+            name, given = "gemv", [*sizes, one, b, b_ld, a, k.strides[0] or 1, zero, c, 1]
         else:
-            sizes = [a_form, b_form, m.extent, n.extent, k.extent]
-            name, given = "gemm", [*sizes, one, a, a_step, b, b_step, zero, c, m.strides[2]]
+            sizes = [a_trans, b_trans, m.extent, n.extent, k.extent]
+            name, given = "gemm", [*sizes, one, a, a_ld, b, b_ld, zero, c, m.strides[2]]
         arguments = (
             Const(x, DType.INT32) if isinstance(x, int) else x for x in (_ROW_MAJOR, *given)
         )
@@ -108,37 +110,32 @@ def _product(op: Compute) -> _Product | None:
     match op.reducer and op.reducer.op, simplify(op.expressions):
         case "add", (Binary("mul", Load() as a, Load() as b, dtype), Const(1)) if dtype in _LETTERS:
             result = Load(op.outputs[0], tuple(map(Index.of, op.axes)))
-            return _arranged(op, (a, b, result)) or _arranged(op, (b, a, result))
+            return _as_gemm(op, (a, b, result)) or _as_gemm(op, (b, a, result))
     return None
 
 
-def _arranged(op: Compute, elements: tuple[Load, ...]) -> _Product | None:
+def _as_gemm(op: Compute, elements: tuple[Load, ...]) -> _Product | None:
     addresses = [address for address in map(_address, elements) if address]
     if len(addresses) < len(elements):
         return None
-    runs = {
-        axis: _Run((axis,), axis.extent, tuple(address.terms.get(axis, 0) for address in addresses))
+    dims = {
+        axis: _Dimension((axis,), axis.extent, tuple(x.terms.get(axis, 0) for x in addresses))
         for axis in op.all_axes
         if axis.extent > 1
     }
-    reduced = [runs.pop(axis) for axis in op.reduce_axes if axis in runs]
+    reduced = [dims.pop(axis) for axis in op.reduce_axes if axis in dims]
     k = max(_merged(reduced), key=_extent)
-    rows = _merged([run for run in runs.values() if run.strides[0] and not run.strides[1]])
-    columns = _merged([run for run in runs.values() if run.strides[1] and not run.strides[0]])
-    m, n = max(rows, key=_extent), min(columns, key=lambda run: run.strides[2])
-    forms = [_form(m, k, 0), _form(k, n, 1)]
+    rows = _merged([dim for dim in dims.values() if dim.strides[0] and not dim.strides[1]])
+    columns = _merged([dim for dim in dims.values() if dim.strides[1] and not dim.strides[0]])
+    m, n = max(rows, key=_extent), min(columns, key=lambda dim: dim.strides[2])
+    left, right = _layout(m, k, 0), _layout(k, n, 1)
     whole = len(k.axes) == len(reduced) and all(k.strides[:2])
-    if not (whole and n.strides[2] == 1 and all(forms)):
+    if not (whole and n.strides[2] == 1 and left and right):
         return None
     inside = {axis: Index.of(0) for axis in m.axes + n.axes + k.axes}
-    return _Product(
-        tuple(Load(element.buffer, simplify(element.indices, inside)) for element in elements),
-        tuple(axis for axis in runs if axis not in inside),
-        m,
-        n,
-        k,
-        tuple(form for form in forms if form),
-    )
+    starts = tuple(Load(element.buffer, simplify(element.indices, inside)) for element in elements)
+    batch = tuple(axis for axis in dims if axis not in inside)
+    return _Product(starts, batch, m, n, k, (left, right))
 
 
 def _address(element: Load) -> Index | None:
@@ -152,26 +149,22 @@ def _address(element: Load) -> Index | None:
     return address if plain and element.buffer.size < 2**31 else None
 
 
-def _merged(runs: Sequence[_Run]) -> list[_Run]:
-    """Joins those that continue each other in every tensor. No runs give one of one element."""
-    merged: list[_Run] = []
-    for run in sorted(runs, key=lambda run: max(run.strides)):
+def _merged(dims: Sequence[_Dimension]) -> list[_Dimension]:
+    """Joins those that continue each other in every tensor. If there are none, one of size 1."""
+    merged: list[_Dimension] = []
+    for dim in sorted(dims, key=lambda dim: max(dim.strides)):
         last = merged[-1] if merged else None
-        if last and run.strides == tuple(stride * last.extent for stride in last.strides):
-            merged[-1] = _Run(last.axes + run.axes, last.extent * run.extent, last.strides)
+        if last and dim.strides == tuple(stride * last.extent for stride in last.strides):
+            merged[-1] = _Dimension(last.axes + dim.axes, last.extent * dim.extent, last.strides)
         else:
-            merged.append(run)
-    return merged or [_Run((), 1, (0, 0, 0))]
+            merged.append(dim)
+    return merged or [_Dimension((), 1, (0, 0, 0))]
 
 
-def _extent(run: _Run) -> int:
-    return run.extent
-
-
-def _form(rows: _Run, columns: _Run, operand: int) -> tuple[int, int] | None:
+def _layout(rows: _Dimension, columns: _Dimension, operand: int) -> tuple[int, int] | None:
     """BLAS wants one of a matrix's strides to be 1, and its lines not to overlap."""
-    for form, outer, inner in ((_PLAIN, rows, columns), (_TRANSPOSED, columns, rows)):
-        step = outer.strides[operand] if outer.extent > 1 else inner.extent
-        if (inner.extent == 1 or inner.strides[operand] == 1) and step >= inner.extent:
-            return form, step
+    for trans, outer, inner in ((_PLAIN, rows, columns), (_TRANSPOSED, columns, rows)):
+        ld = outer.strides[operand] if outer.extent > 1 else inner.extent
+        if (inner.extent == 1 or inner.strides[operand] == 1) and ld >= inner.extent:
+            return trans, ld
     return None

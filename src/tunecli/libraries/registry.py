@@ -15,13 +15,8 @@ from tunecli.ir.stmt import Stmt
 
 
 class Library(Protocol):
-    @property
-    def device(self) -> str:
-        """`cpu` or `gpu`."""
-
-    @property
-    def link_flags(self) -> str:
-        """What a C program that uses exported calls is linked with."""
+    device: str  # `cpu` or `gpu`.
+    link_flags: str  # What a C program that uses exported calls is linked with.
 
     def takes(self, op: Compute) -> bool: ...
 

@@ -1,4 +1,4 @@
-"""The arrays that kernels take: numpy's, and those that other libraries lend through DLPack."""
+"""The arrays that kernels take: numpy's, and those of other libraries, through DLPack."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,16 +74,21 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.POINTER(_Tensor), ctypes.py_object, 
 )
 
 
+def is_foreign(value: Any) -> bool:
+    """Whether it is an array of a library other than numpy."""
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+
+
 def is_on_gpu(value: Any) -> bool:
     where = None if isinstance(value, np.ndarray) else getattr(value, "__dlpack_device__", None)
     return where is not None and int(where()[0]) in _ON_GPU
 
 
-def borrowed(value: Any) -> DeviceArray | None:
+def _device_view(value: Any) -> DeviceArray | None:
     """A view of an array that is on a GPU; None if it is not C-contiguous.
 
     Its library makes the default stream wait for it. The capsule is left unconsumed, so that it
-    ends the loan itself when it is dropped.
+    releases the array when it is dropped.
     """
     capsule = _detached(value).__dlpack__(stream=_LEGACY_STREAM)
     tensor = _capsule_pointer(capsule, b"dltensor").contents
@@ -97,38 +102,37 @@ def borrowed(value: Any) -> DeviceArray | None:
 
 
 def _detached(value: Any) -> Any:
-    """PyTorch lends no tensor that takes part in gradients."""
+    """PyTorch does not export a tensor that requires gradients."""
     return value.detach() if getattr(value, "requires_grad", False) else value
 
 
-def host_view(value: Any, name: str) -> Any:
+def _host_view(value: Any, name: str) -> Any:
     """An array in main memory as numpy sees it, without a copy; anything else as it is."""
-    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+    if not is_foreign(value):
         return value
     try:
-        if library := _torch_of(value):
-            if value.dtype is library.bfloat16:  # numpy's DLPack does not know it.
-                return (
-                    value.detach().view(library.int16).numpy().view(DType.named("bfloat16").value)
-                )
-            return _detached(value).numpy()
-        return np.from_dlpack(value)
+        if not (torch := _torch_of(value)):
+            return np.from_dlpack(value)
+        if value.dtype is torch.bfloat16:  # numpy's DLPack does not know it.
+            return value.detach().view(torch.int16).numpy().view(DType.named("bfloat16").value)
+        return _detached(value).numpy()
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(f"{name} does not lend its memory: {error}") from None
 
 
-def like(array: Array, model: Any) -> Any:
+def converted_like(array: Array, model: Any) -> Any:
     """A numpy array as the kind of array that `model` is, without a copy."""
     if torch := _torch_of(model):
         if array.dtype.name == "bfloat16":
             return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
         return torch.from_numpy(array)
     namespace = getattr(model, "__array_namespace__", None)
-    library = (
-        namespace() if namespace else sys.modules.get(type(model).__module__.partition(".")[0])
-    )
-    convert = getattr(library, "from_dlpack", None)
+    convert = getattr(namespace() if namespace else _package_of(model), "from_dlpack", None)
     return convert(array) if convert else array
+
+
+def _package_of(value: Any) -> Any:
+    return sys.modules.get(type(value).__module__.partition(".")[0])
 
 
 def _torch_of(value: Any) -> Any:
@@ -136,19 +140,32 @@ def _torch_of(value: Any) -> Any:
     return torch if torch and isinstance(value, torch.Tensor) else None
 
 
-def gpu_input(value: Any, name: str) -> DeviceArray:
-    array = borrowed(value)
+def input_array(value: Any, name: str, dtype: str) -> AnyArray:
+    """A C-contiguous array, copied only if need be. Only a Python number is given the `dtype`."""
+    if not is_on_gpu(value):
+        number = type(value) in (int, bool) or (type(value) is float and "float" in dtype)
+        return np.asarray(_host_view(value, name), dtype if number else None, order="C")
+    array = _device_view(value)
     for method in ("contiguous", "copy"):  # PyTorch's and CuPy's.
         if array is None and hasattr(value, method):
-            array = borrowed(getattr(value, method)())
+            array = _device_view(getattr(value, method)())
     if array is None:
         raise ArgumentError(f"{name} is on the GPU, and must be C-contiguous")
     return array
 
 
-def empty_beside(other: Any, shape: tuple[int, ...], dtype: str) -> Any:
+def output_array(value: Any, name: str) -> AnyArray:
+    """A view through which `value` can be written."""
+    array = _device_view(value) if is_on_gpu(value) else _host_view(value, name)
+    on_host = isinstance(array, np.ndarray) and array.flags.c_contiguous and array.flags.writeable
+    if not (on_host or isinstance(array, DeviceArray)):
+        raise ArgumentError(f"{name} must be a writable, C-contiguous array")
+    return cast(AnyArray, array)
+
+
+def empty_on_gpu(other: Any, shape: tuple[int, ...], dtype: str) -> Any:
     """A new array of the library that `other` belongs to, on its device."""
-    library: Any = sys.modules.get(type(other).__module__.partition(".")[0])
+    library = _package_of(other)
     if hasattr(other, "new_empty"):
         return other.new_empty(shape, dtype=getattr(sys.modules.get("torch", library), dtype))
     if not hasattr(library, "empty"):

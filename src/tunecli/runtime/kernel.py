@@ -13,36 +13,36 @@ from tunecli.errors import ArgumentError
 from tunecli.runtime.arrays import (
     AnyArray,
     Array,
-    borrowed,
-    empty_beside,
-    gpu_input,
-    host_view,
+    converted_like,
+    empty_on_gpu,
+    input_array,
+    is_foreign,
     is_on_gpu,
-    like,
+    output_array,
     overlap,
 )
 
-# Takes the open inputs and `out`, and says whether it could do the call.
-Shortcut = Callable[[tuple[Any, ...], Any], bool]
+# Takes the unbound inputs and `out`, and returns whether it could do the call.
+FastPath = Callable[[tuple[Any, ...], Any], bool]
 
 
 class Executable(Protocol):
     """A loaded program. Arrays are C-contiguous, and of the right shapes and types."""
 
-    def hold(self, position: int, array: AnyArray) -> AnyArray:
+    def bind(self, position: int, array: AnyArray) -> AnyArray:
         """A copy of an input, in the place and the form in which the program reads it."""
 
-    def saved(self, held: AnyArray) -> Array:
-        """What `hold` gave, in main memory."""
+    def to_host(self, bound: AnyArray) -> Array:
+        """A result of `bind`, in main memory."""
 
-    def restored(self, saved: Array) -> AnyArray:
-        """The reverse of `saved`, for the same schedule on any machine."""
+    def from_host(self, saved: Array) -> AnyArray:
+        """The reverse of `to_host`, for the same schedule on any machine."""
 
-    def shortcut(self, dag: Dag, held: Mapping[int, AnyArray]) -> Shortcut:
-        """A faster way to make the common calls, which checks the arrays itself."""
+    def fast_path(self, dag: Dag, bound: Mapping[int, AnyArray]) -> FastPath:
+        """A faster way to make the common calls. It checks the arrays itself."""
 
-    def run(self, arrays: Sequence[AnyArray], held: Container[int] = ()) -> None:
-        """Takes the inputs, of which those at the positions `held` came from `hold`, and then the
+    def run(self, arrays: Sequence[AnyArray], bound: Container[int] = ()) -> None:
+        """Takes the inputs, of which those at the positions `bound` came from `bind`, and then the
         outputs. An output may overlap inputs."""
 
 
@@ -76,15 +76,15 @@ class Kernel:
         bound: dict[int, AnyArray] | None = None,
         source: Callable[[], Kernel] | None = None,
     ) -> None:
-        self._source = source
-        self.name, self._dag, self._executable, self._bound = name, dag, executable, bound or {}
+        self.name, self._dag, self._executable = name, dag, executable
+        self._bound, self._source = bound or {}, source
         self._positions = [n for n in range(len(dag.inputs)) if n not in self._bound]
         free = (dag.inputs[n] for n in self._positions)
         self.inputs = tuple(
             Parameter(t.name, t.shape, t.dtype.value, t in dag.layout_free) for t in free
         )
         self.outputs = tuple(Parameter(t.name, t.shape, t.dtype.value) for t in dag.outputs)
-        self._shortcut: Shortcut = self._first_shortcut
+        self._fast_path: FastPath = self._compile_fast_path
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -96,7 +96,7 @@ class Kernel:
     def __reduce__(self) -> tuple[Any, ...]:
         if self._source is None:
             raise TypeError(f"{self!r} came from no record, so it cannot be pickled")
-        saved = {position: self._executable.saved(held) for position, held in self._bound.items()}
+        saved = {n: self._executable.to_host(array) for n, array in self._bound.items()}
         return _unpickled, (self._source, saved)
 
     def __deepcopy__(self, memo: object) -> Kernel:
@@ -112,37 +112,37 @@ class Kernel:
     def __call__(self, /, *arrays: Any, out: Any = None, **named: Any) -> Any:
         if not named:
             if out is not None:
-                if self._shortcut(arrays, out):
+                if self._fast_path(arrays, out):
                     return out
-            elif self._shortcut(arrays, made := _one_or_all(self._new_outputs([]))):
+            elif self._fast_path(arrays, made := _one_or_all(self._new_outputs([]))):
                 return made
         return self._call(arrays, out, named)
 
-    def _first_shortcut(self, arrays: tuple[Any, ...], out: Any) -> bool:
-        """It is compiled on first use, since a kernel may only be there to be bound."""
-        self._shortcut = self._executable.shortcut(self._dag, self._bound)
-        return self._shortcut(arrays, out)
+    def _compile_fast_path(self, arrays: tuple[Any, ...], out: Any) -> bool:
+        """This waits for the first call, since many kernels are only bound and never called."""
+        self._fast_path = self._executable.fast_path(self._dag, self._bound)
+        return self._fast_path(arrays, out)
 
     def _call(self, arrays: tuple[Any, ...], out: Any, named: dict[str, Any]) -> Any:
-        given = self._given(arrays, named)
+        given, values = self._given(arrays, named), [*arrays, *named.values()]
         if len(given) < len(self.inputs):
             missing = [p.name for n, p in zip(self._positions, self.inputs) if n not in given]
             raise ArgumentError(f"{self.name} needs the input {', '.join(missing)} as well")
-        outputs = self._new_outputs([*arrays, *named.values()]) if out is None else out
+        outputs = self._new_outputs(values) if out is None else out
         outputs = list(outputs) if isinstance(outputs, tuple | list) else [outputs]
         given.update(self._bound)
         inputs = [given[n] for n in range(len(given))]
         self._executable.run([*inputs, *self._writable(outputs)], self._bound)
-        lent = [x for x in (*arrays, *named.values()) if _is_lent(x)] if out is None else []
-        if lent and isinstance(outputs[0], np.ndarray):
-            outputs = [like(output, lent[0]) for output in outputs]
+        foreign = [x for x in values if is_foreign(x)]
+        if foreign and out is None and isinstance(outputs[0], np.ndarray):
+            outputs = [converted_like(output, foreign[0]) for output in outputs]
         return _one_or_all(outputs)
 
     def bind(self, /, **named: Any) -> Kernel:
         """A kernel with these inputs fixed at their present values, and packed if layout-free."""
         bound = dict(self._bound)
         for position, array in self._given((), named).items():
-            bound[position] = self._executable.hold(position, array)
+            bound[position] = self._executable.bind(position, array)
         return self._with_bound(bound)
 
     def _given(self, arrays: tuple[Any, ...], named: dict[str, Any]) -> dict[int, AnyArray]:
@@ -160,23 +160,13 @@ class Kernel:
         given = {}
         for n, value in values.items():
             parameter = self.inputs[n]
-            number = type(value) in (int, bool) or (
-                type(value) is float and "float" in parameter.dtype
-            )
-            array = (
-                gpu_input(value, parameter.name)
-                if is_on_gpu(value)
-                else np.asarray(
-                    host_view(value, parameter.name), parameter.dtype if number else None, order="C"
-                )
-            )
+            given[self._positions[n]] = array = input_array(value, parameter.name, parameter.dtype)
             parameter.check(array)
-            given[self._positions[n]] = array
         return given
 
     def _new_outputs(self, inputs: list[Any]) -> list[Any]:
         for value in filter(is_on_gpu, inputs):
-            return [empty_beside(value, each.shape, each.dtype) for each in self.outputs]
+            return [empty_on_gpu(value, each.shape, each.dtype) for each in self.outputs]
         return [np.empty(each.shape, each.dtype) for each in self.outputs]
 
     def _writable(self, outputs: list[Any]) -> list[AnyArray]:
@@ -185,12 +175,7 @@ class Kernel:
             raise ArgumentError(f"out= needs one array for each of {names}")
         arrays: list[AnyArray] = []
         for parameter, value in zip(self.outputs, outputs):
-            value = value if is_on_gpu(value) else host_view(value, parameter.name)
-            plain = isinstance(value, np.ndarray) and value.flags.c_contiguous
-            array = value if plain and value.flags.writeable else None
-            array = borrowed(value) if is_on_gpu(value) else array
-            if array is None:
-                raise ArgumentError(f"{parameter.name} must be a writable, C-contiguous array")
+            array = output_array(value, parameter.name)
             parameter.check(array)
             if any(overlap(array, earlier) for earlier in arrays):
                 raise ArgumentError(f"{parameter.name} overlaps another output")
@@ -200,12 +185,8 @@ class Kernel:
 
 def _unpickled(source: Callable[[], Kernel], saved: Mapping[int, Array]) -> Kernel:
     kernel = source()
-    return kernel._with_bound({n: kernel._executable.restored(x) for n, x in saved.items()})
+    return kernel._with_bound({n: kernel._executable.from_host(x) for n, x in saved.items()})
 
 
 def _one_or_all(outputs: list[Any]) -> Any:
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-
-def _is_lent(value: Any) -> bool:
-    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)

@@ -16,7 +16,7 @@ from tunecli.runtime.kernel import Kernel
 
 @dataclass(frozen=True, eq=False)
 class Size:
-    """`bound` has the names of the inputs that are fixed."""
+    """One size of the workload. `bound` has the names of the inputs that are fixed."""
 
     title: str
     dag: Dag
@@ -54,10 +54,10 @@ class SizedKernel(Kernel):
         return SizedKernel(self.name, self._sizes)
 
     def __getattr__(self, attribute: str) -> NoReturn:
-        about = "; it has several sizes, so choose one with args=" * (
-            attribute in ("inputs", "outputs")
-        )
-        raise AttributeError(f"this kernel has no {attribute}{about}")
+        message = f"this kernel has no {attribute}"
+        if attribute in ("inputs", "outputs"):
+            message += "; it has several sizes, so choose one with args="
+        raise AttributeError(message)
 
     def __call__(self, /, *arrays: Any, out: Any = None, **named: Any) -> Any:
         forms = *map(_form, arrays), *((name, _form(value)) for name, value in named.items())

@@ -51,28 +51,28 @@ def cpu_for(target: Target, threads: int | None = None, host: Host | None = None
     feature of the model that it lacks is switched off, so that no instruction is illegal there."""
     host = host or this_host()
     triple = target.option("mtriple") or host.triple
-    family = architecture(triple)
-    native = family == architecture(host.triple)
-    if family not in MODELS and not native:
+    arch = architecture(triple)
+    native = arch == architecture(host.triple)
+    if arch not in MODELS and not native:
         raise TargetError(f"tunecli compiles for x86_64 and aarch64, not for {triple!r}")
     name = target.option("mcpu") or "native"
     name = name if name != "native" else host.cpu if native else "generic"
     own = native and name == host.cpu
-    attributes = _attributes(target, family, host if native else None)
-    implied = {f for f, on in host.features.items() if on} if own else _model(family, name)
-    enabled = _with_attributes(implied | MODELS.get(family, {}).get("generic", set()), attributes)
+    attributes = _attributes(target, arch, host if native else None)
+    default = {f for f, on in host.features.items() if on} if own else _model(arch, name)
+    enabled = _with_attributes(default | MODELS.get(arch, {}).get("generic", set()), attributes)
     required = enabled - (LESSER_FEATURES - attributes.keys())
     missing = sorted(f for f in required if native and not host.features.get(f, True))
-    lacking = ", ".join(missing) if native else f"an {family} CPU"
+    lacking = ", ".join(missing) if native else f"an {arch} CPU"
     detected = {} if lacking else {f: on for f, on in host.features.items() if own or not on}
     switches = {f: on for f, on in detected.items() if f not in attributes} | attributes
     vector_bytes = 64 if "avx512f" in enabled else 32 if "avx" in enabled else 16
     return Cpu(
         triple if lacking else host.triple,
         name,
-        ",".join("-+"[on] + feature for feature, on in switches.items()),  # Later entries win.
+        ",".join(f"+{x}" if on else f"-{x}" for x, on in switches.items()),  # Later entries win.
         vector_bytes,
-        16 if family == "x86_64" and vector_bytes < 64 else 32,
+        16 if arch == "x86_64" and vector_bytes < 64 else 32,
         USUAL_CACHE_BYTES if lacking else host.cache_bytes,
         threads or _cores(target, host),
         frozenset(feature for feature in enabled if switches.get(feature, True)),
@@ -85,8 +85,8 @@ def architecture(triple: str) -> str:
     return {"arm64": "aarch64", "amd64": "x86_64"}.get(first, first)
 
 
-def _model(family: str, name: str) -> set[str]:
-    models = MODELS.get(family, {"generic": frozenset()})
+def _model(arch: str, name: str) -> set[str]:
+    models = MODELS.get(arch, {"generic": frozenset()})
     if name in models:
         return set(models[name])
     for other, known in MODELS.items():
@@ -95,9 +95,9 @@ def _model(family: str, name: str) -> set[str]:
     raise TargetError(f"unknown -mcpu {name!r}{suggestion(name, models)}")
 
 
-def _attributes(target: Target, family: str, host: Host | None) -> dict[str, bool]:
-    known = {*OTHER_FEATURES.get(family, "").split(), *(host.features if host else ())}
-    known = known.union(*MODELS.get(family, {}).values())
+def _attributes(target: Target, arch: str, host: Host | None) -> dict[str, bool]:
+    known = {*OTHER_FEATURES.get(arch, "").split(), *(host.features if host else ())}
+    known = known.union(*MODELS.get(arch, {}).values())
     attributes: dict[str, bool] = {}
     for attribute in filter(None, (target.option("mattr") or "").split(",")):
         feature = attribute.lstrip("+-")
@@ -111,15 +111,15 @@ def _attributes(target: Target, family: str, host: Host | None) -> dict[str, boo
 def _with_attributes(features: set[str], attributes: dict[str, bool]) -> set[str]:
     for feature, on in attributes.items():
         if on:
-            features = features | _foundations(feature)
+            features = features | _implied(feature)
         else:
-            features = {each for each in features if feature not in _foundations(each)}
+            features = {each for each in features if feature not in _implied(each)}
     return features
 
 
-def _foundations(feature: str) -> set[str]:
-    """The feature and all that it builds on."""
-    return {feature} | (_foundations(NEEDS[feature]) if feature in NEEDS else set())
+def _implied(feature: str) -> set[str]:
+    """The feature and all that it implies."""
+    return {feature} | (_implied(NEEDS[feature]) if feature in NEEDS else set())
 
 
 def _cores(target: Target, host: Host) -> int:

@@ -10,19 +10,21 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
+from typing import cast
 
 import numpy as np
 
 from tunecli.codegen.builder import Builder
 from tunecli.codegen.cpu import call
 from tunecli.codegen.llvm import object_code
+from tunecli.dag.graph import Dag
 from tunecli.ir.buffer import Buffer
 from tunecli.runtime.arrays import Array, aligned_zeros
 from tunecli.runtime.cpu.native import LoadedCode
 from tunecli.runtime.cpu.threads import THREAD_LIMIT
-from tunecli.runtime.kernel import Shortcut
+from tunecli.runtime.kernel import FastPath
 from tunecli.target.cpu import Cpu
 
 # An object's header ends with its type. The fields of an array, part of numpy's ABI, follow it.
@@ -45,39 +47,6 @@ class _MethodDef(ctypes.Structure):
 _new_function = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
 )(("PyCFunction_NewEx", ctypes.pythonapi))
-
-
-@dataclass(frozen=True)
-class Callee:
-    """The address of a kernel's `packing_symbol`, and the `rooms` that follow its arguments.
-
-    `owner` keeps the code loaded. `in_place` has the pairs of arguments that may be one array.
-    """
-
-    entry: int
-    rooms: Sequence[Array | None]
-    workspace: Array
-    cpu: Cpu
-    owner: object
-    in_place: frozenset[tuple[int, int]]
-
-
-def direct_call(
-    callee: Callee, inputs: Sequence[Buffer], outputs: Sequence[Buffer], held: Mapping[int, Array]
-) -> Shortcut:
-    """The inputs at the positions in `held` are fixed, and packed already."""
-    if not _layout_holds():
-        return lambda inputs, out: False
-    busy = aligned_zeros([8])
-    text = _DirectCallWriter(callee, busy).function(inputs, outputs, held)
-    library = LoadedCode([object_code(text, callee.cpu)], ["direct"])
-    definition = _MethodDef(b"direct_call", library.address("direct"), _METH_FASTCALL, None)
-    # The function keeps its first argument alive, and with it all that its code points to. It is
-    # freed after that argument, and reads its definition last, so that is never freed.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
-    kept = callee, held, busy, library
-    function: Shortcut = _new_function(ctypes.addressof(definition), kept, None)
-    return function
 
 
 def _layout_holds() -> bool:
@@ -104,34 +73,54 @@ def _layout_holds() -> bool:
     return True
 
 
-class _DirectCallWriter:
-    def __init__(self, callee: Callee, busy: Array) -> None:
-        self._callee, self._busy, self._builder = callee, _pointer(busy.ctypes.data), Builder({})
+@dataclass(frozen=True)
+class DirectCall:
+    """`entry` is the address of a kernel's `packing_symbol`, which takes `pack_buffers` after its
+    arguments, and which `code` keeps loaded. `bound` has the inputs that are fixed and packed
+    already, by position, and `in_place` the pairs of arguments that may be one array."""
 
-    def function(
-        self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], held: Mapping[int, Array]
-    ) -> str:
+    entry: int
+    code: LoadedCode
+    cpu: Cpu
+    workspace: Array
+    pack_buffers: Sequence[Array | None]
+    bound: Mapping[int, Array]
+    in_place: frozenset[tuple[int, int]]
+    _builder: Builder = field(default_factory=lambda: Builder({}))
+
+    def compile(self, dag: Dag) -> FastPath:
+        """May be called only once."""
+        if not _layout_holds():
+            return lambda inputs, out: False
+        busy = aligned_zeros([8])
+        text = self._function(dag.inputs, dag.outputs, _pointer(busy.ctypes.data))
+        library = LoadedCode([object_code(text, self.cpu)], ["direct"])
+        definition = _MethodDef(b"direct_call", library.address("direct"), _METH_FASTCALL, None)
+        # The function keeps its first argument alive, and with it all that its code points to. It
+        # is freed after that argument, and reads its definition last, so that is never freed.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
+        kept = self.code, self.workspace, self.pack_buffers, self.bound, busy, library
+        return cast(FastPath, _new_function(ctypes.addressof(definition), kept, None))
+
+    def _function(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], busy: str) -> str:
         builder = self._builder
         given, out = (self._field("ptr", "%arguments", 8 * n) for n in range(2))
-        free = [n for n in range(len(inputs)) if n not in held]
+        free = [n for n in range(len(inputs)) if n not in self.bound]
         results = self._items(out, len(outputs)) if len(outputs) > 1 else [out]
         tensors = [*inputs, *outputs]
-        objects = dict(zip(free, self._items(given, len(free)))) | dict(
-            enumerate(results, len(inputs))
-        )
+        objects = dict(zip(free, self._items(given, len(free))))
+        objects.update(enumerate(results, len(inputs)))
         data = {n: self._data(x, tensors[n], n >= len(inputs)) for n, x in objects.items()}
         for a, b in combinations(data, 2):
             if b >= len(inputs):
-                may_be_same = (a, b) in self._callee.in_place
-                self._require_apart(
-                    data[a], tensors[a].bytes, data[b], tensors[b].bytes, may_be_same
-                )
-        self._require("eq i32", builder.fresh(f"atomicrmw xchg ptr {self._busy}, i32 1 acquire"), 0)
+                same = (a, b) in self.in_place
+                self._require_apart(data[a], tensors[a].bytes, data[b], tensors[b].bytes, same)
+        self._require("eq i32", builder.fresh(f"atomicrmw xchg ptr {busy}, i32 1 acquire"), 0)
         thread = self._python("ptr", "PyEval_SaveThread")
-        data |= {n: _pointer(array.ctypes.data) for n, array in held.items()}
-        rooms = ["null" if x is None else _pointer(x.ctypes.data) for x in self._callee.rooms]
-        self._call([*(data[n] for n in range(len(tensors))), *rooms])
-        builder.do(f"store atomic i32 0, ptr {self._busy} release, align 4")
+        data |= {n: _pointer(array.ctypes.data) for n, array in self.bound.items()}
+        packed = ["null" if x is None else _pointer(x.ctypes.data) for x in self.pack_buffers]
+        self._call([*(data[n] for n in range(len(tensors))), *packed])
+        builder.do(f"store atomic i32 0, ptr {busy} release, align 4")
         builder.do(f"call void {_api('PyEval_RestoreThread')}(ptr {thread})")
         builder.do(f"ret ptr {self._python('ptr', 'PyBool_FromLong', 'i64 1')}")
         builder.start("declined")
@@ -168,12 +157,11 @@ class _DirectCallWriter:
         self._require("uge i64", shifted, a_bytes + b_bytes - 1)
 
     def _call(self, pointers: Sequence[str]) -> None:
-        builder, callee = self._builder, self._callee
-        workspace = _pointer(callee.workspace.ctypes.data)
+        builder, workspace = self._builder, _pointer(self.workspace.ctypes.data)
         limit = builder.fresh(f"load i32, ptr {_pointer(ctypes.addressof(THREAD_LIMIT))}")
-        fewer = builder.fresh(f"icmp slt i32 {limit}, {callee.cpu.threads}")
-        threads = builder.fresh(f"select i1 {fewer}, i32 {limit}, i32 {callee.cpu.threads}")
-        call(builder, _pointer(callee.entry), pointers, workspace, threads)
+        fewer = builder.fresh(f"icmp slt i32 {limit}, {self.cpu.threads}")
+        threads = builder.fresh(f"select i1 {fewer}, i32 {limit}, i32 {self.cpu.threads}")
+        call(builder, _pointer(self.entry), pointers, workspace, threads)
 
     def _require(self, comparison: str, value: str, other: int) -> None:
         builder, label = self._builder, self._builder.name("fine")
@@ -194,4 +182,4 @@ def _pointer(address: int) -> str:
 
 
 def _api(name: str) -> str:
-    return _pointer(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0)
+    return _pointer(ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0)

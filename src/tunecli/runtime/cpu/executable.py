@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
 
 from tunecli.codegen.compiled import Compiled
 from tunecli.dag.graph import Dag
@@ -16,19 +15,11 @@ from tunecli.runtime.arrays import (
     aligned_zeros,
     overlap,
 )
-from tunecli.runtime.cpu.direct import Callee, direct_call
+from tunecli.runtime.cpu.direct import DirectCall
 from tunecli.runtime.cpu.native import KernelFunction, LoadedCode, pointer_table
 from tunecli.runtime.cpu.threads import THREAD_LIMIT
-from tunecli.runtime.kernel import Shortcut
+from tunecli.runtime.kernel import FastPath
 from tunecli.target.cpu import Cpu
-
-
-@dataclass
-class _Scratch:
-    """`copies` has room for the inputs that are packed, or that an output would overwrite."""
-
-    workspace: Array
-    copies: dict[int, Array]
 
 
 class CpuExecutable:
@@ -44,9 +35,10 @@ class CpuExecutable:
         symbols = {binary.symbol, binary.packing_symbol, *binary.packers.values()}
         self._code = LoadedCode(binary.code, symbols, binary.libraries)
         self.address = self._code.address(binary.symbol)
-        self._packing_address = self._code.address(binary.packing_symbol)
-        # Scratch that no call is using. Taking one and putting it back are both atomic.
-        self._idle: list[_Scratch] = []
+        self._entry = self._code.address(binary.packing_symbol)
+        # Scratch that no call is using: a workspace, and a buffer for each input that is packed or
+        # that an output would overwrite. Taking one and putting it back are both atomic.
+        self._idle: list[tuple[Array, dict[int, Array]]] = []
 
     @property
     def threads(self) -> int:
@@ -65,49 +57,44 @@ class CpuExecutable:
         packer(pointer_table([array, packed]), None, self.threads)
         return packed
 
-    def hold(self, position: int, array: AnyArray) -> Array:
+    def bind(self, position: int, array: AnyArray) -> Array:
         return self.pack(position, aligned_copy(_on_host(array)))
 
-    def saved(self, held: AnyArray) -> Array:
-        return _on_host(held)
+    def to_host(self, bound: AnyArray) -> Array:
+        return _on_host(bound)
 
-    def restored(self, saved: Array) -> Array:
+    def from_host(self, saved: Array) -> Array:
         return aligned_copy(saved)
 
-    def shortcut(self, dag: Dag, held: Mapping[int, AnyArray]) -> Shortcut:
-        scratch = self._new_scratch()
-        rooms = self._rooms(scratch, held)
-        callee = Callee(
-            self._packing_address, rooms, scratch.workspace, self._cpu, self._code, self._in_place
-        )
-        return direct_call(callee, dag.inputs, dag.outputs, {n: _on_host(held[n]) for n in held})
+    def fast_path(self, dag: Dag, bound: Mapping[int, AnyArray]) -> FastPath:
+        inputs = {position: _on_host(array) for position, array in bound.items()}
+        memory = aligned_zeros([self.workspace_bytes]), self._pack_buffers({}, bound)
+        call = DirectCall(self._entry, self._code, self._cpu, *memory, inputs, self._in_place)
+        return call.compile(dag)
 
-    def run(self, arrays: Sequence[AnyArray], held: Container[int] = ()) -> None:
+    def run(self, arrays: Sequence[AnyArray], bound: Container[int] = ()) -> None:
         try:
-            scratch = self._idle.pop()
+            workspace, copies = self._idle.pop()
         except IndexError:
-            scratch = self._new_scratch()
-        arguments, copies = list(map(_on_host, arrays)), scratch.copies
+            workspace, copies = aligned_zeros([self.workspace_bytes]), {}
+        arguments = list(map(_on_host, arrays))
         for position, array in enumerate(arguments[: self._inputs]):
-            is_copied = position in held or position in self.binary.packers
+            is_copied = position in bound or position in self.binary.packers
             if not is_copied and self._is_overwritten(position, arguments):
                 if position not in copies:
                     copies[position] = aligned_zeros(array.shape, array.dtype.name)
                 arguments[position] = copies[position]
                 copies[position][...] = array
-        table = pointer_table([*arguments, *self._rooms(scratch, held)])
-        KernelFunction(self._packing_address)(table, scratch.workspace.ctypes.data, self.threads)
-        self._idle.append(scratch)
+        table = pointer_table([*arguments, *self._pack_buffers(copies, bound)])
+        KernelFunction(self._entry)(table, workspace.ctypes.data, self.threads)
+        self._idle.append((workspace, copies))
 
-    def _new_scratch(self) -> _Scratch:
-        return _Scratch(aligned_zeros([self.workspace_bytes]), {})
-
-    def _rooms(self, scratch: _Scratch, held: Container[int]) -> list[Array | None]:
+    def _pack_buffers(self, copies: dict[int, Array], bound: Container[int]) -> list[Array | None]:
         """For each packer, the memory that it is to fill; None where its input is packed."""
         for n in self.binary.packers:
-            if n not in held and n not in scratch.copies:
-                scratch.copies[n] = aligned_zeros([self.binary.buffer_bytes[n]])
-        return [None if n in held else scratch.copies[n] for n in self.binary.packers]
+            if n not in bound and n not in copies:
+                copies[n] = aligned_zeros([self.binary.buffer_bytes[n]])
+        return [None if n in bound else copies[n] for n in self.binary.packers]
 
     def _is_overwritten(self, position: int, arguments: Sequence[Array]) -> bool:
         """Whether an output would change an input before all of it has been read."""

@@ -1,10 +1,14 @@
-"""What running a kernel takes, be it on a GPU or in the emulator, and the emulator's side of it."""
+"""Where GPU kernels run: on a device through the `Driver`, or in an `Emulation` of one.
+
+Both do their work in the order in which it is asked for, and take only C-contiguous arrays. A
+fault is a DeviceError, which the driver may only raise at a later call.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -14,43 +18,11 @@ from tunecli.emulator.memory import GlobalMemory
 from tunecli.emulator.ptx import EmulatorError
 from tunecli.errors import DeviceError
 from tunecli.runtime.arrays import Array
-
-
-class Context(Protocol):
-    """Work is done in the order in which it is asked for. A fault is a DeviceError, which may only
-    be raised by a later call. Arrays are C-contiguous."""
-
-    @property
-    def ordinal(self) -> int | None:
-        """The number of the GPU, if it is one."""
-
-    def enter(self) -> None:
-        """Must come first in each thread."""
-
-    def allocate(self, size: int) -> int: ...
-
-    def free(self, address: int) -> None: ...
-
-    def upload(self, address: int, array: Array) -> None: ...
-
-    def download(self, array: Array, address: int) -> None: ...
-
-    def copy(self, address: int, source: int, size: int) -> None: ...
-
-    def fill(self, address: int, byte: int, size: int) -> None: ...
-
-    def load(self, ptx: str) -> Any: ...
-
-    def unload(self, module: Any) -> None: ...
-
-    def launch(self, module: Any, launch: KernelLaunch, buffers: Sequence[int]) -> None:
-        """`buffers` has the addresses of all the binary's buffers."""
-
-    def wait(self) -> None: ...
+from tunecli.runtime.cuda.driver import Driver
 
 
 class Emulation:
-    ordinal = None
+    ordinal = None  # It is no GPU, so it has no number.
 
     def __init__(self) -> None:
         self.memory = GlobalMemory()
@@ -96,6 +68,9 @@ class Emulation:
 
     def wait(self) -> None:
         """A launch has ended when it returns."""
+
+
+Context = Driver | Emulation
 
 
 @contextmanager

@@ -46,10 +46,11 @@ class Driver:
         call(cuda.cuInit, 0)
         self._context = call(cuda.cuDevicePrimaryCtxRetain, call(cuda.cuDeviceGet, self.ordinal))
         self.enter()
-        # A stream made without flags takes turns with the default one, which copies go to.
+        # A stream made without flags synchronises with the default one, which copies go to.
         self.stream = call(cuda.cuStreamCreate, 0) if own_stream else cuda.CUstream(0)
 
     def enter(self) -> None:
+        """Must be called first in each thread."""
         call(self._cuda.cuCtxSetCurrent, self._context)
 
     def allocate(self, size: int) -> int:
@@ -70,8 +71,8 @@ class Driver:
     def fill(self, address: int, byte: int, size: int) -> None:
         call(self._cuda.cuMemsetD8Async, address, byte, size, self.stream)
 
-    def load(self, ptx: str) -> tuple[Any, dict[str, Any]]:
-        """The module, and its kernels as they are looked up."""
+    def load(self, ptx: str) -> Any:
+        """The module, and a cache of the handles of its kernels."""
         options, log = self._cuda.CUjit_option, bytearray(_LOG_BYTES)
         names = [options.CU_JIT_ERROR_LOG_BUFFER, options.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
         image = ptx.encode() + b"\0"
@@ -83,12 +84,11 @@ class Driver:
                 detail = "the driver is too old for this -arch; update it, or give an earlier one"
             raise DeviceCompileError(f"{error}: {detail}" if detail else str(error)) from None
 
-    def unload(self, module: tuple[Any, dict[str, Any]]) -> None:
+    def unload(self, module: Any) -> None:
         call(self._cuda.cuModuleUnload, module[0])
 
-    def launch(
-        self, module: tuple[Any, dict[str, Any]], launch: KernelLaunch, buffers: Sequence[int]
-    ) -> None:
+    def launch(self, module: Any, launch: KernelLaunch, buffers: Sequence[int]) -> None:
+        """`buffers` has the addresses of all the binary's buffers."""
         cuda, (handle, kernels) = self._cuda, module
         if launch.entry not in kernels:
             kernels[launch.entry] = call(cuda.cuModuleGetFunction, handle, launch.entry.encode())

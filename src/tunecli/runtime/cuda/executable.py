@@ -16,7 +16,7 @@ from tunecli.errors import ArgumentError, DeviceError
 from tunecli.lower.cuda.launch import ALIGNMENT
 from tunecli.runtime.arrays import AnyArray, Array, DeviceArray, overlap
 from tunecli.runtime.cuda.context import Context
-from tunecli.runtime.kernel import Shortcut
+from tunecli.runtime.kernel import FastPath
 
 
 class Allocation:
@@ -37,7 +37,7 @@ def _release_with(owner: object, context: Context, release: Callable[[Any], None
 
 
 class GpuExecutable:
-    """Calls take turns, and return when the result is there."""
+    """Calls are serialised, and return when the result is there."""
 
     def __init__(self, binary: Compiled, context: Context, inputs: int) -> None:
         self.binary, self.context, self._inputs = binary, context, inputs
@@ -48,7 +48,7 @@ class GpuExecutable:
         self._lock = threading.Lock()
 
     def scratch(self, position: int) -> int:
-        """The address of memory of our own for one of the buffers."""
+        """The address of this executable's own memory for one of the buffers."""
         if position not in self._scratch:
             self._scratch[position] = Allocation(self.context, self.binary.buffer_bytes[position])
         return self._scratch[position].address
@@ -57,33 +57,31 @@ class GpuExecutable:
         for launch in self.binary.launches:
             self.context.launch(self.module, launch, buffers)
 
-    def hold(self, position: int, array: AnyArray) -> DeviceArray:
+    def bind(self, position: int, array: AnyArray) -> DeviceArray:
         """A copy on the device."""
         self.context.enter()
         memory = Allocation(self.context, array.nbytes)
         self._send(memory.address, self._accepted(array))
         self.context.wait()
-        device = self.context.ordinal or 0
-        return DeviceArray(
-            memory.address, array.shape, str(array.dtype), memory.size, device, memory
-        )
+        device, dtype = self.context.ordinal or 0, str(array.dtype)
+        return DeviceArray(memory.address, array.shape, dtype, memory.size, device, memory)
 
-    def saved(self, held: AnyArray) -> Array:
-        assert isinstance(held, DeviceArray)
+    def to_host(self, bound: AnyArray) -> Array:
+        assert isinstance(bound, DeviceArray)
         self.context.enter()
-        array = np.empty(held.shape, held.dtype)
-        self.context.download(array, held.address)
+        array = np.empty(bound.shape, bound.dtype)
+        self.context.download(array, bound.address)
         return array
 
-    def restored(self, saved: Array) -> DeviceArray:
-        return self.hold(0, saved)
+    def from_host(self, saved: Array) -> DeviceArray:
+        return self.bind(0, saved)
 
-    def shortcut(self, dag: Dag, held: Mapping[int, AnyArray]) -> Shortcut:
+    def fast_path(self, dag: Dag, bound: Mapping[int, AnyArray]) -> FastPath:
         """There is none: the driver takes far longer than the checks."""
         return lambda inputs, out: False
 
-    def run(self, arrays: Sequence[AnyArray], held: Container[int] = ()) -> None:
-        """Device arrays are used where they lie, unless a kernel could not rely on them."""
+    def run(self, arrays: Sequence[AnyArray], bound: Container[int] = ()) -> None:
+        """Device arrays are used in place, unless they are misaligned or would be overwritten."""
         context, inputs = self.context, self._inputs
         in_place = {
             n: array.address
@@ -109,8 +107,9 @@ class GpuExecutable:
             context.wait()
 
     def _accepted(self, array: AnyArray) -> AnyArray:
-        foreign = isinstance(array, DeviceArray) and not isinstance(array.owner, Allocation)
-        if foreign and isinstance(array, DeviceArray) and array.device != self.context.ordinal:
+        if not isinstance(array, DeviceArray) or isinstance(array.owner, Allocation):
+            return array
+        if array.device != self.context.ordinal:
             raise ArgumentError(
                 f"an array is on GPU {array.device}, and the kernel is not; "
                 "choose the GPU with CUDA_VISIBLE_DEVICES"

@@ -78,9 +78,10 @@ def _require_bindings(version: int) -> None:
     needed, major = int(bindings.partition(".")[0]), version // 1000
     if major < needed:
         release = _DRIVER_RELEASES.get(needed)
-        newer = f"update it to {f'release {release} or later' if release else f'CUDA {needed}'}"
-        older = f", or pip install 'cuda-bindings=={major}.*'" * (major in _DRIVER_RELEASES)
+        advice = f"update it to {f'release {release} or later' if release else f'CUDA {needed}'}"
+        if major in _DRIVER_RELEASES:
+            advice += f", or pip install 'cuda-bindings=={major}.*'"
         raise DeviceError(
             f"the NVIDIA driver is too old: it is for CUDA {major}.{version % 1000 // 10}, and "
-            f"cuda-bindings {bindings} needs CUDA {needed}; {newer}{older}"
+            f"cuda-bindings {bindings} needs CUDA {needed}; {advice}"
         )
