@@ -49,7 +49,7 @@ def two_kernels():
 
 
 def sampled(dag, steps, effort):
-    builder = EmulationBuilder(dag_to_json(dag), typical_gpu(80), effort, refuses_spills=False)
+    builder = EmulationBuilder(dag_to_json(dag), typical_gpu(80), searching=False, effort=effort)
     return builder.build(Candidate(steps))
 
 

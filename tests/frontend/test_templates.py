@@ -1,5 +1,5 @@
 import random
-from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -161,7 +161,7 @@ def test_both_algorithms_of_the_example_compute_the_convolution():
 def assert_printed_python_gives_the_same_program(dag, steps, layout, code=True):
     scope = {}
     exec(format_workload("f", dag, steps, layout), scope)
-    again = Template(scope["f"], nullcontext).default
+    again = Template(partial(scope["f"]), "f()").default
     assert dag_to_json(again.dag) == dag_to_json(dag)
     states = [replay(dag, steps), replay(again.dag, again.schedule.steps)]
     layouts = [Layout(layout), again.schedule.layout]
