@@ -71,7 +71,7 @@ def test_a_sample_shows_a_block_that_skips_its_work():
     ptx = f"{head}setp.ne.u32 %q1, %ctaid.y, 11; @%q1 {store}{tail}"
     with pytest.raises(CheckError, match="elements of D differ"):
         EmulationRunner([make_case(dag)]).check(
-            replace(emulated, binary=replace(emulated.binary, ptx=ptx))
+            replace(emulated, binary=replace(emulated.binary, code=(ptx.encode(),)))
         )
 
 
