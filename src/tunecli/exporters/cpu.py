@@ -81,12 +81,12 @@ def _platform_of(triple: str) -> _Platform:
 
 
 def _linked(code: bytes, name: str, cpu: Cpu, flags: list[str]) -> bytes | None:
-    family, platform, here = architecture(cpu.triple), _platform_of(cpu.triple), this_host().triple
+    arch, platform, here = architecture(cpu.triple), _platform_of(cpu.triple), this_host().triple
     if platform != _platform_of(here):
         warn(f"{name} is not written, as it can only be linked on {platform.name}")
         return None
-    native = family == architecture(here)
-    wanted = ("cc", "gcc", "clang") if native else (f"{family}-linux-gnu-gcc",)
+    native = arch == architecture(here)
+    wanted = ("cc", "gcc", "clang") if native else (f"{arch}-linux-gnu-gcc",)
     compiler = next(filter(None, map(shutil.which, wanted)), None)
     if compiler is None:
         warn(f"{name} is not written, as there is no {wanted[0]} to link it with")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from operator import attrgetter
@@ -35,19 +35,8 @@ class _Dimension(NamedTuple):
     strides: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class _Product:
-    """`c[m, n] = a[m, k] * b[k, n]` for each value of `batch`, from the elements `starts`.
-
-    `layouts` has BLAS's transpose flag and leading dimension for each of the two operands.
-    """
-
-    starts: tuple[Load, ...]
-    batch: tuple[Var, ...]
-    m: _Dimension
-    n: _Dimension
-    k: _Dimension
-    layouts: tuple[tuple[int, int], ...]
+# A call that reads and writes the tensors themselves, and the batch axes that it is repeated over.
+_Product = tuple[LibraryCall, list[Var]]
 
 
 class _Cblas:
@@ -59,23 +48,12 @@ class _Cblas:
     def calls(self, op: Compute, memory: Mapping[Buffer, Buffer]) -> Stmt:
         product = _product(op)
         assert product is not None
-        m, n, k, dtype = product.m, product.n, product.k, op.outputs[0].dtype
-        a, b, c = (Load(memory[start.buffer], start.indices) for start in product.starts)
-        (a_trans, a_ld), (b_trans, b_ld) = product.layouts
-        one, zero = Const(1.0, dtype), Const(0.0, dtype)
-        given: list[Expr | int]
-        if m.extent == 1:  # This is what numpy calls for a single row, and it is far faster.
-            trans, shape = (_TRANSPOSED, (k, n)) if b_trans == _PLAIN else (_PLAIN, (n, k))
-            sizes = [trans, *(dim.extent for dim in shape)]
-            name, given = "gemv", [*sizes, one, b, b_ld, a, k.strides[0] or 1, zero, c, 1]
-        else:
-            sizes = [a_trans, b_trans, m.extent, n.extent, k.extent]
-            name, given = "gemm", [*sizes, one, a, a_ld, b, b_ld, zero, c, m.strides[2]]
+        call, batch = product
         arguments = (
-            Const(x, DType.INT32) if isinstance(x, int) else x for x in (_ROW_MAJOR, *given)
+            Load(memory[x.buffer], x.indices) if isinstance(x, Load) else x for x in call.arguments
         )
-        body: Stmt = LibraryCall("cblas", f"cblas_{_LETTERS[dtype]}{name}", tuple(arguments))
-        for axis in reversed(product.batch):
+        body: Stmt = replace(call, arguments=tuple(arguments))
+        for axis in reversed(batch):
             body = For(axis, body)
         return body
 
@@ -115,6 +93,7 @@ def _product(op: Compute) -> _Product | None:
 
 
 def _as_gemm(op: Compute, elements: tuple[Load, ...]) -> _Product | None:
+    """Matches the elements of `a`, `b` and `c` to `c[m, n] += a[m, k] * b[k, n]`."""
     addresses = [address for address in map(_address, elements) if address]
     if len(addresses) < len(elements):
         return None
@@ -133,9 +112,20 @@ def _as_gemm(op: Compute, elements: tuple[Load, ...]) -> _Product | None:
     if not (whole and n.strides[2] == 1 and left and right):
         return None
     inside = {axis: Index.of(0) for axis in m.axes + n.axes + k.axes}
-    starts = tuple(Load(element.buffer, simplify(element.indices, inside)) for element in elements)
-    batch = tuple(axis for axis in dims if axis not in inside)
-    return _Product(starts, batch, m, n, k, (left, right))
+    a, b, c = (Load(element.buffer, simplify(element.indices, inside)) for element in elements)
+    (a_trans, a_ld), (b_trans, b_ld) = left, right
+    one, zero = Const(1.0, c.dtype), Const(0.0, c.dtype)
+    given: list[Expr | int]
+    if m.extent == 1:  # This is what numpy calls for a single row, and it is far faster.
+        trans, shape = (_TRANSPOSED, (k, n)) if b_trans == _PLAIN else (_PLAIN, (n, k))
+        sizes = [trans, *(dim.extent for dim in shape)]
+        name, given = "gemv", [*sizes, one, b, b_ld, a, k.strides[0] or 1, zero, c, 1]
+    else:
+        sizes = [a_trans, b_trans, m.extent, n.extent, k.extent]
+        name, given = "gemm", [*sizes, one, a, a_ld, b, b_ld, zero, c, m.strides[2]]
+    arguments = (Const(x, DType.INT32) if isinstance(x, int) else x for x in (_ROW_MAJOR, *given))
+    call = LibraryCall("cblas", f"cblas_{_LETTERS[c.dtype]}{name}", tuple(arguments))
+    return call, [axis for axis in dims if axis not in inside]
 
 
 def _address(element: Load) -> Index | None:
@@ -162,7 +152,7 @@ def _merged(dims: Sequence[_Dimension]) -> list[_Dimension]:
 
 
 def _layout(rows: _Dimension, columns: _Dimension, operand: int) -> tuple[int, int] | None:
-    """BLAS wants one of a matrix's strides to be 1, and its lines not to overlap."""
+    """The transpose flag and leading dimension; a stride must be 1, and lines must not overlap."""
     for trans, outer, inner in ((_PLAIN, rows, columns), (_TRANSPOSED, columns, rows)):
         ld = outer.strides[operand] if outer.extent > 1 else inner.extent
         if (inner.extent == 1 or inner.strides[operand] == 1) and ld >= inner.extent:

@@ -102,16 +102,15 @@ class Footprints:
         levels: list[Level] = []
         depths: dict[Loop, int] = {}
         if at is not None:
-            host = self.nest(at.stage)
-            for loop, depth in host.depths.items():
+            for loop, depth in self.nest(at.stage).depths.items():
                 depths[loop] = depth
                 if loop is at.loop:
                     break
-            if self.readers[stage]:
-                reader, read = self.readers[stage][0]
-                levels = _through_read(self.nest(reader).levels[: depths[at.loop]], read)
-            else:
-                levels = [x._replace(axis=NO_AXIS) for x in host.levels[: depths[at.loop]]]
+            # The outer levels are those of the first reader, in terms of this stage's axes.
+            reader, read = next(iter(self.readers[stage]), (at.stage, None))
+            for axis, stride, extent, loop in self.nest(reader).levels[: depths[at.loop]]:
+                moved, weight = read.moves.get(axis, (NO_AXIS, 0)) if read else (NO_AXIS, 1)
+                levels.append(Level(moved, stride * weight, extent, loop))
         if stage.scope is Scope.SHARED:  # It runs once for all threads.
             levels = [
                 x._replace(extent=1) if x.loop.annotation in WITHIN_BLOCK else x for x in levels
@@ -145,15 +144,6 @@ class Footprints:
             return stage.attach_point is None and tuple(sizes[: len(shape)]) == shape
         ((reader, read),) = self.readers[stage]
         return read.is_exact and self.nest(reader).is_exact
-
-
-def _through_read(levels: Sequence[Level], read: Read) -> list[Level]:
-    """A reader's levels in terms of the axes of the stage that it reads."""
-    followed = []
-    for axis, stride, extent, loop in levels:
-        dimension, weight = read.moves.get(axis, (NO_AXIS, 0))
-        followed.append(Level(dimension, stride * weight, extent, loop))
-    return followed
 
 
 def _own_levels(stage: Stage, sizes: Sequence[int]) -> dict[Loop, list[Level]]:

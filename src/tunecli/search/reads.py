@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil, inf
 
@@ -29,29 +29,31 @@ class Dimension:
         return min(self.size, self.high - self.low + ceil(moved) + 1)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Read:
     """`count` reads of a buffer that differ only in constants, as those of a stencil do.
 
     `strides` has each axis's step in row-major elements: 0 if unused, infinite if irregular.
     `moves` has, for each axis, the first dimension that it moves and by how much. A read
-    `is_exact` if each index is a distinct axis, or a sum of such, that covers just its dimension.
-    It `is_reused` if several elements of the result read the same element.
+    `is_regular` if each index is a weighted sum of axes; `is_exact` if those axes are also distinct
+    and cover just the dimension; and `is_reused` if several results read the same element.
     """
 
     buffer: Buffer
     dimensions: tuple[Dimension, ...]
     strides: tuple[float, ...]
     moves: dict[int, tuple[int, float]]
-    from_data: bool
+    is_regular: bool
     is_exact: bool
     is_reused: bool
     count: int = 1
 
-    @property
-    def is_regular(self) -> bool:
-        """Whether every index is a weighted sum of axes, so that its spans are exact."""
-        return not self.from_data and inf not in self.strides
+    def slides(self, first: Container[int], second: Container[int]) -> bool:
+        """Whether one index sums an axis of each set, as that of a sliding window does."""
+        return any(
+            any(axis in first for axis, _ in x.terms) and any(axis in second for axis, _ in x.terms)
+            for x in self.dimensions
+        )
 
     def box(self, spans: Sequence[int]) -> list[int]:
         """The extents of what is read, as each axis takes its span of values."""
@@ -104,9 +106,10 @@ def _read(access: Access, op: Compute) -> Read:
         strides[axes.index(var)] = strides[axes.index(var)] or inf
     atoms = [atom for index in indices if index for atom in index.terms]
     covers = all(x and (x.low, x.high) == (0, n - 1) for x, n in zip(indices, buffer.shape))
-    is_exact = covers and inf not in strides and len(set(atoms)) == len(atoms)
+    is_regular = None not in indices and inf not in strides
+    is_exact = covers and is_regular and len(set(atoms)) == len(atoms)
     is_reused = any(axis.extent > 1 and not stride for axis, stride in zip(op.axes, strides))
-    return Read(buffer, (*dimensions,), (*strides,), moves, None in indices, is_exact, is_reused)
+    return Read(buffer, (*dimensions,), (*strides,), moves, is_regular, is_exact, is_reused)
 
 
 def _slopes(index: Index) -> Iterator[tuple[Var, float]]:

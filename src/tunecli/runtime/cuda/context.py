@@ -45,9 +45,6 @@ class Emulation:
     def copy(self, address: int, source: int, size: int) -> None:
         self.upload(address, self.memory.view(source, size))
 
-    def fill(self, address: int, byte: int, size: int) -> None:
-        self.memory.view(address, size).fill(byte)
-
     def load(self, ptx: str) -> Any:
         with _reported():
             return load_module(ptx)

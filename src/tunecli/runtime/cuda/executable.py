@@ -47,8 +47,7 @@ class GpuExecutable:
         self._scratch: dict[int, Allocation] = {}
         self._lock = threading.Lock()
 
-    def scratch(self, position: int) -> int:
-        """The address of this executable's own memory for one of the buffers."""
+    def _scratch_address(self, position: int) -> int:
         if position not in self._scratch:
             self._scratch[position] = Allocation(self.context, self.binary.buffer_bytes[position])
         return self._scratch[position].address
@@ -93,7 +92,7 @@ class GpuExecutable:
         with self._lock:
             context.enter()
             count = len(self.binary.buffer_bytes)
-            buffers = [in_place.get(n) or self.scratch(n) for n in range(count)]
+            buffers = [in_place.get(n) or self._scratch_address(n) for n in range(count)]
             moved = [(n, array) for n, array in enumerate(arrays) if n not in in_place]
             for n, array in moved:
                 if n < inputs:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import prod
+from math import gcd, inf, prod
 from typing import NamedTuple
 
 from tunecli.dag.analysis import vector_lanes
@@ -10,10 +10,9 @@ from tunecli.ir.buffer import Buffer
 from tunecli.schedule.loops import Annotation, ceil_div
 from tunecli.schedule.state import Stage
 from tunecli.search.cpu import core
-from tunecli.search.cpu.caches import misses, touched
 from tunecli.search.cpu.inner import InnerLoops
 from tunecli.search.footprint import NO_AXIS, Footprints, Nest
-from tunecli.search.reads import reads_of, write_of
+from tunecli.search.reads import Read, reads_of, write_of
 from tunecli.search.space import Description, feature_row
 from tunecli.target.cpu import Cpu
 
@@ -21,6 +20,7 @@ _DESCRIBED_STAGES = 4
 _LIBRARY_SHARE = 0.7  # Of the peak.
 # Bytes a cycle into the first-level cache, into the second, and from memory.
 _BANDWIDTHS = (24, 12, 5)
+_LINE, _PAGE = 64, 4096
 
 
 class StageCost(NamedTuple):
@@ -53,6 +53,15 @@ class StageCost(NamedTuple):
     prefetching: bool
 
 
+class _Bytes(NamedTuple):
+    """What an access occupies in a cache, and fetches into it. `scratch_bytes` is the size of a
+    temporary, which stays cached if it is small; for any other tensor it is infinite."""
+
+    occupied: float
+    fetched: float
+    scratch_bytes: float
+
+
 def describe(footprints: Footprints, cpu: Cpu, prepacked: frozenset[Buffer]) -> Description:
     packed = prepacked.union(*(stage.op.outputs for stage in footprints.programs if stage.packed))
     # The heaviest come first, so that a column means the same stage in most schedules.
@@ -80,8 +89,8 @@ def _cost(footprints: Footprints, stage: Stage, cpu: Cpu, packed: frozenset[Buff
     entry = steps / terms * inner.entry_cycles()
     core_cycles = steps * (step + 0.5 / inner.unroll) + entry
     runs = prod(x.extent for x in nest.levels[: nest.own])
-    sizes = touched(footprints, nest, packed)
-    first, second, third = (misses(nest, sizes, size) for size in cpu.cache_bytes)
+    sizes = _by_depth(footprints, nest, packed)
+    first, second, third = (_misses(nest, sizes, size) for size in cpu.cache_bytes)
     if sum(read.buffer.bytes for read in (*reads, write_of(nest.op))) <= cpu.cache_bytes[2]:
         third = 0  # It is all still cached from the run before.
     memory = sum(fetched / rate for fetched, rate in zip((first, second, third), _BANDWIDTHS))
@@ -132,3 +141,44 @@ def _points(nest: Nest) -> float:
         if axis != NO_AXIS:
             covered[axis] += stride * (extent - 1)
     return points * prod(span / cover for span, cover in zip(nest.spans[0], covered))
+
+
+def _by_depth(footprints: Footprints, nest: Nest, packed: frozenset[Buffer]) -> list[list[_Bytes]]:
+    """For each depth, what each access touches inside it."""
+    columns = []
+    for read in (*reads_of(nest.op), write_of(nest.op)):
+        producer = footprints.producers.get(read.buffer)
+        box = footprints.nest(producer).box if producer and producer.attach_point else None
+        is_packed = read.buffer in packed
+        column = [_access_bytes(read, nest.spans[-1], box, is_packed)]
+        for level, spans in zip(nest.levels[::-1], nest.spans[-2::-1]):
+            moved = level.axis in read.moves
+            column.append(_access_bytes(read, spans, box, is_packed) if moved else column[-1])
+        columns.append(column[::-1])
+    return [list(row) for row in zip(*columns)]
+
+
+def _misses(nest: Nest, sizes: list[list[_Bytes]], capacity: int) -> float:
+    """Bytes fetched into a cache. What fits stays for the next iteration of the loop around."""
+    fits = (n for n, row in enumerate(sizes) if sum(s.occupied for s in row) <= 0.8 * capacity)
+    depth = max(next(fits, len(sizes)) - 1, 0)
+    fetched = sum(s.fetched for s in sizes[depth] if s.scratch_bytes > capacity / 2)
+    return fetched * prod(level.extent for level in nest.levels[:depth])
+
+
+def _access_bytes(read: Read, spans: list[int], box: list[int] | None, packed: bool) -> _Bytes:
+    """`box` is the shape of the tensor if it is a temporary, of which only a part is stored."""
+    item, shape = read.buffer.dtype.bytes, read.buffer.shape if box is None else box
+    run, runs, stride = item, 1, item
+    for dimension, size in zip(reversed(read.dimensions), reversed(shape)):
+        span = min(dimension.span(spans), size)
+        if packed or (run == stride and runs == 1):
+            run, stride = run * span, stride * size
+        else:
+            runs *= span
+    lines = ceil_div(run, _LINE) * _LINE
+    occupied = fetched = runs * lines
+    if runs > 8:  # Strides of a power of two waste cache sets, and short runs defeat prefetching.
+        occupied, fetched = runs * max(lines, gcd(stride, _PAGE)), runs * (lines + _LINE)
+    scratch = inf if box is None else prod(box) * item
+    return _Bytes(min(occupied, scratch), fetched, scratch)

@@ -45,7 +45,9 @@ class InnerLoops:
 
     def step_cycles(self) -> float:
         op, reads, producers = self.nest.op, reads_of(self.nest.op), self._footprints.producers
-        kept = sum(self._loads(read, True) for read in reads if self._is_sliding_window(read))
+        # Where unrolled terms read what other rows did, LLVM keeps those values in registers.
+        unrolled, rows = ({x.axis for x in levels} for levels in (self._unrolled, self.rows))
+        kept = sum(self._loads(read, True) for read in reads if read.slides(unrolled, rows))
         spills = max(self.vectors * len(op.outputs) + 1 + kept - self._registers, 0)
         traffic = self.loads + 2 * (spills if op.reducer else self.stores)
         # A 16-bit float is converted as it is loaded, and then broadcast if need be.
@@ -97,15 +99,6 @@ class InnerLoops:
                 if level.axis in read.moves:
                     return read.moves[level.axis][0]
         return NO_AXIS
-
-    def _is_sliding_window(self, read: Read) -> bool:
-        """Whether unrolled terms read what other rows did, which LLVM then keeps in registers."""
-        unrolled = {x.axis for x in self._unrolled}
-        for dimension in read.dimensions:
-            axes = {axis for axis, _ in dimension.terms}
-            if not axes.isdisjoint(unrolled) and any(row.axis in axes for row in self.rows):
-                return True
-        return False
 
 
 def _outside_intrinsic(nest: Nest) -> tuple[list[Level], int]:

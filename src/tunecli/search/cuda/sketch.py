@@ -16,7 +16,7 @@ from tunecli.search.choices import Chooser
 from tunecli.search.cuda.rows import Threading
 from tunecli.search.cuda.tiled import Tiling, tile_bytes
 from tunecli.search.footprint import Footprints
-from tunecli.search.reads import Read, reads_of
+from tunecli.search.reads import reads_of
 from tunecli.search.rules import fusable_producer, inline_stages, split_reduction, term_count
 from tunecli.search.space import Schedule
 from tunecli.target.gpu import WARP, Gpu
@@ -75,7 +75,8 @@ class GpuSketch:
 
     def _is_tiled(self, stage: Stage) -> bool:
         op = self.footprints.programs[stage]
-        reused = sum(read.is_reused or _is_sliding_window(read, op) for read in reads_of(op))
+        spatial, reduced = range(len(op.axes)), range(len(op.axes), len(op.all_axes))
+        reused = sum(read.is_reused or read.slides(spatial, reduced) for read in reads_of(op))
         chance = (0, 0.5, 0.9)[min(reused, 2)] if term_count(op) > 1 else 0
         return prod(op.shape) > 1 and self.chooser.flip(f"{op.name} tiled", chance)
 
@@ -206,12 +207,3 @@ class GpuSketch:
         ops = op, host.compute, *(stage.compute for stage in self.state.attached(host))
         slots = self.gpu.threads // WARP + _MOST_RESULTS_A_THREAD + 2
         return sum(8 * slots * len(each.outputs) for each in ops) > self.gpu.shared_bytes
-
-
-def _is_sliding_window(read: Read, op: Compute) -> bool:
-    """Whether an index sums a spatial and a reduce axis, so that neighbouring results overlap."""
-    rank = len(op.axes)
-    return any(
-        min(axes, default=rank) < rank <= max(axes)
-        for axes in ([axis for axis, _ in dimension.terms] for dimension in read.dimensions)
-    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from math import gcd, inf, prod
 
@@ -18,7 +18,7 @@ from tunecli.search.footprint import NO_AXIS, Footprints, Level, Nest
 from tunecli.search.reads import Read, reads_of, write_of
 from tunecli.target.gpu import WARP
 
-_LAUNCHED = frozenset((*BLOCK_AXES, *THREAD_AXES))
+_BOUND = frozenset((*BLOCK_AXES, *THREAD_AXES))
 _EXPLICIT = (Annotation.UNROLL, Annotation.VECTORIZE)
 _SCATTERED = 4099  # Stands for a distance that is not known.
 _LOADS_IN_FLIGHT, _GUARDED_IN_FLIGHT = 16, 4
@@ -81,58 +81,55 @@ class KernelCounter:
         work, op, shared = self.work, nest.op, stage.scope is Scope.SHARED
         around = [at.loop for at in stage.enclosing()]
         around = [x for x in around if not (shared and x.annotation is Annotation.VTHREAD)]
-        loops = [loop for loop in around + stage.loops if loop.annotation not in _LAUNCHED]
+        loops = [loop for loop in around + stage.loops if loop.annotation not in _BOUND]
         trips = self._product(loops)
-        window = self._unrolled_loops(stage, loops)
-        size = self._product(window)
-        runs, levels = trips / size, [x for x in nest.levels if x.loop in window]
+        unrolled = self._unrolled_loops(stage, loops)
+        size = self._product(unrolled)
+        runs, levels = trips / size, [x for x in nest.levels if x.loop in unrolled]
         instructions = _instructions(op)
         work.arithmetic += trips * instructions
-        rolled = [x for x in stage.loops if x in loops and x not in window and self._extents[x] > 1]
-        overlap = min(self._product(rolled[-1:]), max(_PARTLY_UNROLLED / size, 1))
+        rolled = [self._extents[x] for x in stage.loops if x in loops and x not in unrolled]
+        innermost = next((extent for extent in reversed(rolled) if extent > 1), 1)
+        overlap = min(innermost, max(_PARTLY_UNROLLED / size, 1))
         overlap = 1 if profile(op).conditions else overlap
         work.other_instructions += 3 * runs / overlap
         work.code += size * (instructions + 1)
         loads = sum(self._access(stage, read, levels, runs) for read in reads_of(op))
-        loaded = sum(r.count for r in reads_of(op) if not self._is_on_chip(r))
-        if loaded:
+        if not all(map(self._on_chip_source, reads_of(op))):
             in_flight = _GUARDED_IN_FLIGHT if profile(op).conditions else _LOADS_IN_FLIGHT
             waits = runs * max(1 / overlap, loads / in_flight)
             work.round_trips += waits * (0.25 if stage.double_buffered else 1)
-        results = self._product([x for x in loops if x.role is Role.SPATIAL])
+        results = self._product(x for x in loops if x.role is Role.SPATIAL)
         stored = [x for x in levels if x.loop.role is Role.SPATIAL]
         stores = (results if op.reducer else trips) / prod(x.extent for x in stored)
         self._access(stage, write_of(op), stored, stores)
         if op.reducer:
-            self._count_reduction(stage, nest, loops, trips, loads)
+            self._count_reduction(stage, loops, trips, loads)
         if shared:
             copies = 2 if stage.double_buffered else 1
             item = sum(tensor.dtype.arithmetic.bytes for tensor in op.outputs)
             work.shared_bytes += copies * _strides(stage, nest.box)[1] * item
-            work.barriers = max(work.barriers, 2 / copies * self._product(around, _LAUNCHED))
+            work.barriers = max(work.barriers, 2 / copies * self._product(around, _BOUND))
             if stage.double_buffered:
-                work.live_values += self._product(stage.loops, _LAUNCHED)
+                work.live_values += self._product(stage.loops, _BOUND)
                 work.double_buffered = True
-            work.other_instructions += self._index_instructions(stage, nest) * trips
+            # A fetch divides the number of each of its vectors into the tile's indices.
+            lanes = self._product(x for x in stage.loops if x.annotation is Annotation.VECTORIZE)
+            divisions = sum(side.bit_count() > 1 for side in nest.box[1:])
+            work.other_instructions += (1 + _DIVISION * divisions) / lanes * trips
 
-    def _count_reduction(
-        self, stage: Stage, nest: Nest, loops: list[Loop], trips: int, loads: float
-    ) -> None:
+    def _count_reduction(self, stage: Stage, loops: list[Loop], trips: int, loads: float) -> None:
         work = self.work
         first = next((n for n, x in enumerate(loops) if x.role is not Role.SPATIAL), len(loops))
-        kept = [
-            x
-            for n, x in enumerate(loops)
-            if x.role is Role.SPATIAL
-            and (n > first or x.annotation is Annotation.VTHREAD or x in stage.loops)
-        ]
-        accumulators = self._product(kept)
-        work.live_values += accumulators * sum(
-            ceil_div(tensor.dtype.bytes, 4) for tensor in nest.op.outputs
-        )
+        spatial = [x for x in loops if x.role is Role.SPATIAL]
+        vthreads = [x for x in loops if x.annotation is Annotation.VTHREAD]
+        inside = {*loops[first:], *vthreads, *stage.loops}
+        accumulators = self._product(x for x in spatial if x in inside)
+        words = sum(ceil_div(tensor.dtype.bytes, 4) for tensor in stage.op.outputs)
+        work.live_values += accumulators * words
         work.operands = max(work.operands, loads)
         work.dependent += trips / accumulators
-        results, terms = self._product([x for x in loops if x.annotation is Annotation.VTHREAD]), 1
+        results, terms = self._product(vthreads), 1
         for loop in reversed(loops[first:]):
             results *= self._extents[loop] if loop.role is Role.SPATIAL else 1
             if results > _LIVE_IN_LOOP or loop not in stage.loops or loop in self._hosts:
@@ -141,7 +138,7 @@ class KernelCounter:
         work.updates += trips / terms
         sharing = [x for x in stage.loops if x.role is Role.REDUCE and x.annotation in THREAD_AXES]
         if (threads := self._product(sharing)) > 1:
-            merges = self._product([x for x in loops if x.role is Role.SPATIAL])
+            merges = self._product(spatial)
             steps: float = min(threads - 1, WARP - 1).bit_length()
             if threads > WARP:
                 steps += threads / WARP
@@ -153,27 +150,26 @@ class KernelCounter:
     def _unrolled_loops(self, stage: Stage, loops: list[Loop]) -> list[Loop]:
         """The loops that end up unrolled, in which a value is loaded only once."""
         limit = max([_ALWAYS_UNROLLED, *(at.loop.unroll_limit or 0 for at in stage.nest())])
-        window = [loop for loop in loops if loop.annotation is Annotation.VTHREAD]
+        unrolled = [loop for loop in loops if loop.annotation is Annotation.VTHREAD]
         size = 1
-        for loop in reversed([x for x in stage.loops if x in loops and x not in window]):
+        for loop in reversed([x for x in stage.loops if x in loops and x not in unrolled]):
             size *= self._extents[loop]
             asked = loop.annotation in _EXPLICIT
             tile = stage.compute.reducer and stage.attach_point and loop.role is Role.SPATIAL
             if loop in self._hosts or not (asked or tile or size <= limit):
                 break
-            window.append(loop)
-        return window
+            unrolled.append(loop)
+        return unrolled
 
     def _access(self, stage: Stage, read: Read, levels: list[Level], runs: float) -> float:
         """Counts the accesses within `levels`, and returns how many instructions they take."""
         nest, storing = self._footprints.nest(stage), read.buffer in stage.op.outputs
-        work, producer = self.work, self._footprints.producers.get(read.buffer)
-        on_chip = self._is_on_chip(read)
-        if producer and on_chip and producer.scope is not Scope.SHARED:
+        work, on_chip = self.work, self._on_chip_source(read)
+        if on_chip and on_chip.scope is not Scope.SHARED:  # It is in registers.
             return 0
         strides, item = read.strides, read.buffer.dtype.bytes
-        if producer and on_chip:
-            rows = _strides(producer, self._footprints.nest(producer).box)[0]
+        if on_chip:
+            rows = _strides(on_chip, self._footprints.nest(on_chip).box)[0]
             strides, item = _restrided(read, rows), read.buffer.dtype.arithmetic.bytes
 
         def step(level: Level) -> int:
@@ -205,17 +201,11 @@ class KernelCounter:
         work.moved_bytes += requested if storing else min(requested, _fetched(stage, nest, read))
         return count
 
-    def _is_on_chip(self, read: Read) -> bool:
+    def _on_chip_source(self, read: Read) -> Stage | None:
         producer = self._footprints.producers.get(read.buffer)
-        return bool(producer and producer.attach_point)
+        return producer if producer and producer.attach_point else None
 
-    def _index_instructions(self, stage: Stage, nest: Nest) -> float:
-        """For each element of a fetch: dividing its number into the tile's indices."""
-        vectors = (x for x in stage.loops if x.annotation is Annotation.VECTORIZE)
-        odd = sum(side.bit_count() > 1 for side in nest.box[1:])
-        return (1 + _DIVISION * odd) / self._product(list(vectors))
-
-    def _product(self, loops: Sequence[Loop], but: frozenset[Annotation] = frozenset()) -> int:
+    def _product(self, loops: Iterable[Loop], but: frozenset[Annotation] = frozenset()) -> int:
         return prod(self._extents[loop] for loop in loops if loop.annotation not in but)
 
 
