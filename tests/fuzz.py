@@ -6,17 +6,20 @@ The IR is verified after each pass. GPU kernels run in the emulator. It prints e
 that fails. Keep the case of each as a test.
 """
 
+import gc
 import random
 import sys
 from dataclasses import replace
 from math import inf
 from multiprocessing import get_context
 from multiprocessing.connection import wait
+from unittest.mock import patch
 
 from random_programs import HARSH, iterations, random_dag, random_dot_product, random_steps
 from support import CPU, emulated_mismatch, module
 from tunecli.errors import CheckError, ScheduleError
 from tunecli.ir.visit import store_count
+from tunecli.lower import accumulate
 from tunecli.measure.cpu.runner import CpuRunner
 from tunecli.records.record import Layout
 from tunecli.records.steps import steps_of
@@ -86,9 +89,13 @@ def calibrated(dag, case):
 
 
 def run(check, seeds, reached, failures):
+    gc.set_threshold(50_000)
     for reached.value in seeds:
+        # No sum here has 4,096 terms, so some seeds have their accumulators merged far sooner.
+        longest = 6 if reached.value % 7 == 0 else accumulate.LONGEST_CHAIN
         try:
-            check(reached.value)
+            with patch.object(accumulate, "LONGEST_CHAIN", longest):
+                check(reached.value)
         except Exception as error:
             print(f"seed {reached.value}: {type(error).__name__}: {error}", flush=True)
             failures.value += 1
