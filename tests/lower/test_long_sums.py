@@ -11,11 +11,11 @@ from tunecli.runtime.cuda.context import Emulation
 from tunecli.runtime.cuda.executable import GpuExecutable
 from tunecli.target.gpu import typical_gpu
 
-TERMS, COLUMNS = 4096 + 512, 80
+TERMS, COLUMNS = 2 * 4096, 80
 
 
 def column_sums():
-    """One accumulator stays at 2 ** 24, as each 1 rounds away. A second keeps the last 512."""
+    """One accumulator stays at 2 ** 24, as each 1 rounds away. A second keeps the last 4,096."""
     X, r = te.placeholder((TERMS, COLUMNS), name="X"), te.reduce_axis((0, TERMS), name="r")
     x = np.ones(X.shape, "float32")
     x[0] = 2**24
@@ -25,14 +25,14 @@ def column_sums():
 @pytest.mark.parametrize("steps", [[], [["RE", 1, [1, 0]]]], ids=["in registers", "in memory"])
 def test_on_a_cpu(steps):
     dag, x = column_sums()
-    assert run(dag, steps, [x])[0].tolist() == [2**24 + 512] * COLUMNS
+    assert run(dag, steps, [x])[0].tolist() == [2**24 + 4096] * COLUMNS
 
 
 def test_on_a_gpu():
     dag, x = column_sums()
     result = np.zeros(COLUMNS, "float32")
     GpuExecutable(gpu_binary(dag, [["AN", 1, 0, 6]]), Emulation(), 1).run([x, result])
-    assert result.tolist() == [2**24 + 512] * COLUMNS
+    assert result.tolist() == [2**24 + 4096] * COLUMNS
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])

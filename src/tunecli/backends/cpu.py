@@ -80,9 +80,9 @@ class CpuDevice:
         self, definition: Json, cases: Sequence[Case], searching: bool = False
     ) -> TrialSetup:
         here = cpu_for(Target("llvm"), self.cpu.threads) if self.cpu.lacking else self.cpu
-        runner, *checkers = (Factory(partial(CpuRunner, c, here), c.bytes) for c in cases)
+        runner, *others = (Factory(partial(CpuRunner, c, here), c.bytes) for c in cases)
         builder = Factory(partial(CpuBuilder, definition, self.cpu, here, searching))
-        return TrialSetup(builder, runner, (*checkers,))
+        return TrialSetup(builder, runner, (*others,))
 
     def space(self, dag: Dag) -> Space:
         return CpuSpace(dag, self.cpu, self.target.libraries)

@@ -84,12 +84,12 @@ class CudaDevice:
     ) -> TrialSetup:
         if self.present:
             flushed = 2 * self.gpu.cache_bytes * self.flush_l2
-            runner, *checkers = (
+            runner, *others = (
                 Factory(partial(GpuRunner, case, flushed * (case is cases[0])), case.bytes)
                 for case in cases
             )
             return TrialSetup(
-                Factory(partial(GpuBuilder, definition, self.gpu, searching)), runner, (*checkers,)
+                Factory(partial(GpuBuilder, definition, self.gpu, searching)), runner, (*others,)
             )
         effort = _SEARCH_EFFORT if searching else _CHECK_EFFORT
         builder = partial(EmulationBuilder, definition, self.gpu, searching, effort)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tunecli.codegen import maths, remainder, trigonometry
-from tunecli.codegen.builder import Builder, Value, constant
+from tunecli.codegen.builder import Builder, Operand, constant
 from tunecli.codegen.floats import Number, select
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import BITWISE, COMPARISONS, FUSED_ADD, SHIFTS, TRANSCENDENTALS
@@ -12,7 +12,7 @@ _FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 _LARGEST_MULTIPLIED_POWER = 4
 
 
-def unary(builder: Builder, op: str, a: Value) -> Value:
+def unary(builder: Builder, op: str, a: Operand) -> Operand:
     if op in TRANSCENDENTALS:
         return _inline_function(builder, op, a)
     if op == "popcount":
@@ -32,7 +32,7 @@ def unary(builder: Builder, op: str, a: Value) -> Value:
     return builder.intrinsic({"abs": "fabs", "round": "rint"}.get(op, op), a)
 
 
-def binary(builder: Builder, op: str, a: Value, b: Value) -> Value:
+def binary(builder: Builder, op: str, a: Operand, b: Operand) -> Operand:
     if a.dtype.is_float:
         return _float_binary(builder, op, a, b)
     sign = "s" if a.dtype.is_signed else "u"
@@ -48,13 +48,13 @@ def binary(builder: Builder, op: str, a: Value, b: Value) -> Value:
     return rest.value if op == "mod" else quotient.value
 
 
-def _inline_function(builder: Builder, op: str, *operands: Value) -> Value:
+def _inline_function(builder: Builder, op: str, *operands: Operand) -> Operand:
     module = next(each for each in (maths, trigonometry, remainder) if hasattr(each, op))
     result: Number = getattr(module, op)(*(Number(builder, value) for value in operands))
     return result.value
 
 
-def _shift(builder: Builder, op: str, a: Value, count: Value) -> Value:
+def _shift(builder: Builder, op: str, a: Operand, count: Operand) -> Operand:
     """LLVM's own shifts give poison for a count of the width or more."""
     most = constant(a.dtype.bits - 1, a.dtype)
     if op == "shr" and a.dtype.is_signed:
@@ -63,7 +63,7 @@ def _shift(builder: Builder, op: str, a: Value, count: Value) -> Value:
     return builder.select(builder.binary("icmp ule", count, most), shifted, constant(0, a.dtype))
 
 
-def small_power(builder: Builder, a: Value, exponent: float) -> Value | None:
+def small_power(builder: Builder, a: Operand, exponent: float) -> Operand | None:
     """`a ** exponent` by multiplication, if the exponent is a small whole number."""
     if exponent not in range(1, _LARGEST_MULTIPLIED_POWER + 1):
         return None
@@ -73,7 +73,7 @@ def small_power(builder: Builder, a: Value, exponent: float) -> Value | None:
     return result
 
 
-def convert(builder: Builder, a: Value, dtype: DType) -> Value:
+def convert(builder: Builder, a: Operand, dtype: DType) -> Operand:
     source = a.dtype
     if source is dtype:
         return a
@@ -110,7 +110,7 @@ def _to_bfloat16(a: Number) -> Number:
     return kept.binary("lshr", 16).convert("trunc", DType.BFLOAT16)
 
 
-def _float_binary(builder: Builder, op: str, a: Value, b: Value) -> Value:
+def _float_binary(builder: Builder, op: str, a: Operand, b: Operand) -> Operand:
     if op in COMPARISONS:
         return builder.binary(f"fcmp {_FLOAT_PREDICATES[op]}", a, b)
     if op in ("min", "max"):

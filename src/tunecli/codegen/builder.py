@@ -22,8 +22,8 @@ _TYPES |= {dtype: f"i{dtype.bits}" for dtype in DType if dtype.is_integer}
 _TYPES[DType.BFLOAT16] = "i16"  # LLVM's own type would call a library function to round.
 
 
-class Value(NamedTuple):
-    """An operand: a scalar, or a vector of `lanes` elements."""
+class Operand(NamedTuple):
+    """An LLVM value: a scalar, or a vector of `lanes` elements."""
 
     ref: str
     dtype: DType
@@ -49,7 +49,7 @@ def mangled(dtype: DType, lanes: int) -> str:
     return element if lanes == 1 else f"v{lanes}{element}"
 
 
-def constant(value: float, dtype: DType, lanes: int = 1) -> Value:
+def constant(value: float, dtype: DType, lanes: int = 1) -> Operand:
     if dtype is DType.FLOAT16:
         text = f"0xH{struct.pack('>e', value).hex()}"
     elif dtype.is_float:  # LLVM spells a float as the double that it equals.
@@ -57,11 +57,11 @@ def constant(value: float, dtype: DType, lanes: int = 1) -> Value:
         text = f"0x{struct.pack('>d', exact).hex()}"
     else:
         text = str(int(value))
-    return Value(text if lanes == 1 else f"splat ({_TYPES[dtype]} {text})", dtype, lanes)
+    return Operand(text if lanes == 1 else f"splat ({_TYPES[dtype]} {text})", dtype, lanes)
 
 
-def constants(values: Sequence[int], dtype: DType) -> Value:
-    return Value(f"<{', '.join(f'{_TYPES[dtype]} {v}' for v in values)}>", dtype, len(values))
+def constants(values: Sequence[int], dtype: DType) -> Operand:
+    return Operand(f"<{', '.join(f'{_TYPES[dtype]} {v}' for v in values)}>", dtype, len(values))
 
 
 @dataclass
@@ -178,7 +178,9 @@ class Builder:
         self.do(f"br i1 {again}, label %{body}, label %{done}")
         self.start(done)
 
-    def choose(self, condition: Value, *arms: Callable[[], Sequence[Value] | None]) -> list[Value]:
+    def choose(
+        self, condition: Operand, *arms: Callable[[], Sequence[Operand] | None]
+    ) -> list[Operand]:
         """Runs the first arm if `condition` holds and else the second; gives that arm's values."""
         labels, done = [self.name("then"), self.name("else")], self.name("done")
         self.do(f"br {condition}, label %{labels[0]}, label %{labels[1]}")
@@ -196,8 +198,8 @@ class Builder:
         ]
 
     def repeat(
-        self, first: Sequence[Value], step: Callable[..., tuple[Sequence[Value], Value]]
-    ) -> Sequence[Value]:
+        self, first: Sequence[Operand], step: Callable[..., tuple[Sequence[Operand], Operand]]
+    ) -> Sequence[Operand]:
         """Applies `step`, which gives the next values and whether to go on, at least once."""
         slots, body, done = (
             [self.slot(x.type) for x in first],
@@ -205,7 +207,7 @@ class Builder:
             self.name("done"),
         )
 
-        def store(values: Sequence[Value]) -> None:
+        def store(values: Sequence[Operand]) -> None:
             for value, slot in zip(values, slots):
                 self.do(f"store {value}, ptr {slot}")
 
@@ -221,11 +223,11 @@ class Builder:
         self.start(done)
         return values
 
-    def any_lane(self, condition: Value) -> Value:
+    def any_lane(self, condition: Operand) -> Operand:
         if condition.lanes == 1:
             return condition
         function = f"llvm.vector.reduce.or.{mangled(DType.BOOL, condition.lanes)}"
-        return Value(self.pure(self.call("i1", function, [str(condition)])), DType.BOOL)
+        return Operand(self.pure(self.call("i1", function, [str(condition)])), DType.BOOL)
 
     def call(self, result: str, function: str, arguments: Sequence[str]) -> str:
         """The text of a call, whose function gets declared. Arguments start with their types."""
@@ -234,47 +236,49 @@ class Builder:
             self.declarations[function] = f"declare {result} @{function}({', '.join(types)})"
         return f"call {result} @{function}({', '.join(arguments)})"
 
-    def spread(self, value: Value, lanes: int) -> Value:
+    def spread(self, value: Operand, lanes: int) -> Operand:
         """A scalar in every lane; a vector as it is."""
         if value.lanes == lanes:
             return value
         if not value.ref.startswith("%"):
-            return Value(f"splat ({value})", value.dtype, lanes)
+            return Operand(f"splat ({value})", value.dtype, lanes)
         vector = type_of(value.dtype, lanes)
         first = self.pure(f"insertelement {vector} poison, {value}, i32 0")
         mask = f"<{lanes} x i32> zeroinitializer"
         ref = self.pure(f"shufflevector {vector} {first}, {vector} poison, {mask}")
-        return Value(ref, value.dtype, lanes)
+        return Operand(ref, value.dtype, lanes)
 
-    def matched(self, *values: Value) -> list[Value]:
+    def matched(self, *values: Operand) -> list[Operand]:
         lanes = max([value.lanes for value in values])
         return [self.spread(value, lanes) for value in values]
 
-    def binary(self, opcode: str, a: Value, b: Value) -> Value:
+    def binary(self, opcode: str, a: Operand, b: Operand) -> Operand:
         a, b = self.matched(a, b)
         dtype = DType.BOOL if "cmp" in opcode else a.dtype
-        return Value(self.pure(f"{opcode} {a}, {b.ref}"), dtype, a.lanes)
+        return Operand(self.pure(f"{opcode} {a}, {b.ref}"), dtype, a.lanes)
 
-    def select(self, condition: Value, a: Value, b: Value) -> Value:
+    def select(self, condition: Operand, a: Operand, b: Operand) -> Operand:
         condition, a, b = self.matched(condition, a, b)
-        return Value(self.pure(f"select {condition}, {a}, {b}"), a.dtype, a.lanes)
+        return Operand(self.pure(f"select {condition}, {a}, {b}"), a.dtype, a.lanes)
 
-    def convert(self, opcode: str, a: Value, dtype: DType) -> Value:
-        return Value(self.pure(f"{opcode} {a} to {type_of(dtype, a.lanes)}"), dtype, a.lanes)
+    def convert(self, opcode: str, a: Operand, dtype: DType) -> Operand:
+        return Operand(self.pure(f"{opcode} {a} to {type_of(dtype, a.lanes)}"), dtype, a.lanes)
 
-    def intrinsic(self, name: str, *operands: Value) -> Value:
+    def intrinsic(self, name: str, *operands: Operand) -> Operand:
         """An intrinsic whose operands and result all have one type."""
         values = self.matched(*operands)
         a = values[0]
         function = f"llvm.{name}.{mangled(a.dtype, a.lanes)}"
-        return Value(self.pure(self.call(a.type, function, [*map(str, values)])), a.dtype, a.lanes)
+        return Operand(
+            self.pure(self.call(a.type, function, [*map(str, values)])), a.dtype, a.lanes
+        )
 
-    def shuffle(self, a: Value, b: Value, picks: Sequence[int]) -> Value:
+    def shuffle(self, a: Operand, b: Operand, picks: Sequence[int]) -> Operand:
         ref = self.pure(f"shufflevector {a}, {b}, {constants(picks, DType.INT32)}")
-        return Value(ref, a.dtype, len(picks))
+        return Operand(ref, a.dtype, len(picks))
 
-    def picked(self, vector: Value, lanes: Sequence[int]) -> Value:
+    def picked(self, vector: Operand, lanes: Sequence[int]) -> Operand:
         """Some lanes of a vector; a scalar if it is just one."""
         if len(lanes) > 1:
             return self.shuffle(vector, vector, lanes)
-        return Value(self.pure(f"extractelement {vector}, i32 {lanes[0]}"), vector.dtype)
+        return Operand(self.pure(f"extractelement {vector}, i32 {lanes[0]}"), vector.dtype)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tunecli.codegen import arithmetic
-from tunecli.codegen.builder import Builder, Value, constant, type_of
-from tunecli.intrinsics.intrinsic import Intrinsic, Operand
+from tunecli.codegen.builder import Builder, Operand, constant, type_of
+from tunecli.intrinsics.intrinsic import Intrinsic, Passing
 from tunecli.ir.dtype import DType
 
 
 def emit_call(
-    builder: Builder, row: Intrinsic, function: str, arguments: Sequence[Value], lanes: int
-) -> Value:
+    builder: Builder, row: Intrinsic, function: str, arguments: Sequence[Operand], lanes: int
+) -> Operand:
     """`function` is the row's for `lanes`. The result has the type of the accumulator, or else of
     the operand that moves in words."""
     if row.computes:
@@ -23,16 +23,16 @@ def emit_call(
         call = builder.call(total.type, function, [str(total), *given] if accumulates else given)
         result = total._replace(ref=builder.pure(call))
         return result if accumulates else arithmetic.binary(builder, "add", total, result)
-    position = row.operands.index(Operand.WORDS)
+    position = row.operands.index(Passing.WORDS)
 
-    def move(word: Value) -> Value:
+    def move(word: Operand) -> Operand:
         given = [str(word if n == position else x) for n, x in enumerate(arguments)]
         return word._replace(ref=builder.fresh(builder.call(word.type, function, given)))
 
     return _by_words(builder, arguments[position], move)
 
 
-def _passed(builder: Builder, vector: Value) -> str:
+def _passed(builder: Builder, vector: Operand) -> str:
     """A bfloat16 is an integer everywhere but in the signature of an intrinsic."""
     if vector.dtype is not DType.BFLOAT16:
         return str(vector)
@@ -40,7 +40,7 @@ def _passed(builder: Builder, vector: Value) -> str:
     return f"{declared} {builder.pure(f'bitcast {vector} to {declared}')}"
 
 
-def _by_words(builder: Builder, value: Value, move: Callable[[Value], Value]) -> Value:
+def _by_words(builder: Builder, value: Operand, move: Callable[[Operand], Operand]) -> Operand:
     """A narrower value is widened to a word, and a wider one goes in two halves."""
     dtype = value.dtype
     if dtype.is_float:

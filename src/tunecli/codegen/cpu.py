@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from tunecli.codegen.builder import Builder, Value
+from tunecli.codegen.builder import Builder, Operand
 from tunecli.codegen.compiled import packing_symbol
 from tunecli.codegen.emitter import Emitter
 from tunecli.ir.buffer import Buffer, Scope
@@ -74,7 +74,7 @@ class _ModuleWriter:
             _field(builder, "ptr", "%arguments", n) for n in range(count + len(program.packers))
         ]
         for (n, packer), packed in zip(program.packers.items(), given[count:]):
-            is_plain = Value(builder.fresh(f"icmp ne ptr {packed}, null"), DType.BOOL)
+            is_plain = Operand(builder.fresh(f"icmp ne ptr {packed}, null"), DType.BOOL)
             pack = partial(call, builder, f"@{packer.name}", [given[n], packed], "null", "%threads")
             builder.choose(is_plain, pack, lambda: None)
             given[n] = builder.fresh(f"select {is_plain}, ptr {packed}, ptr {given[n]}")

@@ -7,11 +7,11 @@ from functools import partial
 from typing import assert_never
 
 from tunecli.codegen import arithmetic
-from tunecli.codegen.builder import Builder, Value, constant
+from tunecli.codegen.builder import Builder, Operand, constant
 from tunecli.codegen.calls import emit_call
 from tunecli.codegen.indexing import Indexing
 from tunecli.codegen.memory import Memory
-from tunecli.intrinsics.intrinsic import Operand
+from tunecli.intrinsics.intrinsic import Passing
 from tunecli.intrinsics.table import INTRINSICS
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.expr import (
@@ -45,7 +45,7 @@ from tunecli.ir.stmt import (
 )
 
 # The values of the nodes of one statement that have been emitted, by node identity.
-Known = dict[int, Value]
+Known = dict[int, Operand]
 # Below this depth operands are emitted from the leaves up, to stay within Python's recursion limit.
 _DEEPEST_RECURSION = 48
 
@@ -86,7 +86,7 @@ class Emitter:
                 self._memory.release(buffers)
             case Evaluate(Call(name, arguments)):
                 row = INTRINSICS[name]
-                by_address = [operand is Operand.ADDRESS for operand in row.operands]
+                by_address = [operand is Passing.ADDRESS for operand in row.operands]
                 self._call_for_effect(self._function(name, 1), arguments, by_address)
             case LibraryCall(_, function, arguments):
                 self._call_for_effect(function, arguments, [type(x) is Load for x in arguments])
@@ -100,7 +100,7 @@ class Emitter:
             case _:
                 assert_never(statement)
 
-    def stop(self, loop: For) -> Value:
+    def stop(self, loop: For) -> Operand:
         return self.indexing.value(loop.stop or Index.of(loop.var.extent))
 
     def loop(self, loop: For, start: str, stop: str) -> None:
@@ -135,7 +135,7 @@ class Emitter:
         assert function, f"the target has no {intrinsic} of {lanes} lanes"
         return function
 
-    def _expression(self, node: Expr, known: Known) -> Value:
+    def _expression(self, node: Expr, known: Known) -> Operand:
         if id(node) not in known:
             self._depth += 1
             if self._depth % _DEEPEST_RECURSION == 0:
@@ -145,7 +145,7 @@ class Emitter:
             self._depth -= 1
         return known[id(node)]
 
-    def _value(self, node: Expr, known: Known) -> Value:
+    def _value(self, node: Expr, known: Known) -> Operand:
         if isinstance(node, Load):
             return self._load(node, known)
         builder, value = self.builder, partial(self._expression, known=known)
@@ -179,7 +179,7 @@ class Emitter:
                 return emit_call(builder, INTRINSICS[name], function, given, self._lanes)
         assert_never(node)
 
-    def _load(self, load: Load, known: Known) -> Value:
+    def _load(self, load: Load, known: Known) -> Operand:
         (address,) = load.indices
         extra = None
         while not isinstance(address, Index):
@@ -192,12 +192,12 @@ class Emitter:
             extra = self.builder.binary("add", extra, value) if extra else value
         return self._memory.load(load.buffer, address, extra, self._mask(load, known))
 
-    def _mask(self, access: Load, known: Known) -> Value | None:
+    def _mask(self, access: Load, known: Known) -> Operand | None:
         if access.mask is None:
             return None
         return self.builder.spread(self._expression(access.mask, known), lanes_of(access.mask))
 
-    def _branch(self, node: Select, known: Known) -> Value:
+    def _branch(self, node: Select, known: Known) -> Operand:
         builder, lanes = self.builder, lanes_of(node)
         (result,) = builder.choose(
             self._expression(node.condition, known),

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partialmethod
 
-from tunecli.codegen.builder import Builder, Value, constant
+from tunecli.codegen.builder import Builder, Operand, constant
 from tunecli.ir.dtype import DType
 
 
@@ -18,7 +18,7 @@ class Number:
     """A scalar or a vector. A Python number beside it becomes a constant of its type."""
 
     builder: Builder
-    value: Value
+    value: Operand
 
     @property
     def dtype(self) -> DType:

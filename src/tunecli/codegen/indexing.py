@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tunecli.codegen.builder import Builder, Value, constant, constants
+from tunecli.codegen.builder import Builder, Operand, constant, constants
 from tunecli.ir.dtype import DType
 from tunecli.ir.index import ZERO, Atom, Index, Minimum, Var
 
@@ -19,10 +19,10 @@ class Indexing:
         # Each entry holds its index, so that the identity in its key stays taken.
         self._addresses: dict[tuple[str, int], tuple[Index, _Address | None]] = {}
 
-    def value(self, index: Index) -> Value:
+    def value(self, index: Index) -> Operand:
         """An int64 scalar, or a vector of the narrowest convenient type if the lanes differ."""
         if (lane := index.lane) is None:
-            return Value(self._scalar(index)[0], DType.INT64)
+            return Operand(self._scalar(index)[0], DType.INT64)
         return self._vector(index, lane, DType.INT32 if _fits_int32(index) else DType.INT64)
 
     def address(self, base: str, element: str, index: Index) -> tuple[str, list[int]] | None:
@@ -92,10 +92,10 @@ class Indexing:
             instruction = f"{'urem' if atom.remainder else 'udiv'} i64 {dividend}, {atom.divisor}"
         return self.builder.hoisted(instruction, depth), depth
 
-    def _vector(self, index: Index, lane: Var, dtype: DType) -> Value:
+    def _vector(self, index: Index, lane: Var, dtype: DType) -> Operand:
         builder = self.builder
         shared, own = index.separate({lane})
-        total = Value(self._scalar(shared + own.offset)[0], DType.INT64)
+        total = Operand(self._scalar(shared + own.offset)[0], DType.INT64)
         total = total if dtype is DType.INT64 else builder.convert("trunc", total, dtype)
         for atom, weight in own.terms.items():
             if isinstance(atom, Var):

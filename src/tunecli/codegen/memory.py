@@ -6,7 +6,7 @@ from collections.abc import Callable
 from math import gcd
 
 from tunecli.codegen import arithmetic
-from tunecli.codegen.builder import Builder, Value, constant, mangled, type_of
+from tunecli.codegen.builder import Builder, Operand, constant, mangled, type_of
 from tunecli.codegen.indexing import Indexing
 from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.dtype import DType
@@ -27,7 +27,9 @@ class Memory:
         for buffer in buffers:
             self._registers.pop(buffer, None)
 
-    def load(self, buffer: Buffer, index: Index, extra: Value | None, mask: Value | None) -> Value:
+    def load(
+        self, buffer: Buffer, index: Index, extra: Operand | None, mask: Operand | None
+    ) -> Operand:
         """Lanes outside `mask` touch no memory, and give 0."""
         if buffer.scope is Scope.REGISTER:
             return self._load_register(buffer, index)
@@ -35,7 +37,7 @@ class Memory:
         return arithmetic.convert(self.builder, value, buffer.dtype)
 
     def store(
-        self, buffer: Buffer, index: Index, value: Value, mask: Value | None, lanes: int
+        self, buffer: Buffer, index: Index, value: Operand, mask: Operand | None, lanes: int
     ) -> None:
         builder = self.builder
         if buffer.scope is Scope.REGISTER:
@@ -71,17 +73,22 @@ class Memory:
         return start[0]
 
     def _load(
-        self, buffer: Buffer, dtype: DType, index: Index, extra: Value | None, mask: Value | None
-    ) -> Value:
+        self,
+        buffer: Buffer,
+        dtype: DType,
+        index: Index,
+        extra: Operand | None,
+        mask: Operand | None,
+    ) -> Operand:
         builder = self.builder
         pointer, offsets = self._start(buffer, index, extra) or ("", [])
 
-        def read(offset: int, count: int) -> Value:
+        def read(offset: int, count: int) -> Operand:
             align = self._align(buffer, None if extra else index, offset)
             instruction = (
                 f"load {type_of(dtype, count)}, ptr {self._at(buffer, pointer, offset)}, {align}"
             )
-            return Value(builder.read(buffer, instruction), dtype, count)
+            return Operand(builder.read(buffer, instruction), dtype, count)
 
         if offsets and not mask:
             return self._collect(read, offsets)
@@ -97,9 +104,11 @@ class Memory:
             str(mask or constant(1, DType.BOOL, lanes)),
             f"{vector} zeroinitializer",
         ]
-        return Value(builder.read(buffer, builder.call(vector, function, arguments)), dtype, lanes)
+        return Operand(
+            builder.read(buffer, builder.call(vector, function, arguments)), dtype, lanes
+        )
 
-    def _collect(self, read: Callable[[int, int], Value], offsets: list[int]) -> Value:
+    def _collect(self, read: Callable[[int, int], Operand], offsets: list[int]) -> Operand:
         """The elements at `offsets`, reading nothing before the first or after the last."""
         lanes, low, high = len(offsets), min(offsets), max(offsets)
         if low == high or offsets == list(range(low, low + lanes)):
@@ -112,25 +121,25 @@ class Memory:
             picks = [n - low if n < low + width else width + n - last for n in offsets]
             return self.builder.shuffle(read(low, width), read(last, width), picks)
         elements = [read(offset, 1) for offset in offsets]
-        vector = Value("poison", elements[0].dtype, lanes)
+        vector = Operand("poison", elements[0].dtype, lanes)
         for lane, element in enumerate(elements):
             vector = vector._replace(
                 ref=self.builder.pure(f"insertelement {vector}, {element}, i32 {lane}")
             )
         return vector
 
-    def _repeated(self, run: Value, lanes: int) -> Value:
+    def _repeated(self, run: Operand, lanes: int) -> Operand:
         """As one integer, a short run is broadcast straight from memory."""
         builder, bits = self.builder, run.lanes * run.dtype.bits
         if bits not in (16, 32, 64):
             return builder.shuffle(run, run, [n % run.lanes for n in range(lanes)])
-        word = Value(builder.pure(f"bitcast {run} to i{bits}"), DType(f"int{bits}"))
+        word = Operand(builder.pure(f"bitcast {run} to i{bits}"), DType(f"int{bits}"))
         words = builder.spread(word, lanes // run.lanes)
         ref = builder.pure(f"bitcast {words} to {type_of(run.dtype, lanes)}")
-        return Value(ref, run.dtype, lanes)
+        return Operand(ref, run.dtype, lanes)
 
     def _start(
-        self, buffer: Buffer, index: Index, extra: Value | None
+        self, buffer: Buffer, index: Index, extra: Operand | None
     ) -> tuple[str, list[int]] | None:
         """A pointer and each lane's offset from it, if those offsets are constants."""
         if extra and extra.lanes > 1:
@@ -156,7 +165,7 @@ class Memory:
             f"getelementptr {type_of(stored_type(buffer))}, ptr {pointer}, i64 {offset}"
         )
 
-    def _each(self, buffer: Buffer, index: Index, extra: Value | None, lanes: int) -> str:
+    def _each(self, buffer: Buffer, index: Index, extra: Operand | None, lanes: int) -> str:
         """A vector with each lane's pointer."""
         builder, offsets = self.builder, self.indexing.value(index)
         if extra:
@@ -176,7 +185,7 @@ class Memory:
             slots[index.offset, lanes] = self.builder.slot(type_of(buffer.dtype, lanes))
         return slots[index.offset, lanes]
 
-    def _load_register(self, buffer: Buffer, index: Index) -> Value:
+    def _load_register(self, buffer: Buffer, index: Index) -> Operand:
         """A whole register, or some neighbouring lanes of one."""
         builder, lanes = self.builder, _lanes(index)
         slots = self._registers.get(buffer, {})
@@ -186,7 +195,7 @@ class Memory:
             start, width = min(wider, key=lambda key: key[1], default=(start, width))
         slot = slots.get((start, width)) or self._register(buffer, index)
         ref = builder.fresh(f"load {type_of(buffer.dtype, width)}, ptr {slot}")
-        whole, first = Value(ref, buffer.dtype, width), index.offset - start
+        whole, first = Operand(ref, buffer.dtype, width), index.offset - start
         return whole if width == lanes else builder.picked(whole, range(first, first + lanes))
 
 

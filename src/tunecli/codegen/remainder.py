@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tunecli.codegen.builder import Value
+from tunecli.codegen.builder import Operand
 from tunecli.codegen.floats import Number, select
 
 
@@ -15,7 +15,7 @@ def fmod(a: Number, b: Number) -> Number:
     a, b = (Number(builder, value) for value in builder.matched(a.value, b.value))
     divisor = abs(b)
 
-    def reduced(carried: Value) -> tuple[list[Value], Value]:
+    def reduced(carried: Operand) -> tuple[list[Operand], Operand]:
         rest, step = Number(builder, carried), divisor
         for _ in range(2):  # Where the quotient would overflow, divide by a multiple of `b`.
             scaled = step * 2.0**a.bias

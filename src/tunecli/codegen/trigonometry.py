@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from tunecli.codegen.builder import Value, constant, constants
+from tunecli.codegen.builder import Operand, constant, constants
 from tunecli.codegen.fits import half_pi_parts, two_over_pi_digits
 from tunecli.codegen.floats import Number, fma, horner, keeping_zero, select
 from tunecli.ir.dtype import DType
@@ -79,7 +79,7 @@ def _quadrant(x: Number) -> tuple[Number, Number]:
     for part in half_pi_parts(_PART_BITS, 2 if x.single else 4):
         r = fma(n, -part, r)
 
-    def with_large_lanes() -> list[Value]:
+    def with_large_lanes() -> list[Operand]:
         return [select(large, *pair).value for pair in zip(_payne_hanek(angle, x.dtype), (n, r))]
 
     any_large = builder.any_lane(large.value)
@@ -102,9 +102,9 @@ def _payne_hanek(x: Number, source: DType) -> tuple[Number, Number]:
     bits = int(source.precision.maxexp) + 3 * source.precision.nmant
     digits = constants(two_over_pi_digits(_DIGIT_BITS, bits // _DIGIT_BITS + 1), DType.INT32)
 
-    def next_digit(*carried: Value) -> tuple[list[Value], Value]:
+    def next_digit(*carried: Operand) -> tuple[list[Operand], Operand]:
         position, n, fraction, lost, *pieces = (Number(builder, value) for value in carried)
-        digit = Value(builder.pure(f"extractelement {digits}, {position.value}"), DType.INT32)
+        digit = Operand(builder.pure(f"extractelement {digits}, {position.value}"), DType.INT32)
         quarter = Number(builder, digit).convert("sitofp", x.dtype) * 0.25
         pieces = [piece * 2.0**-_DIGIT_BITS for piece in pieces]
         for piece in pieces:

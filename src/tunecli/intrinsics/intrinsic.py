@@ -13,7 +13,7 @@ from tunecli.ir.expr import Load, binary, cast
 from tunecli.ir.index import Var
 
 
-class Operand(Enum):
+class Passing(Enum):
     """The layout in which an instruction takes an operand."""
 
     VALUE = "value"  # One element for each lane.
@@ -37,7 +37,7 @@ class Intrinsic:
 
     name: str
     functions: Mapping[tuple[int, str], str]
-    operands: tuple[Operand, ...]
+    operands: tuple[Passing, ...]
     computes: Compute | None = None
     cost: float = 1.0
 

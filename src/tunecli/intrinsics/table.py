@@ -5,21 +5,21 @@ An integer row must give the exact, wrapping sum. That rules out x86's `pmaddubs
 
 from __future__ import annotations
 
-from tunecli.intrinsics.intrinsic import Intrinsic, Operand, dot_product
+from tunecli.intrinsics.intrinsic import Intrinsic, Passing, dot_product
 from tunecli.ir.dtype import DType
 
-_ACCUMULATING = (Operand.VALUE, Operand.TERMS, Operand.TERMS)
+_ACCUMULATING = (Passing.VALUE, Passing.TERMS, Passing.TERMS)
 
 # Takes the address, whether it will be written, the cache levels to keep it in, and 1 for data.
 PREFETCH = Intrinsic(
-    "prefetch", {(1, ""): "llvm.prefetch.p0"}, (Operand.ADDRESS, *[Operand.VALUE] * 3)
+    "prefetch", {(1, ""): "llvm.prefetch.p0"}, (Passing.ADDRESS, *[Passing.VALUE] * 3)
 )
 # Takes a mask of the warp's threads, a value, the bits by which the lane of the thread that it is
 # read from differs, and the highest lane.
 SHUFFLE_XOR = Intrinsic(
     "shuffle_xor",
     {(1, ""): "llvm.nvvm.shfl.sync.bfly.i32"},
-    (Operand.VALUE, Operand.WORDS, Operand.VALUE, Operand.VALUE),
+    (Passing.VALUE, Passing.WORDS, Passing.VALUE, Passing.VALUE),
 )
 
 _ROWS = (
@@ -32,7 +32,7 @@ _ROWS = (
             (8, "avx2"): "llvm.x86.avx2.pmadd.wd",
             (16, "avx512bw"): "llvm.x86.avx512.pmaddw.d.512",
         },
-        (Operand.TERMS, Operand.TERMS),
+        (Passing.TERMS, Passing.TERMS),
         dot_product(DType.INT16, DType.INT16, 2, DType.INT32),
     ),
     Intrinsic(

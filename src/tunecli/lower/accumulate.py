@@ -85,6 +85,9 @@ class Reduction:
         if (position, length) == (0, 0):
             return block([start, stage.nest(loops, self.update(totals))])
         inner, spatial = loops[position:], spatial_loops(loops[position:])
+        # Strips that divide the loop need no guard, which would stand in the way of pipelining.
+        extent = inner[0].counter.extent
+        length = next((n for n in range(length, length // 4, -1) if extent % n == 0), length)
         counters = [loop.counter for loop in spatial if not loop.kind.is_launched]
         partials = accumulators(totals, "partial", counters, stage.scratch_scope_around(inner[0]))
         update, strips = self.chain(inner, self.update(partials), length)
