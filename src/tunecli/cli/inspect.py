@@ -47,10 +47,10 @@ def inspect(
     from tunecli.cli import explanation, overview
     from tunecli.frontend.definitions import Definitions
     from tunecli.records.distil import distil, portable_records
+    from tunecli.records.history import survey
     from tunecli.records.reader import LogReader
     from tunecli.records.selection import Selection, best_of
     from tunecli.records.summary import summarise
-    from tunecli.records.survey import survey
 
     options.at_most_one(record=record, best=best)
     if target and show not in ("ir", "passes", "llvm", "asm"):

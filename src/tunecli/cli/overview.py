@@ -11,10 +11,9 @@ from tunecli.cli.terminal import Terminal
 from tunecli.dag.analysis import operation_count
 from tunecli.errors import WorkloadError, warn
 from tunecli.frontend.definitions import Definitions
-from tunecli.records.history import TaskHistory
+from tunecli.records.history import Survey, TaskHistory
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Machine, Task
-from tunecli.records.survey import Survey
 
 _PLOT_WIDTH, _PLOT_HEIGHT = 56, 5
 _MOST_PLOTS = 3

@@ -15,14 +15,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from tunecli.errors import ScheduleError, WorkloadError
-from tunecli.frontend.entities import (
-    AnnotateEntity,
-    Entity,
-    OptionEntity,
-    ReorderEntity,
-    SplitEntity,
-)
-from tunecli.frontend.stage_handle import extent_of
+from tunecli.frontend.stage_handle import Axis, extent_of, thread_axis
 from tunecli.search.choices import Chooser, Option
 from tunecli.target.target import suggestion
 
@@ -42,6 +35,75 @@ class VirtualAxis:
     """Stands for a loop while knobs are defined."""
 
     extent: int
+
+
+class Entity:
+    """The value of a knob, as `cfg["name"]` gives it."""
+
+    @property
+    def value(self) -> Any:
+        """The subclass's only field, whose name is AutoTVM's."""
+        (value,) = vars(self).values()
+        return value
+
+
+@dataclass(frozen=True)
+class OptionEntity(Entity):
+    val: Any
+
+
+@dataclass(frozen=True)
+class SplitEntity(Entity):
+    """`size` has the length of each piece, outermost first; -1 stands for what is left."""
+
+    size: list[int]
+
+    def apply(self, sch: Any, op: Any, axis: Any) -> list[Axis]:
+        pieces = []
+        for n in range(1, len(self.size)):
+            outer, axis = sch[op].split(axis, prod(self.size[n:]))
+            pieces.append(outer)
+        return [*pieces, axis]
+
+
+@dataclass(frozen=True)
+class ReorderEntity(Entity):
+    perm: list[int]
+
+    def apply(self, sch: Any, op: Any, axes: Sequence[Any]) -> list[Any]:
+        ordered = [axes[n] for n in self.perm if n < len(axes)]
+        sch[op].reorder(*ordered)
+        return ordered
+
+
+@dataclass(frozen=True)
+class AnnotateEntity(Entity):
+    """For each axis "none", "unroll", "vec", or the name of a thread axis."""
+
+    anns: list[str]
+
+    def apply(
+        self,
+        sch: Any,
+        op: Any,
+        axes: Sequence[Any],
+        axis_lens: Sequence[int] | None = None,
+        max_unroll: int | None = None,
+        vec_size: Sequence[int] | None = None,
+        cfg: object = None,
+    ) -> list[Any]:
+        """A loop longer than `max_unroll`, or of no length in `vec_size`, rules the values out."""
+        stage = sch[op]
+        for axis, length, annotation in zip(axes, axis_lens or map(extent_of, axes), self.anns):
+            if annotation == "unroll" and max_unroll and length > max_unroll:
+                raise ScheduleError(f"a loop of {length} is longer than max_unroll, {max_unroll}")
+            if annotation == "vec" and vec_size and length not in vec_size:
+                raise ScheduleError(f"a loop of {length} has none of the lengths in vec_size")
+            if annotation in ("unroll", "vec"):
+                (stage.unroll if annotation == "unroll" else stage.vectorize)(axis)
+            elif annotation != "none":
+                stage.bind(axis, thread_axis(annotation))
+        return list(axes)
 
 
 class Config:

@@ -1,4 +1,4 @@
-"""The history of a task's search, in memory that does not grow with its length."""
+"""The history of each task in a log, read in one pass and in memory that does not grow with it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from math import exp, inf, log
 from statistics import median
 
+from tunecli.records.reader import LogReader
 from tunecli.records.record import Record, Task
+from tunecli.records.selection import best_of, no_such_record
 from tunecli.records.summary import TaskSummary
 
 _EXACT_TIMES = 20_000
@@ -58,9 +60,8 @@ class TaskHistory(TaskSummary):
                     del self.improvements[1::2]
         elif result.error:
             kind, message = result.error.label, result.message
-            if (kind, without_figures(message)) not in self.failures and len(
-                self.failures
-            ) >= _MOST_MESSAGES:
+            is_new = (kind, without_figures(message)) not in self.failures
+            if is_new and len(self.failures) >= _MOST_MESSAGES:
                 message = "(other messages)"
             failure = Failure(kind, message, record.number)
             self.failures.setdefault((kind, without_figures(message)), failure).count += 1
@@ -82,3 +83,35 @@ class TaskHistory(TaskSummary):
     def _bin_times(self) -> None:
         self._bins.update(round(log(seconds) * _BINS_PER_E) for seconds in self._times)
         self._times.clear()
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The tasks of the log `name`, and the record that was asked for by its number, if any."""
+
+    name: str
+    tasks: list[TaskHistory]
+    wanted: Record | None
+
+    @property
+    def records(self) -> int:
+        return sum(history.records for history in self.tasks)
+
+    def chosen(self) -> list[Record]:
+        """The record that was asked for, or else the best of each task."""
+        return [self.wanted] if self.wanted else best_of(self.tasks, 1, self.name)
+
+
+def survey(reader: LogReader, number: int | None = None) -> Survey:
+    histories: dict[Task, TaskHistory] = {}
+    task, wanted = None, None
+    for record in reader.required():
+        if record.task is not task:  # Records of one task mostly come in runs.
+            task = record.task
+            history = histories.get(task) or histories.setdefault(task, TaskHistory(task))
+        history.add(record)
+        wanted = record if record.number == number else wanted
+    found = Survey(reader.name, list(histories.values()), wanted)
+    if number is not None and wanted is None:
+        raise no_such_record(reader.name, found.records, number)
+    return found

@@ -14,10 +14,9 @@ from tunecli.cli.report.timeline import Timeline
 from tunecli.dag.analysis import operation_count
 from tunecli.errors import ScheduleError, TunecliError, WorkloadError
 from tunecli.frontend.definitions import Definitions
-from tunecli.records.history import TaskHistory
+from tunecli.records.history import Survey, TaskHistory
 from tunecli.records.reader import LogReader
 from tunecli.records.steps import replay, sentences
-from tunecli.records.survey import Survey
 from tunecli.schedule.printer import format_loops
 
 # How the template starts. Only a file that starts so is overwritten.
