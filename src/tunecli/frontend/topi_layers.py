@@ -15,18 +15,10 @@ from tunecli.dag import functions as scalar
 from tunecli.dag.reduction import MAX, MIN, SUM
 from tunecli.dag.tensor import Tensor, numbered, reduce_axis
 from tunecli.dag.value import Value
-from tunecli.ops.arguments import (
-    Ints,
-    axes_of,
-    each,
-    placed,
-    require,
-    require_shape,
-    shape_of,
-    spatial_axes,
-)
+from tunecli.ops.arguments import Ints, axes_of, each, placed, require, require_shape, shape_of
 from tunecli.ops.elementwise import mapped
 from tunecli.ops.reductions import summing_type
+from tunecli.ops.windows import spatial_axes
 
 
 def _along(vector: Tensor, data: Tensor, axis: int) -> Tensor:

@@ -12,8 +12,8 @@ import numpy as np
 from tunecli.dag.functions import ceildiv, const, if_then_else
 from tunecli.dag.tensor import Tensor, compute_one
 from tunecli.dag.value import Value, as_value
-from tunecli.ops.arguments import Padding, pad_widths
 from tunecli.ops.shapes import ravelled, unravelled
+from tunecli.ops.windows import Padding, pad_widths
 
 
 def get_const_tuple(in_tuple: Any) -> tuple[int, ...]:

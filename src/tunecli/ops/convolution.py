@@ -8,19 +8,9 @@ from typing import Any
 from tunecli.dag.reduction import SUM
 from tunecli.dag.tensor import Tensor, compute_one, reduce_axis
 from tunecli.dag.value import Value
-from tunecli.ops.arguments import (
-    Ints,
-    Padding,
-    channels_first,
-    each,
-    pad_widths,
-    placed,
-    require,
-    shape_of,
-    spatial_axes,
-)
+from tunecli.ops.arguments import Ints, each, placed, require, shape_of
 from tunecli.ops.shapes import dilate, pad
-from tunecli.ops.windows import Window
+from tunecli.ops.windows import Padding, Window, channels_first, pad_widths, spatial_axes
 
 
 def conv(

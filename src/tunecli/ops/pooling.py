@@ -10,9 +10,9 @@ from tunecli.dag.functions import const, truncdiv
 from tunecli.dag.reduction import MAX, SUM
 from tunecli.dag.tensor import Tensor, numbered, reduce_axis
 from tunecli.dag.value import Value, apply
-from tunecli.ops.arguments import Ints, Padding, channels_first, each, require, spatial_axes
+from tunecli.ops.arguments import Ints, each, require
 from tunecli.ops.reductions import summing_type
-from tunecli.ops.windows import Window
+from tunecli.ops.windows import Padding, Window, channels_first, spatial_axes
 
 
 def pool(

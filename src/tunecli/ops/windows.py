@@ -1,4 +1,4 @@
-"""A window that slides over the spatial axes of a tensor, as convolution and pooling use."""
+"""The spatial axes of a tensor, their padding, and the window that slides over them."""
 
 from __future__ import annotations
 
@@ -7,8 +7,35 @@ from dataclasses import dataclass
 
 from tunecli.dag.tensor import Tensor
 from tunecli.dag.value import Value
-from tunecli.ops.arguments import Ints, Padding, each, pad_widths, placed, require, shape_of
+from tunecli.ops.arguments import Ints, each, placed, require, shape_of
 from tunecli.ops.shapes import pad
+
+Padding = Ints | str
+
+
+def pad_widths(padding: Padding, window: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The padding before and after each dimension. As in TVM, `SAME` adds one less than the
+    window whatever the stride, and puts an odd element before."""
+    rank = len(window)
+    if isinstance(padding, str):
+        require(padding.upper() in ("SAME", "VALID"), f"padding {padding!r} is not SAME or VALID")
+        totals = [size - 1 if padding.upper() == "SAME" else 0 for size in window]
+        return tuple((n + 1) // 2 for n in totals), tuple(n // 2 for n in totals)
+    if isinstance(padding, Sequence) and len(padding) == 2 * rank:
+        both = each(padding, 2 * rank, "padding", least=0)
+        return both[:rank], both[rank:]
+    return (each(padding, rank, "padding", least=0),) * 2
+
+
+def spatial_axes(x: Tensor, layout: str) -> list[int]:
+    """The positions of the letters other than N and C, as in NCHW or NDHWC."""
+    fits = len(layout) == len(set(layout)) == x.ndim > 2 and {"N", "C"} <= set(layout) <= {*"NCDHW"}
+    require(fits, f"the layout {layout!r} does not describe {shape_of(x)}")
+    return [n for n, letter in enumerate(layout) if letter not in "NC"]
+
+
+def channels_first(x: Tensor) -> str:
+    return "NC" + "DHW"[max(5 - x.ndim, 0) :]
 
 
 @dataclass(frozen=True)
