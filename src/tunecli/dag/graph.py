@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from heapq import heappop, heappush
+from graphlib import TopologicalSorter
 from itertools import count
 
 from tunecli.dag.operation import Compute, Operation, Placeholder
@@ -86,20 +86,16 @@ def stage_order(arguments: Sequence[Buffer], producers: dict[Buffer, Operation])
             rank[op] = len(rank)
             stack += reads[op]
     # Of the operations whose producers are all emitted, the one that was found last comes next.
-    found, missing = list(rank), {op: len(set(reads[op])) for op in rank}
-    readers: dict[Operation, list[Operation]] = {op: [] for op in rank}
-    for op in rank:
-        for producer in set(reads[op]):
-            readers[producer].append(op)
-    ready, emitted = sorted(-rank[op] for op in rank if not missing[op]), []
-    while ready:
-        emitted.append(found[-heappop(ready)])
-        for reader in readers[emitted[-1]]:
-            missing[reader] -= 1
-            if not missing[reader]:
-                heappush(ready, -rank[reader])
+    sorter = TopologicalSorter({op: reads[op] for op in rank})
+    sorter.prepare()
+    ready: list[Operation] = []
+    emitted = []
+    while ready := sorted([*ready, *sorter.get_ready()], key=rank.__getitem__):
+        emitted.append(ready.pop())
+        sorter.done(emitted[-1])
+    read = {producer for op in rank for producer in reads[op]}
     order: dict[Operation, None] = {}
-    stack = [op for op in reversed(emitted) if isinstance(op, Compute) and not readers[op]]
+    stack = [op for op in reversed(emitted) if isinstance(op, Compute) and op not in read]
     while stack:
         waiting = next((producer for producer in reads[stack[-1]] if producer not in order), None)
         if waiting:

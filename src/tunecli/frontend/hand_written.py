@@ -14,12 +14,6 @@ from tunecli.schedule.loops import Annotation, Loop, Split
 from tunecli.schedule.state import Stage, State
 from tunecli.schedule.step import Step
 
-_METHODS = {
-    Annotation.UNROLL: "unroll",
-    Annotation.VECTORIZE: "vectorize",
-    Annotation.PARALLEL: "parallel",
-}
-
 
 def format_workload(name: str, dag: Dag, steps: Sequence[RawStep], layout: int) -> str:
     """A file that `tunecli tune` takes, and that gives the same program."""
@@ -71,8 +65,8 @@ class _SchedulePrinter:
 
         match step:
             case on_loops.Annotate(_, loop, annotation) if annotation:
-                if annotation in _METHODS:
-                    return f"{_METHODS[annotation]}({listed([loop])})"
+                if annotation < Annotation.VTHREAD:
+                    return f"{annotation.label}({listed([loop])})"
                 return f'bind({listed([loop])}, te.thread_axis("{annotation.label}"))'
             case on_loops.FuseLoops(_, positions):
                 return f"fuse({listed(positions)})"
