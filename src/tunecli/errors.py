@@ -44,6 +44,10 @@ class ScheduleError(TunecliError):
     """A step is malformed or does not apply to the loops that it names."""
 
 
+class VariantError(WorkloadError, ScheduleError):
+    """A template failed: a fault of the workload to a user, and of the schedule to a search."""
+
+
 class CheckError(TunecliError):
     """A result is wrong, or no valid kernel was found."""
 

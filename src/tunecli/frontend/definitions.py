@@ -13,7 +13,6 @@ from tunecli.errors import RecordError, WorkloadError, warn
 from tunecli.frontend.loader import load_workloads, split_name
 from tunecli.frontend.workload import Definition, Workload
 from tunecli.records.record import Record, Task
-from tunecli.records.variants import variant_dag
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,7 @@ class Definitions:
     def dag(self, record: Record) -> Dag:
         """The graph that the record's steps apply to."""
         if variant := record.candidate.variant:
-            return variant_dag(variant, f"record {record.number} has no definition: ")
+            return variant.dag(f"record {record.number} has no definition: ")
         return self.require(record.task).dag
 
     def _define(self, task: Task) -> Definition | None:

@@ -18,7 +18,6 @@ from tunecli.frontend.missing import Missing
 from tunecli.frontend.scheduling import ManualSchedule
 from tunecli.frontend.user_errors import user_errors
 from tunecli.records.record import Candidate, Layout, Variant
-from tunecli.records.variants import variant_dag
 from tunecli.search.choices import Chooser, Domain
 from tunecli.search.templates import Instance
 
@@ -57,7 +56,7 @@ class Template:
 
     def dag(self, variant: Variant) -> Dag:
         known = self._definitions.get(variant.digest)
-        return known[1] if known else variant_dag(variant)
+        return known[1] if known else variant.dag()
 
     @cached_property
     def samples(self) -> list[Instance]:

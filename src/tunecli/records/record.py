@@ -10,6 +10,10 @@ from enum import IntEnum, StrEnum
 from time import time
 from typing import Any
 
+from tunecli.dag.graph import Dag
+from tunecli.dag.serial import dag_from_json
+from tunecli.errors import VariantError
+
 NO_TIME = 1e10  # The cost that Ansor gives a record that has none.
 # A kernel that runs for longer than these seconds is timed only once where time is short.
 LONG_RUN = 0.1
@@ -107,6 +111,11 @@ class Variant:
     @staticmethod
     def failed(knobs: dict[str, Any], fault: str) -> Variant:
         return Variant(json.dumps(knobs), knobs, None, fault)
+
+    def dag(self, error_prefix: str = "") -> Dag:
+        if self.definition is None:
+            raise VariantError(error_prefix + self.fault)
+        return dag_from_json(self.definition)
 
     def setting(self, names: Container[str] | None = None) -> str:
         """The values of the knobs, or of some, in words."""

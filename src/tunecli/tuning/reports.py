@@ -12,7 +12,6 @@ from tunecli.frontend.workload import Definition
 from tunecli.measure.local import Untuned
 from tunecli.records.history import without_figures
 from tunecli.records.record import ErrorKind, Noise, Phase, Record, Task
-from tunecli.records.variants import variant_dag
 from tunecli.reference.compare import Accuracy
 from tunecli.reference.power import Power
 from tunecli.search.task_scheduler import Budget
@@ -48,7 +47,7 @@ class TaskReport:
     def dag(self) -> Dag:
         """What the best kernel computes."""
         variant = self.best and self.best.candidate.variant
-        return variant_dag(variant) if variant else self.definition.dag
+        return variant.dag() if variant else self.definition.dag
 
     @property
     def seconds(self) -> float | None:

@@ -13,12 +13,11 @@ from time import monotonic
 from tunecli.backends.device import Device
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import dag_to_json, digest
-from tunecli.errors import CheckError, WorkloadError, warn
+from tunecli.errors import CheckError, VariantError, WorkloadError, warn
 from tunecli.frontend.workload import Definition
 from tunecli.measure.failure import OutOfTime, TrialFailure
 from tunecli.measure.trial_setup import TrialSetup
 from tunecli.records.record import Candidate, ErrorKind, Phase, Task, Variant
-from tunecli.records.variants import VariantError, variant_dag
 from tunecli.reference.case import Case, make_case, make_cases
 from tunecli.reference.coverage import unread_parts
 from tunecli.reference.evaluate import Effort
@@ -112,7 +111,7 @@ class Checker:
         """Checks a variant's definition, and stores either its setup or its fault."""
         template, setting = self._definition.template, self._setting(variant)
         try:
-            dag = variant_dag(variant)
+            dag = variant.dag()
             if _signature(dag) != _signature(self._definition.dag):
                 raise VariantError(
                     f"with {setting} the kernel would take or give other shapes or types"

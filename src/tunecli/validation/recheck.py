@@ -23,7 +23,6 @@ from tunecli.measure.trial_setup import Timeouts, TrialSetup
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Candidate, ErrorKind, Phase, Record, Result, Retiming, Task
 from tunecli.records.selection import Selection
-from tunecli.records.variants import variant_dag
 from tunecli.records.writer import LogWriter
 from tunecli.reference.compare import Accuracy
 from tunecli.search.choices import Chooser
@@ -184,7 +183,7 @@ def _estimated(
         return Replayed(record, outcome.result(), True)
     try:
         variant = record.candidate.variant
-        space = group.device.space(variant_dag(variant) if variant else group.definition.dag)
+        space = group.device.space(variant.dag() if variant else group.definition.dag)
         seconds = space.describe(space.replay(record.candidate)).seconds
     except ScheduleError as error:
         failure = TrialFailure(ErrorKind.INSTANTIATION, Phase.BUILD, str(error))
