@@ -138,3 +138,17 @@ def test_time_for_which_the_process_was_stopped_is_no_timeout(monkeypatch):
         assert process.result(limit=30) is None and next(readings) > 3
     finally:
         process.close()
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+def test_a_build_that_was_started_ahead_goes_to_its_own_candidate(
+    measurer, pool, monkeypatch, wanted
+):
+    illegal, sent, submit = Candidate([["AN", 2, 2, 2]]), [], Worker.submit
+    monkeypatch.setattr(Worker, "submit", lambda *given: sent.append(given[2]) or submit(*given))
+    measurer.build_ahead([illegal])
+    if not wanted:
+        assert not results(measurer, GOOD)[0].error
+    errors = [result.error for result in results(measurer, Candidate([]), illegal)]
+    assert errors == [ErrorKind.NONE, ErrorKind.INSTANTIATION]
+    assert sum(getattr(x, "candidate", None) is illegal for x in sent) == (1 if wanted else 2)

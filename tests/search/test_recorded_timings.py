@@ -72,6 +72,9 @@ class Recording:
     def describe(self, schedule):
         return self.descriptions[self.schedules.index(schedule)]
 
+    def build_ahead(self, candidates):
+        return 2
+
     def measure(self, candidates, deadline):
         return ((each, Result([self.seconds[self._number(each)]])) for each in candidates)
 

@@ -46,6 +46,9 @@ class Synthetic:
         seconds = self.seconds(candidate.choices)
         return Result([seconds]) if seconds else Result([NO_TIME], ErrorKind.RUNTIME)
 
+    def build_ahead(self, candidates):
+        return 2
+
     def set_baseline(self, candidate, seconds):
         self.anchored = candidate
 

@@ -35,6 +35,8 @@ _FAR_BEHIND, _CONTENDER = 4, 1.12
 # A kernel this many times as fast as the baseline becomes the baseline. That is kept rare, since
 # each change carries one measurement's error into all later times.
 NEW_BASELINE_SPEEDUP = 1.4
+# About as many as the other cores can build in the time of one round's search.
+_BUILT_AHEAD = 2
 _KEPT_BINARIES = 32
 _FEW_RUNS = 100
 
@@ -61,6 +63,10 @@ class LocalMeasurer:
         self.baseline: _Timed | None = None
         self._best = inf
         self._leaders: dict[Identity, _Timed] = {}
+
+    def build_ahead(self, candidates: Sequence[Candidate]) -> int:
+        self._pool.start_building(set_up_trials(candidates, self.setup_of)[0].values())
+        return _BUILT_AHEAD
 
     def set_baseline(self, candidate: Candidate, seconds: float) -> None:
         if isinstance(built := self._build([candidate]).get(0), Built):

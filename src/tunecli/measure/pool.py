@@ -3,7 +3,7 @@ a kernel while it is timed."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from math import inf
@@ -17,7 +17,7 @@ from tunecli.measure.failure import OutOfTime, TrialFailure
 from tunecli.measure.messages import BuildCandidate, BuildUntuned, RunnerRequest
 from tunecli.measure.trial_setup import Binary, Factory, Timeouts, Trial, TrialSetup
 from tunecli.measure.worker import POLL_SECONDS, Worker, WorkerError, WorkerTimeout
-from tunecli.records.record import ErrorKind, Phase
+from tunecli.records.record import ErrorKind, Identity, Phase
 from tunecli.stopwatch import Stopwatch
 from tunecli.target.host import this_host
 
@@ -47,6 +47,7 @@ class Pool(AbstractContextManager["Pool"]):
         self.timeouts, self.stopwatch = timeouts, stopwatch
         count = min(builders or _MOST_BUILDERS, this_host().cores, _MOST_BUILDERS)
         self._builders, self._runner = [Worker() for _ in range(count)], Worker()
+        self._started: dict[Identity, Worker] = {}
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -83,12 +84,27 @@ class Pool(AbstractContextManager["Pool"]):
             self._builders[0].submit(builder, BuildUntuned())
             return self._builders[0].result(deadline, self.timeouts.build)
 
+    def start_building(self, trials: Iterable[Trial]) -> None:
+        """Gives each builder one of the trials. The next call must be a `build`."""
+        for trial, worker in zip(trials, self._builders):
+            with suppress(WorkerError):
+                worker.submit(trial.setup.builder, BuildCandidate(trial.candidate))
+                self._started[trial.candidate.identity] = worker
+
     def build(
         self, trials: Mapping[int, Trial], last_start: float = inf, deadline: float = inf
     ) -> dict[int, Built | TrialFailure]:
         """Omits what is not done by `deadline`. Only the first build starts past `last_start`."""
-        waiting, idle = list(trials.items())[::-1], list(self._builders)
+        waiting: list[tuple[int, Trial]] = []
         running: dict[Worker, tuple[int, float]] = {}
+        for number, trial in reversed(list(trials.items())):
+            if worker := self._started.pop(trial.candidate.identity, None):
+                running[worker] = number, monotonic()
+            else:
+                waiting.append((number, trial))
+        while self._started:  # A build that nobody wants must not run while a kernel is timed.
+            self._started.popitem()[1].restart()
+        idle = [worker for worker in self._builders if worker not in running]
         done: dict[int, Built | TrialFailure] = {}
         limit = self.timeouts.build
         with self.stopwatch.phase("build"):
@@ -118,7 +134,7 @@ class Pool(AbstractContextManager["Pool"]):
     def _collect(self, worker: Worker, setup: TrialSetup, start: float) -> Built | TrialFailure:
         try:
             binary = worker.result(limit=self.timeouts.build)
-            return Built(setup, binary, monotonic() - start)
+            return Built(setup, binary, max(monotonic() - start, worker.cpu_seconds))
         except WorkerTimeout:
             message = f"it compiled for longer than --build-timeout, {self.timeouts.build:g} s"
             failure = TrialFailure(ErrorKind.BUILD_TIMEOUT, Phase.BUILD, message)

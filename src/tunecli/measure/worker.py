@@ -101,7 +101,7 @@ class Worker:
             )
         self.connection = Connection(ours.detach())
         self._busy = self._grown = False
-        self.timer = RequestTimer()
+        self.timer, self.cpu_seconds = RequestTimer(), 0.0  # Of the last request.
         self._cached: list[Factory] = []  # From the least recently used.
         # The process's peak memory, and the part of it that making the cached objects took.
         self._peak = self._needed = 0
@@ -129,7 +129,7 @@ class Worker:
             reason, killed = self._exit_reason(), self._process.returncode in _FROM_OUTSIDE
             self.restart()
             raise WorkerError(reason, killed=killed) from None
-        self._busy, self._peak = False, reply.peak_bytes
+        self._busy, self._peak, self.cpu_seconds = False, reply.peak_bytes, reply.cpu_seconds
         self._grown = self._peak > 2 * self._needed + _MOST_GROWTH
         match reply.outcome:
             case Returned(value):

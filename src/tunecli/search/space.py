@@ -75,6 +75,10 @@ class Measurer(Protocol):
     def in_flight(self) -> int:
         """The number of candidates whose results are still to come."""
 
+    def build_ahead(self, candidates: Sequence[Candidate]) -> int:
+        """Starts to build candidates that the next `measure` will be given, while the search runs.
+        Returns how many it would take in that way."""
+
     def set_baseline(self, candidate: Candidate, seconds: float) -> None:
         """Gives an earlier run's best, so that slowdowns are on the same scale as that run's."""
 

@@ -80,6 +80,7 @@ class Tuner:
         self._required_records: list[Record] = []
         self._serial: list[Identity] = []
         self._serial_records: list[Record] = []
+        self._spare: list[Candidate] = []
         self.noise = Noise()
 
     @property
@@ -122,9 +123,13 @@ class Tuner:
             _ROUND if self.trials >= 2 * _FIRST_ROUND else _FIRST_ROUND, self._measurer.width
         )
         count = int(min(size, most))
+        # A few more are proposed than are measured. They lead the next round, and so can be built
+        # while the rest of it is being chosen.
+        spare = self._measurer.build_ahead(self._spare) if count >= _ROUND else 0
         with self._stopwatch.phase("search"):
             seconds = min(self._search_seconds, 0.1 * (deadline - monotonic()))
-            candidates = self._proposals(count, seconds, progress)
+            proposed = self._proposals(count + spare, seconds, progress)
+        candidates, self._spare = proposed[:count], proposed[count:]
         start = monotonic()
         for candidate, result in self._measurer.measure(candidates, deadline):
             self.record(candidate, result)
@@ -133,7 +138,7 @@ class Tuner:
             if _QUICK_RUN < self.best < inf and not self.in_flight and self._is_late():
                 break
         self._search_seconds = _SEARCH_SHARE * (monotonic() - start)
-        if not self.in_flight and self._evolution.requeue_unmeasured():  # Cut off by the deadline.
+        if not self.in_flight and self._evolution.requeue_unmeasured():
             return None
         return Stop.EXHAUSTED if len(candidates) < count else None
 

@@ -73,6 +73,10 @@ class ClusterMeasurer:
     def in_flight(self) -> int:
         return sum(len(batch.trials) for batch in self._pending)
 
+    def build_ahead(self, candidates: Sequence[Candidate]) -> int:
+        """The batches in flight keep the workers busy already."""
+        return 0
+
     def set_baseline(self, candidate: Candidate, seconds: float) -> None:
         """Every worker gets the same baseline kernel, which makes their times comparable."""
         trials, _ = set_up_trials([candidate], self._setup_of)
