@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from tunecli.codegen.builder import Builder, Operand, constant, constants
 from tunecli.ir.dtype import DType
-from tunecli.ir.index import ZERO, Atom, Index, Minimum, Var
+from tunecli.ir.index import Atom, Division, Index, Minimum, Var
 
 # A pointer, the first lane's offset from it, and each lane's offset from the first.
 _Address = tuple[str, int, list[int]]
@@ -52,10 +54,7 @@ class Indexing:
             index, own = index.separate({lane})
             if len(own.variables) > 1:
                 return None
-            if list(own.terms) == [lane]:
-                offsets = [own.terms[lane] * n for n in range(lane.extent)]
-            else:
-                offsets = [own.substitute({lane: ZERO + n}).offset for n in range(lane.extent)]
+            offsets = _lane_values(own, lane.extent)
         for term, depth in self._terms(index):
             base = self.builder.hoisted(f"getelementptr {element}, ptr {base}, i64 {term}", depth)
         return base, offsets[0], [offset - offsets[0] for offset in offsets]
@@ -114,6 +113,20 @@ class Indexing:
                 "add", total, builder.binary("mul", term, constant(weight, dtype))
             )
         return total
+
+
+def _lane_values(index: Index, lanes: int) -> list[int]:
+    """The value in each lane of an index that has no other variable."""
+    total = [index.offset] * lanes
+    for atom, weight in index.terms.items():
+        values: Iterable[int] = range(lanes)
+        if isinstance(atom, Minimum):
+            values = map(min, _lane_values(atom.a, lanes), _lane_values(atom.b, lanes))
+        elif isinstance(atom, Division):
+            dividends = _lane_values(atom.dividend, lanes)
+            values = [divmod(each, atom.divisor)[atom.remainder] for each in dividends]
+        total = [before + weight * value for before, value in zip(total, values)]
+    return total
 
 
 def _fits_int32(index: Index) -> bool:
