@@ -1,7 +1,5 @@
 """An auto-scheduler for tensor programs: a few lines of maths in, a fast, checked kernel out."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

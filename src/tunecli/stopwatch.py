@@ -1,7 +1,5 @@
 """Adds up where the wall time of a run goes."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager

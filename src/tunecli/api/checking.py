@@ -1,7 +1,5 @@
 """`verify` checks recorded schedules on this machine, and `replay` times them too."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from pathlib import Path

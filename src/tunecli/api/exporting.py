@@ -1,7 +1,5 @@
 """Writes the kernels of a log to files, for use without Python."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Turns the best record of a log into a callable."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path

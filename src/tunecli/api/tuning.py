@@ -1,7 +1,5 @@
 """`tune`: tunes one workload and returns its fastest kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path

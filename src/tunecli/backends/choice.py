@@ -1,7 +1,5 @@
 """Chooses the back end for a target, and makes its `Device`. Nothing else makes that choice."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum

@@ -1,7 +1,5 @@
 """What the rest of tunecli needs of a back end."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Protocol
 

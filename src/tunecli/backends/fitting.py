@@ -1,7 +1,5 @@
 """Chooses, among the best records of several tasks, those for a name, a target and a machine."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tunecli.backends.choice import DeviceOptions, DeviceUse, device_for, one_target

@@ -1,7 +1,5 @@
 """What `inspect` shows of one record: every field and step in words, or its schedule as code."""
 
-from __future__ import annotations
-
 import json
 import re
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """`tunecli inspect`."""
 
-from __future__ import annotations
-
 import shlex
 from functools import partial
 from pathlib import Path

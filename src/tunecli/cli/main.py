@@ -1,7 +1,5 @@
 """The `tunecli` command."""
 
-from __future__ import annotations
-
 import click
 
 from tunecli.cli.export import export

@@ -1,7 +1,5 @@
 """What `inspect` shows of whole logs: a table of tasks, their failures, and their progress."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from math import log
 from typing import Any

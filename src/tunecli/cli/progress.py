@@ -1,7 +1,5 @@
 """The progress of a tuning run, on standard error: live in a terminal, else as plain lines."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager

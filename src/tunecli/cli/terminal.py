@@ -1,7 +1,5 @@
 """Lines and tables for people. All text is plain: nothing in it is read as markup."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable, Sequence
 from typing import TextIO
 

@@ -1,7 +1,5 @@
 """The closing summary of a tuning run."""
 
-from __future__ import annotations
-
 import shlex
 from statistics import median
 from typing import Any

@@ -1,7 +1,5 @@
 """The instructions for each operation of the IR, on scalars and vectors alike."""
 
-from __future__ import annotations
-
 from tunecli.codegen import maths, remainder, trigonometry
 from tunecli.codegen.builder import Builder, Operand, constant
 from tunecli.codegen.floats import Number, select

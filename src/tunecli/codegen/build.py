@@ -1,7 +1,5 @@
 """The compiler's one entry: schedules in, a module out."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Sequence

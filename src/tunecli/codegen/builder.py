@@ -5,8 +5,6 @@ that it has already computed, and can place an instruction outside the loops tha
 depend on. No name from a workload ever enters the text.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Emits a call of any row of the table of intrinsics."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from tunecli.codegen import arithmetic

@@ -1,7 +1,5 @@
 """A module's machine code, with what it takes to call one of its kernels."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

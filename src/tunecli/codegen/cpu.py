@@ -8,8 +8,6 @@ A program with packers also has `NAME.pack_and_run`. Its array has one more poin
 memory to pack that input into, or null if the input is packed already.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Programs as an LLVM module of GPU kernels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tunecli.codegen.builder import Builder, type_of

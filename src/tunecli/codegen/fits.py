@@ -3,8 +3,6 @@
 The coefficients of a polynomial come lowest power first.
 """
 
-from __future__ import annotations
-
 import decimal
 import math
 from decimal import Decimal

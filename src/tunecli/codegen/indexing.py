@@ -1,7 +1,5 @@
 """Emits index arithmetic, each part of it in the outermost loop that has its variables."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from tunecli.codegen.builder import Builder, Operand, constant, constants

@@ -1,7 +1,5 @@
 """A kernel's code as text, at each stage of the compiler."""
 
-from __future__ import annotations
-
 from tunecli.codegen.build import KernelSpec, build
 from tunecli.lower.program import Program
 from tunecli.target.cpu import Cpu

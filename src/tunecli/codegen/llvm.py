@@ -1,7 +1,5 @@
 """Compiles LLVM IR. LLVM only promotes registers and selects instructions."""
 
-from __future__ import annotations
-
 from functools import cache, lru_cache
 from typing import Any
 

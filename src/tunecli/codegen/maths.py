@@ -6,8 +6,6 @@ infinities, overflow and underflow as numpy does. The exception is float64 `pow`
 grows with the logarithm of its result.
 """
 
-from __future__ import annotations
-
 import math
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Emits loads and stores: scalar, contiguous, strided, gathered and masked."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from math import gcd
 

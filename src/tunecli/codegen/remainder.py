@@ -1,7 +1,5 @@
 """The exact remainder of floats, and the floor division that numpy derives from it."""
 
-from __future__ import annotations
-
 import math
 
 from tunecli.codegen.builder import Operand

@@ -4,8 +4,6 @@ An angle is reduced by multiples of pi / 2 in float64, with as many digits of pi
 so the result is right for every finite angle.
 """
 
-from __future__ import annotations
-
 import math
 
 from tunecli.codegen.builder import Operand, constant, constants

@@ -1,7 +1,5 @@
 """Which output may be written over which input, whatever the schedule."""
 
-from __future__ import annotations
-
 from tunecli.dag.analysis import accesses
 from tunecli.dag.graph import Dag
 from tunecli.ir.buffer import Buffer

@@ -1,7 +1,5 @@
 """What a compute reads and how much arithmetic it does, for bounds, sketches and features."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import lru_cache
 

@@ -1,7 +1,5 @@
 """The scalar functions of the workload language."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial, reduce

@@ -1,7 +1,5 @@
 """The compute graph of a workload, with its operations in Ansor's stage order."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -5,8 +5,6 @@ are in numpy: they take their precision from the tensor element that they meet. 
 operand is kept in two forms, of 32 and of 64 bits.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reductions as a workload writes them: `sum`, `max`, `min` and reducers of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce

@@ -4,8 +4,6 @@ The expressions of a compute are one flat list of nodes, in which an operand is 
 earlier node. Reading checks every type and runs no code.
 """
 
-from __future__ import annotations
-
 import copyreg
 import hashlib
 import json

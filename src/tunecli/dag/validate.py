@@ -1,7 +1,5 @@
 """What a compute must satisfy, whether it comes from a workload file or from a log."""
 
-from __future__ import annotations
-
 from tunecli.dag.operation import Compute
 from tunecli.errors import WorkloadError
 from tunecli.ir.expr import Expr, Load, Select, children, loads, walk

@@ -1,7 +1,5 @@
 """The instructions that compute, as functions of numpy arrays."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce

@@ -1,7 +1,5 @@
 """Turns each instruction that does not affect control into a function of the threads."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np

@@ -6,8 +6,6 @@ LLVM widens loads to whole aligned words, so a load is only at fault if it start
 if none of it was written. What it gets beyond that is all ones, and corrupts any result using it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reads PTX text into kernels, each a list of basic blocks."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The registers and memories of the threads that run together, and access to operands."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

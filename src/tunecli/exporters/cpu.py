@@ -1,7 +1,5 @@
 """A CPU program as a header, an object file and, where there is a linker, a shared library."""
 
-from __future__ import annotations
-
 import shutil
 import subprocess
 import tempfile

@@ -1,7 +1,5 @@
 """A GPU program as PTX, and as JSON that says how to launch it."""
 
-from __future__ import annotations
-
 import json
 
 from tunecli.codegen.build import KernelSpec, build

@@ -1,7 +1,5 @@
 """The entry points that C calls, as LLVM IR that wraps a program's own functions."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from tunecli.codegen.build import Module

@@ -1,7 +1,5 @@
 """The C header of an exported kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from tunecli.dag.graph import Dag

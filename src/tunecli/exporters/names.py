@@ -1,7 +1,5 @@
 """Names and comments for C, made from users' text."""
 
-from __future__ import annotations
-
 import ctypes
 import ctypes.util
 import re

@@ -1,7 +1,5 @@
 """A definition and its steps as a workload file, with the schedule written by hand."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from tunecli.dag.graph import Dag

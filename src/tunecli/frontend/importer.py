@@ -1,7 +1,5 @@
 """The imports of a workload file and of its helpers, for which `tvm` is tunecli's stand-in."""
 
-from __future__ import annotations
-
 import builtins
 import sys
 import threading

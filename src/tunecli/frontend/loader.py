@@ -1,7 +1,5 @@
 """Runs a workload file and finds the workloads in it."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from types import FunctionType
 from typing import Any

@@ -1,7 +1,5 @@
 """Runs a workload function under knob values. One with knobs or with a schedule is a template."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property, partial
 from inspect import unwrap

@@ -1,7 +1,5 @@
 """The expression nodes of TVM's `tir`, as functions that build values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

@@ -3,8 +3,6 @@
 They give TVM's results. Their stages need not be TVM's, so its records of them may not apply.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod

@@ -1,7 +1,5 @@
 """The operator library under the names and with the signatures of TVM's `topi`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any

@@ -1,7 +1,5 @@
 """TVM's `topi.utils`: arithmetic on shapes, and tensors of constants."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence

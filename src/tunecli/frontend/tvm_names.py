@@ -4,8 +4,6 @@ They are handed out by the importer of a workload file alone and never enter `sy
 the rest of the process sees an installed TVM, or none, as before.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial

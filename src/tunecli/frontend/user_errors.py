@@ -1,7 +1,5 @@
 """Reports an exception in a user's code at the user's own line, with none of our frames."""
 
-from __future__ import annotations
-
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Workloads: functions that return tensors, and their definitions at given arguments."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import json

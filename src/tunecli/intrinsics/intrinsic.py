@@ -1,7 +1,5 @@
 """What a row of the table says about an instruction."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from enum import Enum

@@ -5,8 +5,6 @@ the row reads an operand takes only values of that operand's type. So a cast, a 
 unpacking of four bits may come between a tensor and the instruction.
 """
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 

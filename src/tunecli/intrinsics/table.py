@@ -3,8 +3,6 @@
 An integer row must give the exact, wrapping sum. That rules out x86's `pmaddubsw`, which saturates.
 """
 
-from __future__ import annotations
-
 from tunecli.intrinsics.intrinsic import Intrinsic, Passing, dot_product
 from tunecli.ir.dtype import DType
 

@@ -1,7 +1,5 @@
 """Expressions and statements as Python-like text, for people to read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import assert_never
 

@@ -4,8 +4,6 @@ Floating-point arithmetic is left alone. Integer arithmetic that could wrap is t
 simplified expression always has the value of the original.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 

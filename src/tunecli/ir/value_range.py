@@ -1,7 +1,5 @@
 """The range of an integer expression, whatever the data. It errs on the wide side."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tunecli.ir.expr import Binary, Cast, Const, Expr, Select, children, walk

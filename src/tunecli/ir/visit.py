@@ -1,7 +1,5 @@
 """Visitors over statements. `bodies` and `operands` know every kind; the rest is built on them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import is_not

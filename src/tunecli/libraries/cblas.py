@@ -1,7 +1,5 @@
 """Plain, transposed and batched products, by the BLAS that SciPy's wheel brings."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What a library must offer, and the libraries that there are."""
 
-from __future__ import annotations
-
 import pkgutil
 from collections.abc import Mapping
 from functools import cache

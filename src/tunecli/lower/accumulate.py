@@ -1,7 +1,5 @@
 """What reductions share on all targets: their updates, and the limit on an accumulator's terms."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """A stage's expressions in terms of its loop counters and of the buffers that hold its inputs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Applies each buffer's index map, so that every access has one index: its address."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from tunecli.ir.dtype import DType

@@ -1,7 +1,5 @@
 """Builds single loops: guarded, cut into strips, or vectorised."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from tunecli.ir.index import Index, Var

@@ -1,7 +1,5 @@
 """Packing: the index map that stores a tensor in the order in which it is read, and the copy."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from tunecli.dag.analysis import Access, accesses

@@ -1,7 +1,5 @@
 """Lowers a loop state: builds its loop nests, and then runs the target's passes in order."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from tunecli.lower.cpu.rules import CpuRules

@@ -1,7 +1,5 @@
 """Decides how each loop of a stage really runs. Annotations that cannot be honoured are dropped."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 

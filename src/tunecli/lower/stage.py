@@ -1,7 +1,5 @@
 """Wraps statements in the loops of one stage, with the guards that those loops need."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile

@@ -1,7 +1,5 @@
 """Passes that take guards out of hot loops. Each leaves the guards that it cannot remove."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from math import gcd

@@ -1,7 +1,5 @@
 """Turns a short reduction loop inside the vector loop into one term: a call of an intrinsic."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce

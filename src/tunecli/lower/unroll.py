@@ -1,7 +1,5 @@
 """Chooses the loops to unroll, and unrolls them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ It needs flat addresses, and each vector loop to be innermost and to count with 
 no access depends on anything but its own indices and mask, and no call binds a term.
 """
 
-from __future__ import annotations
-
 from collections.abc import Set
 from dataclasses import dataclass, replace
 

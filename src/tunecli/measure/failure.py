@@ -1,7 +1,5 @@
 """Why a trial gave no time."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from time import time
 

@@ -1,7 +1,5 @@
 """The arrays that a kernel is run on, with guard zones that show out-of-bounds writes."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tunecli.reference.case import Case

@@ -5,8 +5,6 @@ with a baseline kernel of the same task, which slows down as much. The baseline'
 usual time is the slowdown. It is stored as `Result.pace`, and the search divides times by it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass

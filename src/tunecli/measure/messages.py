@@ -1,7 +1,5 @@
 """The messages between a worker process and its parent, and how they are sent."""
 
-from __future__ import annotations
-
 import os
 import pickle
 from collections.abc import Sequence

@@ -1,8 +1,6 @@
 """The worker processes of one machine. Building and running take turns, so that nothing disturbs
 a kernel while it is timed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """What a runner process does: checks a binary against the reference, and only then times it."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass

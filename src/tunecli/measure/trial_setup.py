@@ -1,7 +1,5 @@
 """What the workers need in order to build and run a candidate."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """A process that hosts builders or runners, and is replaced if it crashes, hangs or leaks."""
 
-from __future__ import annotations
-
 import json
 import os
 import signal

@@ -1,7 +1,5 @@
 """Checks and normalises the arguments that several operators take."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from typing import Any

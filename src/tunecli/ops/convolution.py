@@ -1,7 +1,5 @@
 """Convolutions in one to three dimensions, in any order of axes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Functions of each element, and arithmetic that broadcasts as numpy's does."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from math import sqrt as _sqrt

@@ -1,7 +1,5 @@
 """Matrix products, and attention."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import inf
 

@@ -1,7 +1,5 @@
 """Softmax and the norms: a reduction along some axes, then a function of each element."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any

@@ -1,7 +1,5 @@
 """Maxima and averages over windows, in one to three dimensions."""
 
-from __future__ import annotations
-
 from functools import partial, reduce
 from math import inf, prod
 from operator import mul

@@ -1,7 +1,5 @@
 """Reductions over any axes, with numpy's `axis` and `keepdims`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """Copies chosen records to a new log, optionally with Ansor's own steps alone."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

@@ -4,8 +4,6 @@ A clean line is parsed at once. Anything else is repaired as far as that is cert
 for objects, which may share a line, spread over several, or lie in an array.
 """
 
-from __future__ import annotations
-
 import html
 import json
 import re

@@ -1,7 +1,5 @@
 """The history of each task in a log, read in one pass and in memory that does not grow with it."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Ansor's record line: reads versions v0.1 to v0.6, and writes v0.6 as TVM's reader wants it."""
 
-from __future__ import annotations
-
 import json
 import re
 from functools import lru_cache

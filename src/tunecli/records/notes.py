@@ -3,8 +3,6 @@
 Notes refer to records and to each other by hash, so the order of lines carries no meaning.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Mapping

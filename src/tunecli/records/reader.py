@@ -1,7 +1,5 @@
 """Reads record files as a stream, in memory that does not grow with their length."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass

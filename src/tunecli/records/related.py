@@ -1,7 +1,5 @@
 """Finds the records of other tasks that a search can start from."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from math import log
 

@@ -1,7 +1,5 @@
 """Picks the records of a log that a command is to work on."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Opens a log as text, however it was saved: compressed, in UTF-16, or on standard input."""
 
-from __future__ import annotations
-
 import codecs
 import gzip
 import io

@@ -3,12 +3,10 @@
 A step that has no tag is stored as Ansor's pragma, `["PR", stage, loop, "NAME$ARGUMENT"]`.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import fields
-from typing import Any
+from functools import cache
+from typing import Any, get_type_hints
 
 from tunecli.dag.graph import Dag
 from tunecli.errors import ScheduleError
@@ -145,16 +143,16 @@ def _text_of(raw: object) -> str:
 
 
 def _with_fields(name: str, kind: type[Step], values: Sequence[Any]) -> Step:
-    expected = fields(kind)
+    expected = _field_types(kind)
     if len(values) != len(expected):
-        names = ", ".join(field.name for field in expected)
+        names = ", ".join(expected)
         raise ScheduleError(f"{name} takes {len(expected)} arguments ({names}), not {len(values)}")
     arguments = []
     for field, value in zip(expected, values):
-        stored, read = _READERS[str(field.type)]
+        stored, read = _READERS[expected[field]]
         items = value if type(value) is list else ()
         if type(value) is not stored or any(type(item) is not int for item in items):
-            raise ScheduleError(f"{json.dumps(value)} is not a valid {field.name} for {name}")
+            raise ScheduleError(f"{json.dumps(value)} is not a valid {field} for {name}")
         arguments.append(read(value))
     return kind(*arguments)
 
@@ -165,13 +163,14 @@ def _annotation(number: int) -> Annotation:
     return Annotation(number)
 
 
-# By the annotation of a step's field: the JSON type that stores it, and how that is read.
-_READERS: dict[str, tuple[type, Callable[[Any], Any]]] = {
-    "int": (int, int),
-    "bool": (int, bool),
-    "str": (str, str),
-    "tuple[int, ...]": (list, tuple),
-    "Annotation": (int, _annotation),
-    "Scope": (str, scope_named),
+_field_types = cache(get_type_hints)
+# By the type of a step's field: the JSON type that stores it, and how that is read.
+_READERS: dict[object, tuple[type, Callable[[Any], Any]]] = {
+    int: (int, int),
+    bool: (int, bool),
+    str: (str, str),
+    tuple[int, ...]: (list, tuple),
+    Annotation: (int, _annotation),
+    Scope: (str, scope_named),
 }
 _WRITERS: dict[type, type] = {bool: int, tuple: list, Annotation: int, Scope: str}

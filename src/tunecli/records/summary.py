@@ -1,7 +1,5 @@
 """What a log says of each task: how many trials, which failed, and which are the best."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
 from math import inf

@@ -1,7 +1,5 @@
 """Appends to a record file. What is already there stays as it is."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 from collections.abc import Callable, Iterable

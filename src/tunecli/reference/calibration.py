@@ -7,8 +7,6 @@ multiple of how far those perturbed runs stray, which takes correlations and can
 are. What a stage adds itself, and what a discontinuity may do, keep their worst-case bounds.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Finds the parts of inputs that a definition never reads, which is often why it is wrong."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tunecli.dag.graph import Dag

@@ -1,7 +1,5 @@
 """Evaluates a compute graph in numpy, with error bounds that are tight enough to check it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from math import inf

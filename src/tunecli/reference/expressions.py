@@ -1,7 +1,5 @@
 """Evaluates expressions on a grid of axis values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from typing import Any

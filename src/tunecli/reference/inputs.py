@@ -1,7 +1,5 @@
 """Makes the inputs of test cases."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any

@@ -4,8 +4,6 @@ The errors of different terms are as good as independent, so they grow with the 
 number. Equal terms round alike every time, so theirs add up.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from math import prod, sqrt
 

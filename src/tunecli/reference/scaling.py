@@ -5,8 +5,6 @@ overflows float16, makes biases negligible and saturates a softmax, so that faul
 So weights are drawn as a network's are initialised, with small biases and with gains near 1.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from math import isfinite, sqrt
 

@@ -1,7 +1,5 @@
 """Evaluates one compute on its region, a block of points at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce

@@ -1,7 +1,5 @@
 """What each operation means, in numpy. Floats are held in float64, and integers exactly."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any

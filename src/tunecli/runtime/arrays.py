@@ -1,7 +1,5 @@
 """The arrays that kernels take: numpy's, and those of other libraries, through DLPack."""
 
-from __future__ import annotations
-
 import ctypes
 import sys
 from collections.abc import Sequence

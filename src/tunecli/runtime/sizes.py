@@ -1,7 +1,5 @@
 """A workload that was tuned at several sizes, as one callable."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial

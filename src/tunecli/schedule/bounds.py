@@ -5,8 +5,6 @@ in one iteration of the loops around its attach point, by all the threads that s
 the large side, and may overhang the tensor, in which case the stage has a guard.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile

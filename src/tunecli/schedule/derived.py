@@ -1,7 +1,5 @@
 """The operations that cache and rfactor steps add, named as Ansor names them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -3,8 +3,6 @@
 Lowering ignores a hint that the target or the stage's final loops cannot honour.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from tunecli.errors import ScheduleError

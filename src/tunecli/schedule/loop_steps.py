@@ -1,7 +1,5 @@
 """The steps that change the loops of one stage."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from math import prod
 

@@ -3,8 +3,6 @@
 Extents are not stored: they depend on where the stage ends up, and are worked out last.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum

@@ -1,7 +1,5 @@
 """A loop state as an indented loop nest, for people to read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tunecli.dag.operation import Compute

@@ -1,7 +1,5 @@
 """The steps that move a stage or add one."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from tunecli.dag.operation import Compute

@@ -3,8 +3,6 @@
 A binding that could give a wrong result is dropped, and its loop runs serially.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 

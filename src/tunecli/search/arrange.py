@@ -1,7 +1,5 @@
 """Emits the steps that give a stage the loops which a sketch has decided on."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple

@@ -3,8 +3,6 @@
 Sampling, mutation, resuming and enumeration are all a matter of which values are given in advance.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from heapq import nlargest
 from math import log

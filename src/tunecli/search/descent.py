@@ -3,8 +3,6 @@
 Descent explores what the cost model would pass over, so predictions count for little here.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass

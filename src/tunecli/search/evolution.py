@@ -1,7 +1,5 @@
 """Proposes the next candidates of one task: an evolutionary search under the cost model."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress

@@ -4,8 +4,6 @@ A box is always the one that bound inference gives. The commonest case has a clo
 is several times faster and which a test holds equal to it; all others go to bound inference.
 """
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod

@@ -1,7 +1,5 @@
 """The cost model: boosted trees that learn how far off the analytic estimate is."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module

@@ -1,7 +1,5 @@
 """The reads of a compute in plain numbers, with axes known by their positions."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil, inf

@@ -1,7 +1,5 @@
 """The sketch rules that all targets share: inlining, splitting reductions, and fusion."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from math import prod
 

@@ -1,7 +1,5 @@
 """What the search needs of a device's schedules, and of the hardware that times them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain

@@ -4,8 +4,6 @@ Each gets a first round. After that, a round goes to the task whose part of the 
 expected to fall the most for each second of tuning.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import ceil, inf, sqrt

@@ -1,7 +1,5 @@
 """The space of a template: its knobs first, and then the usual sketch if it gave no schedule."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol

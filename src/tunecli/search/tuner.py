@@ -1,7 +1,5 @@
 """The tuning of one task, a round at a time: propose, measure, record; at the end, race."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from enum import StrEnum

@@ -1,7 +1,5 @@
 """A record that no sketch of ours made, as a sketch whose choices are its split lengths."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from tunecli.dag.analysis import cached

@@ -1,7 +1,5 @@
 """The CPU that an `llvm` target names: what the compiler and the search need to know of it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from tunecli.errors import TargetError

@@ -1,7 +1,5 @@
 """The GPU that a `cuda` target names: its limits, and the speeds that estimates assume."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod

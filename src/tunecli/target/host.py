@@ -1,7 +1,5 @@
 """What this machine is, as the operating system and LLVM report it."""
 
-from __future__ import annotations
-
 import platform
 from contextlib import suppress
 from dataclasses import dataclass

@@ -3,8 +3,6 @@
 Names are LLVM's, which knows all else about each model.
 """
 
-from __future__ import annotations
-
 _SSE = "sse2"
 _AVX = f"{_SSE} avx"
 _AVX2 = f"{_AVX} avx2 fma"

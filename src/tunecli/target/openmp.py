@@ -1,7 +1,5 @@
 """The system's OpenMP runtime, which gives kernels their threads. LightGBM uses it too."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import sys

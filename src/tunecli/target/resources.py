@@ -1,7 +1,5 @@
 """How much of the machine this process may use: its affinity, and the limits of its cgroups."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress

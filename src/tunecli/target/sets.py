@@ -1,7 +1,5 @@
 """Several targets: an ordinary one for each device, libraries beside those, and one host."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

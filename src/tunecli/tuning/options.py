@@ -1,7 +1,5 @@
 """The options of a tuning run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import inf

@@ -1,7 +1,5 @@
 """What a tuning run reports, as it goes and at its end."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property

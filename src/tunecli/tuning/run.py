@@ -1,7 +1,5 @@
 """Tunes tasks under one budget."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil, inf

@@ -1,7 +1,5 @@
 """Tuning without timing: the best candidates by the estimate are checked, and stored as such."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from time import monotonic
 

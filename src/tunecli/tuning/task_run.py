@@ -1,7 +1,5 @@
 """One task in a tuning run: starts its tuner, and at the end checks its winner."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from math import inf
 from time import monotonic

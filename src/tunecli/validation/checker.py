@@ -4,8 +4,6 @@ A kernel is compared with its own definition. Each of a template's definitions i
 with the user's reference function or, if there is none, with the template's first definition.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import inf
 from time import monotonic

@@ -1,7 +1,5 @@
 """The user's own data for inputs, in place of random data."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Rebuilds schedules on this machine, from a log or drawn at random, to check or time them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Compares a definition with the numpy function that the user gave as its reference."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Gathers what `templates/page.html` shows, and writes the page."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 

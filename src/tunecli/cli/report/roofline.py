@@ -1,7 +1,5 @@
 """A kernel's place under the limits of arithmetic and of memory."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 

@@ -1,7 +1,5 @@
 """The charts of a task's search: the best time so far, and every trial."""
 
-from __future__ import annotations
-
 from math import inf
 from typing import NamedTuple
 

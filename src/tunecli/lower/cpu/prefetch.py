@@ -4,8 +4,6 @@ In a chain of stages that runs row by row, the first waits for memory, the middl
 the last waits again. The hardware fetches ahead only within each; this overlaps the three.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from tunecli.dag.analysis import accesses

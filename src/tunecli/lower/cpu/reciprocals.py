@@ -4,8 +4,6 @@ That rounds twice, so `x / x` need not be 1. It is therefore kept to sums of tra
 which are not exact themselves. All other divisions are IEEE divisions.
 """
 
-from __future__ import annotations
-
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from math import prod

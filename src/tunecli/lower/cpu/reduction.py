@@ -5,8 +5,6 @@ unrolled, and has an accumulator for each of its vectors across the reduction lo
 it. Accumulators start from the identity and are merged into memory when those loops end.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial

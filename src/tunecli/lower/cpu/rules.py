@@ -1,7 +1,5 @@
 """What lowering does for a CPU: one function, with threads, registers and packed inputs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 

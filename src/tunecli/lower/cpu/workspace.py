@@ -1,7 +1,5 @@
 """Places scratch buffers in the workspace. Those that are never live together share memory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count

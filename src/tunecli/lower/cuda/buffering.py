@@ -8,8 +8,6 @@ becomes, with one barrier an iteration where there were two,
     for k: registers = fetch(k + 1); use(tile[k % 2]); tile[(k + 1) % 2] = registers; barrier
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile

@@ -4,8 +4,6 @@ Threads along x merge by warp shuffles, which leave the result in all of them. W
 warps of a row or the threads along y and z, merges through shared memory.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod

@@ -3,8 +3,6 @@
 Layout-free inputs are read as they are, since a fetch into shared memory does the packing.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 

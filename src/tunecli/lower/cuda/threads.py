@@ -5,8 +5,6 @@ the statements in between. A loop over virtual threads sinks to the innermost le
 buffers that it passes get a copy for each of its values.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import reduce
 

@@ -1,7 +1,5 @@
 """A GPU has vector loads and stores, but no masks and no gathers."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from tunecli.ir.dtype import DType

@@ -1,7 +1,5 @@
 """A connection to a Dask scheduler, and what is known of its workers."""
 
-from __future__ import annotations
-
 import logging
 import pickle
 import warnings

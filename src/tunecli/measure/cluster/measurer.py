@@ -3,8 +3,6 @@
 Candidates go out in batches. A batch whose worker leaves is sent to another, so no trial is lost.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from math import inf

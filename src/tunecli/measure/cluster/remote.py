@@ -1,8 +1,6 @@
 """What runs on a Dask worker. It keeps a pool of child processes, as a local run does, so a
 candidate never runs in the worker itself."""
 
-from __future__ import annotations
-
 import fcntl
 import hashlib
 import os

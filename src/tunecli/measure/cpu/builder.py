@@ -1,7 +1,5 @@
 """What a builder process does: steps in, object code out."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from tunecli.codegen.build import KernelSpec, build

@@ -1,7 +1,5 @@
 """Measures this machine's roofline: its peak float32 rate and its memory bandwidth."""
 
-from __future__ import annotations
-
 import ctypes
 from time import perf_counter
 

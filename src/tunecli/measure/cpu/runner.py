@@ -1,7 +1,5 @@
 """Runs binaries in the process of the runner itself."""
 
-from __future__ import annotations
-
 import ctypes
 from time import perf_counter, sleep
 

@@ -1,7 +1,5 @@
 """Assembles PTX with nvJitLink, which needs no GPU, to learn whether its registers suffice."""
 
-from __future__ import annotations
-
 import re
 from functools import cache
 from importlib import import_module

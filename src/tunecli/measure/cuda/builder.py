@@ -1,7 +1,5 @@
 """What a builder process does: steps in, PTX out."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from tunecli.codegen.build import KernelSpec, Module, build

@@ -1,7 +1,5 @@
 """What a runner process does where there is no GPU: it checks, and times nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod

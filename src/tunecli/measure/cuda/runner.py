@@ -1,7 +1,5 @@
 """Runs binaries on the GPU. After a GPU fault the process must be restarted."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 

@@ -5,8 +5,6 @@ earlier kernel whose results they may read is added. So what the sample writes c
 inputs by the real code alone, and can be held against the reference.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod

@@ -4,8 +4,6 @@ The calls to be timed are recorded into a graph, which starts them back to back.
 or a cache flush is queued first, so that the GPU is still busy when the timed graph arrives.
 """
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable
 from typing import Any

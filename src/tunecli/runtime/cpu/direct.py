@@ -6,8 +6,6 @@ runs the kernel without the GIL and returns True. Otherwise it does nothing, and
 Python.
 """
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

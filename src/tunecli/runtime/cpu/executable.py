@@ -1,7 +1,5 @@
 """A loaded program with its scratch memory. It trusts the arrays that it is given."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Mapping, Sequence
 
 from tunecli.codegen.compiled import Compiled

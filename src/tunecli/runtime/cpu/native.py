@@ -1,7 +1,5 @@
 """Object code, loaded and callable."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Iterable, Sequence
 from contextlib import suppress

@@ -5,8 +5,6 @@ released before a fork, and each process starts its own when it next needs one. 
 OpenMP 5.0 cannot release it, and a child then runs kernels in one thread.
 """
 
-from __future__ import annotations
-
 import ctypes
 import os
 import sys

@@ -4,8 +4,6 @@ Both do their work in the order in which it is asked for, and take only C-contig
 fault is a DeviceError, which the driver may only raise at a later call.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any

@@ -1,7 +1,5 @@
 """A GPU through the CUDA driver API."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import cache

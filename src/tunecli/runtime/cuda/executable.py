@@ -1,7 +1,5 @@
 """A loaded GPU program with its scratch memory. It trusts the shapes that it is given."""
 
-from __future__ import annotations
-
 import threading
 import weakref
 from collections.abc import Callable, Container, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Finds out whether this machine has a GPU. One that is there and cannot be used is an error."""
 
-from __future__ import annotations
-
 import ctypes
 from dataclasses import replace
 from functools import cache

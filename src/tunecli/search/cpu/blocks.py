@@ -11,8 +11,6 @@ Every stage has the same tiling levels, outermost first, and any of them may be 
 The names of choices, which logs store, call a reduce block a "pass".
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial

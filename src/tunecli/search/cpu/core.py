@@ -3,8 +3,6 @@
 It need only rank choices sensibly. The learned model corrects it as times come in.
 """
 
-from __future__ import annotations
-
 from tunecli.dag.analysis import cached, profile
 from tunecli.dag.operation import Compute
 from tunecli.schedule.loops import ceil_div

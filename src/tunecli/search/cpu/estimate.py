@@ -1,7 +1,5 @@
 """Estimates a schedule's time from its footprints. The terms of the estimate are its features."""
 
-from __future__ import annotations
-
 from math import gcd, inf, prod
 from typing import NamedTuple
 

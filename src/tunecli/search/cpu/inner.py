@@ -1,7 +1,5 @@
 """The innermost loops of a stage, as the core runs them: a register tile, and reduction loops."""
 
-from __future__ import annotations
-
 from math import prod
 
 from tunecli.dag.analysis import vector_lanes

@@ -4,8 +4,6 @@ The one elementwise reader of a reduction is tiled as that reduction is, which c
 inside the reader's loops, a block or a single tile at a time.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from math import prod

@@ -1,7 +1,5 @@
 """Chooses a stage's register tile: the axis that vectors run along, and the rows kept at once."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product

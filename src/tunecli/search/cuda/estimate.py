@@ -5,8 +5,6 @@ share of the blocks and waiting for their results, the L2 cache, and memory. The
 fitted to the logs that `benchmarks/gpu_estimate.py` reads.
 """
 
-from __future__ import annotations
-
 from math import prod
 
 from tunecli.schedule.loops import ceil_div

@@ -5,8 +5,6 @@ be it elements or the terms of a reduction, is distributed along `threadIdx.x`. 
 value a row, such as the sum in a softmax, can be computed there by the same threads.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf, prod

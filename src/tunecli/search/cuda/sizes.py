@@ -1,7 +1,5 @@
 """The lengths that suit a GPU, as weighted options for a choice."""
 
-from __future__ import annotations
-
 from math import log2
 
 from tunecli.dag.analysis import cached

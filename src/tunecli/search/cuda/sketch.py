@@ -1,7 +1,5 @@
 """The GPU's sketch. It decides which stages exist, then gives them threads from last to first."""
 
-from __future__ import annotations
-
 from math import prod
 
 from tunecli.dag.graph import Dag

@@ -1,7 +1,5 @@
 """The schedules of one definition on one GPU."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from tunecli.dag.graph import Dag

@@ -7,8 +7,6 @@
 Every choice is only among the options that keep to the device's limits.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import log2, prod

@@ -1,7 +1,5 @@
 """Counts what one block of a kernel does: instructions, memory accesses and waits."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
