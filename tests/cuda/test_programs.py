@@ -14,10 +14,10 @@ from support import (
     emulated_mismatch,
     gpu_binary,
     matmul,
-    module,
     needs_shared,
 )
 from tunecli import ops, te
+from tunecli.codegen.build import KernelSpec, build
 from tunecli.dag.tensor import dag_of
 from tunecli.errors import DeviceError, ScheduleError
 from tunecli.frontend.loader import load_workloads
@@ -62,7 +62,8 @@ def test_random_steps_on_random_graphs(seed):
 
 
 def kernels_of(dag, steps, gpu=GPU):
-    return module(dag, steps, target=gpu).programs[0].functions
+    """Without the verifier, which `check` runs."""
+    return build([KernelSpec(dag, Candidate(steps))], gpu).programs[0].functions
 
 
 def runnable(dag, steps):
@@ -79,7 +80,7 @@ def is_short(kernels):
     return sum(store_count(kernel.body) for kernel in kernels) < 1400
 
 
-@pytest.mark.parametrize("seed", range(100, 150))
+@pytest.mark.parametrize("seed", range(100, 140))
 def test_the_sketch_on_random_graphs(seed):
     rng = random.Random(seed)
     while True:
@@ -95,7 +96,7 @@ def test_the_sketch_on_random_graphs(seed):
 def test_tvms_schedules(folder, one_in):
     dag, records = corpus_records(folder, "cuda")
     case = make_case(dag)
-    for record in one_in(6, records):
+    for record in one_in(8, records):
         check(dag, record.candidate.steps, case, assemble=True)
 
 

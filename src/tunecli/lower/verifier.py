@@ -75,7 +75,6 @@ class _Context:
     def _entered(self, statement: Stmt) -> _Context:
         """Checks a statement apart from its operands, and gives the context of its bodies."""
         kinds, buffers = self.loops.values(), self.buffers
-        diverges = self.diverges or bool(variables_in(operands(statement)) & self.thread_indices)
         match statement:
             case Store(targets, values):
                 types = [target.dtype for target in targets], [value.dtype for value in values]
@@ -84,16 +83,15 @@ class _Context:
                     _require(target.buffer not in self.read_only, target.buffer, "is an input")
             case If(condition):
                 _require(condition.dtype is DType.BOOL, condition, "is not a condition")
-                return replace(self, diverges=diverges)
+                return self._past(statement)
             case For(var, _, kind):
                 _require(var not in self.loops, var, "counts two nested loops")
                 if kind is LoopKind.PARALLEL:
                     _require(kind not in kinds, var, "is parallel inside a parallel loop")
                     buffers = frozenset(b for b in buffers if b.scope is Scope.GLOBAL)
                 _require(LoopKind.VECTOR not in kinds, var, "is a loop inside a vector loop")
-                return replace(
-                    self, buffers=buffers, loops={**self.loops, var: kind}, diverges=diverges
-                )
+                loops = {**self.loops, var: kind}
+                return replace(self._past(statement), buffers=buffers, loops=loops)
             case Allocate(allocated):
                 for buffer in allocated:
                     _require(
@@ -105,6 +103,10 @@ class _Context:
             case Barrier() if self.diverges:
                 raise InvalidIr("only some threads of a block reach a barrier")
         return self
+
+    def _past(self, branching: If | For) -> _Context:
+        is_uniform = self.thread_indices.isdisjoint(variables_in(operands(branching)))
+        return self if is_uniform else replace(self, diverges=True)
 
     def _scope_fault(self, node: Expr, terms: Iterable[Var | None]) -> str | None:
         if isinstance(node, Var | Index):
