@@ -38,10 +38,10 @@ def one_of_each():
     leaves = (
         Store((target,), (masked,)),
         Evaluate(Call("prefetch", (called,), DType.INT32)),
-        LibraryCall("cblas", "f", (passed,)),
         Barrier(),
     )
-    guarded = If(binary("lt", tested, tested), Collective(Block(leaves)))
+    otherwise = LibraryCall("cblas", "f", (passed,))
+    guarded = If(binary("lt", tested, tested), Collective(Block(leaves)), otherwise)
     return Allocate((BUFFERS[-1],), For(Var("i", 8), guarded, stop=Index.of(N) + 1))
 
 

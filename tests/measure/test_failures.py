@@ -18,7 +18,7 @@ from tunecli.dag.serial import dag_to_json
 from tunecli.dag.tensor import dag_of
 from tunecli.lower.program import Workspace
 from tunecli.measure.local import LocalMeasurer
-from tunecli.measure.messages import BuildUntuned
+from tunecli.measure.messages import BuildCandidate, BuildUntuned
 from tunecli.measure.pool import Pool
 from tunecli.measure.trial_setup import Factory, Timeouts
 from tunecli.measure.worker import Worker
@@ -27,7 +27,7 @@ from tunecli.reference.case import make_case
 from tunecli.stopwatch import Stopwatch
 
 DAG = dag_of(matmul())
-GOOD = Candidate([["AN", 2, 0, 3]])
+GOOD, ILLEGAL = Candidate([["AN", 2, 0, 3]]), Candidate([["AN", 2, 2, 2]])
 SETUP = device_for("llvm").trial_setup(dag_to_json(DAG), [make_case(DAG)])
 
 
@@ -140,15 +140,18 @@ def test_time_for_which_the_process_was_stopped_is_no_timeout(monkeypatch):
         process.close()
 
 
-@pytest.mark.parametrize("wanted", [True, False])
-def test_a_build_that_was_started_ahead_goes_to_its_own_candidate(
-    measurer, pool, monkeypatch, wanted
-):
-    illegal, sent, submit = Candidate([["AN", 2, 2, 2]]), [], Worker.submit
+def test_a_build_that_was_started_ahead_goes_to_its_own_candidate(measurer, monkeypatch):
+    sent, submit = [], Worker.submit
     monkeypatch.setattr(Worker, "submit", lambda *given: sent.append(given[2]) or submit(*given))
-    measurer.build_ahead([illegal])
-    if not wanted:
-        assert not results(measurer, GOOD)[0].error
-    errors = [result.error for result in results(measurer, Candidate([]), illegal)]
+    measurer.build_ahead([ILLEGAL])
+    errors = [result.error for result in results(measurer, GOOD, ILLEGAL)]
     assert errors == [ErrorKind.NONE, ErrorKind.INSTANTIATION]
-    assert sum(getattr(x, "candidate", None) is illegal for x in sent) == (1 if wanted else 2)
+    assert sent.count(BuildCandidate(ILLEGAL)) == 1
+
+
+def test_a_build_that_is_not_wanted_ends_before_a_kernel_is_timed(measurer, pool):
+    results(measurer, GOOD)  # Its binary is kept, so no builder is needed for it again.
+    measurer.build_ahead([ILLEGAL])
+    process = pool._builders[0]._process
+    assert not results(measurer, GOOD)[0].error
+    assert process.poll() is not None
