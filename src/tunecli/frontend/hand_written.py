@@ -35,26 +35,21 @@ class _SchedulePrinter:
         self.lines = [f"s = te.create_schedule([{outputs}]{option})"]
 
     def write(self, step: Step) -> None:
-        state = self._state
-        before = {stage: (list(stage.loops), len(stage.relations)) for stage in state.stages}
-        declared = {stage: list(stage.roots) for stage in state.stages}
-        state.apply(step)
-        stages = list(before)
+        """A step's numbers are positions among the stages and loops from before it is applied."""
+        stages = list(self._state.stages)
         stage = stages[step.stage]
-        loops, relations = before[stage]
-        added = [each for each in state.stages if each not in before]
-        user = stages[step.host] if isinstance(step, on_stages.ComputeAt) else stage
+        loops, relations = list(stage.loops), len(stage.relations)
         if hasattr(step, "loop") or isinstance(step, on_loops.FuseLoops | on_loops.Reorder):
-            self._declare(user, declared[user])
-        if added:
+            self._declare(stages[step.host] if isinstance(step, on_stages.ComputeAt) else stage)
+        self._state.apply(step)
+        if added := [each for each in self._state.stages if each not in stages]:
             self._add_stage(step, stages, loops, added[0])
         elif splits := [r for r in stage.relations[relations:] if isinstance(r, Split)]:
             for split in splits:
                 self._split(stage, split)
         elif call := self._call(step, stages, loops):
-            fused = isinstance(step, on_loops.FuseLoops)
-            new = next((loop for loop in stage.loops if loop not in loops), None)
-            result = f"{self._loop_name(stage, new, 'fused')} = " if fused and new else ""
+            fused = next((loop for loop in stage.loops if loop not in loops), None)
+            result = f"{self._loop_name(stage, fused)} = " if fused else ""
             self.lines.append(f"{result}s[{self._names[stage]}].{call}")
 
     def _call(self, step: Step, stages: Sequence[Stage], loops: Sequence[Loop]) -> str | None:
@@ -106,16 +101,15 @@ class _SchedulePrinter:
                 call = f"rfactor({source}, {self._names[loops[loop]]}, {position})"
         self.lines.append(f"{self._name(added, added.name)} = s.{call}")
 
-    def _declare(self, stage: Stage, roots: Sequence[Loop]) -> None:
+    def _declare(self, stage: Stage) -> None:
         """Puts a stage's axes into variables, before they are first used."""
-        if roots and roots[0] not in self._names:
-            names = ", ".join(self._loop_name(stage, loop) for loop in roots)
+        if stage.roots and stage.roots[0] not in self._names:
+            names = ", ".join(self._loop_name(stage, loop) for loop in stage.roots)
             op = f"s[{self._names[stage]}].op"
             self.lines.append(f"[{names}] = [*{op}.axis, *{op}.reduce_axis]")
 
-    def _loop_name(self, stage: Stage, loop: Loop, otherwise: str = "") -> str:
-        name = otherwise if "@" in loop.name and otherwise else loop.name
-        name = "fused" + name.rpartition("@")[2] if "@" in name else name
+    def _loop_name(self, stage: Stage, loop: Loop) -> str:
+        name = "fused" + loop.name.rpartition("@")[2] if "@" in loop.name else loop.name
         return self._name(loop, f"{self._names[stage]}_{name}")
 
     def _name(self, thing: Stage | Loop, wanted: str) -> str:
