@@ -60,20 +60,24 @@ class ManualSchedule:
         self.state, self.layout = State(Dag(tuple(order), inputs, outputs)), layout
         self._stages = {stage.op: stage for stage in self.state.stages}
         self._written = dict(self._stages)
-        # Each step, with the stages in the order that they had before it.
-        self._steps: list[tuple[Step, list[Stage]]] = []
+        # Each step, with the stages in the order that they had before it, and those that it added.
+        self._steps: list[tuple[Step, list[Stage], list[Stage]]] = []
 
     def __getitem__(self, key: Any) -> StageHandle:
-        return StageHandle(self, self._stage(key))
+        key = key[0] if isinstance(key, list | tuple) and key else key
+        op = getattr(key, "op", key)
+        if not isinstance(op, Compute | Placeholder) or op not in self._stages:
+            raise ScheduleError(f"{getattr(op, 'name', op)!r} is not a stage of this schedule")
+        return StageHandle(self, self._stages[op])
 
     def cache_read(self, tensor: Any, scope: str, readers: Any) -> AddedTensor:
         """A copy of `tensor` for `readers` to read."""
-        numbers = tuple(map(self._number, as_tuple(readers)))
-        return self._add(CacheRead(self._number(tensor), scope_named(scope), numbers))
+        numbers = tuple(self[reader].number for reader in as_tuple(readers))
+        return self._add(CacheRead(self[tensor].number, scope_named(scope), numbers))
 
     def cache_write(self, tensor: Any, scope: str) -> AddedTensor:
         """A stage that does the work of `tensor`, which then only copies it."""
-        return self._add(CacheWrite(self._number(tensor), scope_named(scope)))
+        return self._add(CacheWrite(self[tensor].number, scope_named(scope)))
 
     def rfactor(self, tensor: Any, axis: Any, factor_axis: int = 0) -> AddedTensor:
         """A stage with a partial result for each value of the reduction loop `axis`."""
@@ -82,11 +86,14 @@ class ManualSchedule:
             factor_axis += len(handle.stage.compute.axes) + 1
         return self._add(Rfactor(handle.number, handle.position(axis), factor_axis))
 
-    def apply(self, step: Step) -> None:
+    def apply(self, step: Step) -> list[Stage]:
+        """Applies and records a step. Returns the stages that it added."""
         before = list(self.state.stages)
         self.state.apply(step)
-        self._steps.append((step, before))
+        added = [stage for stage in self.state.stages if stage not in before]
+        self._steps.append((step, before, added))
         self._stages |= {stage.op: stage for stage in self.state.stages}
+        return added
 
     def steps_for(self, arguments: Sequence[Any], dag: Dag) -> list[RawStep]:
         """The steps on `dag`, which is the graph of the returned `arguments`."""
@@ -99,31 +106,17 @@ class ManualSchedule:
                 raise ScheduleError(f"{stage.name} is scheduled, but nothing returned needs it")
             return final.stages.index(counterpart[stage])
 
-        afterwards = [stages for _, stages in self._steps[1:]] + [self.state.stages]
-        for (step, before), after in zip(self._steps, afterwards):
+        for step, before, added in self._steps:
             known = list(final.stages)
             final.apply(_renumbered(step, lambda n, before=before: number(before[n])))
-            added = (stage for stage in final.stages if stage not in known)
-            counterpart.update(zip((stage for stage in after if stage not in before), added))
+            counterpart.update(zip(added, (stage for stage in final.stages if stage not in known)))
         for hint in self.state.deferred_steps():
             final.apply(replace(hint, stage=number(self.state.stages[hint.stage])))
         check_placements(final)
         return steps_of(final)
 
     def _add(self, step: Step) -> AddedTensor:
-        before = list(self.state.stages)
-        self.apply(step)
-        return AddedTensor(next(stage for stage in self.state.stages if stage not in before).op)
-
-    def _number(self, key: Any) -> int:
-        return self.state.stages.index(self._stage(key))
-
-    def _stage(self, key: Any) -> Stage:
-        key = key[0] if isinstance(key, list | tuple) and key else key
-        op = getattr(key, "op", key)
-        if not isinstance(op, Compute | Placeholder) or op not in self._stages:
-            raise ScheduleError(f"{getattr(op, 'name', op)!r} is not a stage of this schedule")
-        return self._stages[op]
+        return AddedTensor(self.apply(step)[0].op)
 
 
 def _renumbered(step: Step, number: Any) -> Step:
