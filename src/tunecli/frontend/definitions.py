@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 from tunecli.dag.graph import Dag
@@ -70,14 +71,9 @@ class Definitions:
         self._source, self._arguments = source, None if args is None else Arguments.of(args)
         self._workloads = [] if source is None else workloads_of(source)
         self._defines_all = callable(source) or bool(source and split_name(str(source))[1])
-        self._known: dict[Task, Definition | None] = {}
+        self.find = cache(self._find)
         if self._arguments and source is None:
             raise WorkloadError("--args needs a function to call; add --workload FILE.py:NAME")
-
-    def find(self, task: Task) -> Definition | None:
-        if task not in self._known:
-            self._known[task] = self._define(task)
-        return self._known[task]
 
     def require(self, task: Task) -> Definition:
         if definition := self.find(task):
@@ -98,7 +94,7 @@ class Definitions:
             return variant.dag(f"record {record.number} has no definition: ")
         return self.require(record.task).dag
 
-    def _define(self, task: Task) -> Definition | None:
+    def _find(self, task: Task) -> Definition | None:
         workload = next(
             (w for w in self._workloads if self._defines_all or w.name == task.name), None
         )

@@ -28,12 +28,9 @@ class _Node:
         return self._holds(instance)
 
 
-def _is_constant(floating: bool) -> Callable[[Any], bool]:
-    def holds(thing: Any) -> bool:
-        is_number = isinstance(thing, int | Value) and getattr(thing, "value", None) is not None
-        return is_number and as_value(thing).dtype.is_float == floating
-
-    return holds
+def _is_constant(thing: Any, floating: bool) -> bool:
+    is_number = isinstance(thing, int | Value) and getattr(thing, "value", None) is not None
+    return is_number and as_value(thing).dtype.is_float == floating
 
 
 _BUILDERS: dict[str, Callable[..., Value]] = {
@@ -59,8 +56,8 @@ _BUILDERS: dict[str, Callable[..., Value]] = {
 }
 NODES: dict[str, object] = {
     **{name: _Node(build) for name, build in _BUILDERS.items()},
-    "IntImm": _Node(_constant, _is_constant(floating=False)),
-    "FloatImm": _Node(_constant, _is_constant(floating=True)),
+    "IntImm": _Node(_constant, partial(_is_constant, floating=False)),
+    "FloatImm": _Node(_constant, partial(_is_constant, floating=True)),
     "PrimExpr": Value,
     "likely": lambda cond: cond,
     "cast": lambda src, dtype: as_value(src).astype(dtype),
