@@ -133,11 +133,5 @@ def operation_count(dag: Dag) -> int:
 
 def _value_nodes(op: Compute) -> list[Expr]:
     """The nodes of the body and the reducer, without those that only form addresses."""
-    pending = [*simplify(op.expressions), *(op.reducer.combine if op.reducer else ())]
-    seen: dict[int, Expr] = {}
-    while pending:
-        node = pending.pop()
-        if id(node) not in seen:
-            seen[id(node)] = node
-            pending += () if isinstance(node, Load) else children(node)
-    return list(seen.values())
+    roots = [*simplify(op.expressions), *(op.reducer.combine if op.reducer else ())]
+    return walk(roots, lambda node: () if isinstance(node, Load) else children(node))
