@@ -95,16 +95,14 @@ def _reducer(reducer: Reducer, names: Identifiers) -> tuple[list[str], str]:
         for side, buffers in zip(sides, (reducer.left, reducer.right))
         for n, buffer in enumerate(buffers)
     }
-    lines: list[str] = []
-    functions: list[str] = []
-    for role, parameters, roots in (
-        ("combine", sides, reducer.combine),
-        ("identity", ["*_"], reducer.identity),
-    ):
+
+    def function(role: str, parameters: list[str], roots: Sequence[Expr]) -> tuple[list[str], str]:
         steps, values = _expressions(roots, scope, operands)
-        defined, function = _function(scope, role, parameters, steps, f"[{', '.join(values)}]")
-        lines, functions = lines + defined, [*functions, function]
-    return [*lines, f"{name} = te.comm_reducer({', '.join(functions)})"], name
+        return _function(scope, role, parameters, steps, f"[{', '.join(values)}]")
+
+    combine_def, combine = function("combine", sides, reducer.combine)
+    identity_def, identity = function("identity", ["*_"], reducer.identity)
+    return [*combine_def, *identity_def, f"{name} = te.comm_reducer({combine}, {identity})"], name
 
 
 def _function(
