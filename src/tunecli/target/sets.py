@@ -45,7 +45,9 @@ def parse_targets(
     wanted = [x for x in entries if _is_library(x, libraries)]
     for target in ordinary:
         for name in target.libraries:
-            if _device_of(name, libraries) != target.device:
+            if name not in libraries:
+                raise _unknown_library(name, libraries)
+            if libraries[name] != target.device:
                 raise TargetError(f"{name} is for the {libraries[name]}, so not for {target.kind}")
         wanted += target.libraries
     chosen, rule = _host(ordinary, host)
@@ -57,7 +59,7 @@ def parse_targets(
         for name in (name for name in names if names.count(name) > 1):
             raise TargetError(f"the target {name} is given twice; give each kind once")
     for name in wanted:
-        if all(target.device != _device_of(name, libraries) for target in own):
+        if all(target.device != libraries[name] for target in own):
             fix = ",".join([_KINDS[libraries[name]], *(x.split()[0] for x in entries)])
             raise TargetError(
                 f"the library target {name} needs an ordinary target for the {libraries[name]}, "
@@ -91,20 +93,15 @@ def _is_library(entry: str, libraries: Mapping[str, str]) -> bool:
     mistyped = word not in DEVICES and suggestion(word, libraries) and not suggestion(word, DEVICES)
     if word in libraries and options:
         raise TargetError(f"the library target {word} takes no options; give them to its device's")
-    return bool(
-        (word in libraries or word in _TVM_LIBRARIES.split() or mistyped)
-        and _device_of(word, libraries)
-    )
+    if word not in libraries and (word in _TVM_LIBRARIES.split() or mistyped):
+        raise _unknown_library(word, libraries)
+    return word in libraries
 
 
-def _device_of(name: str, libraries: Mapping[str, str]) -> str:
-    if name not in libraries:
-        foreign = name in _TVM_LIBRARIES.split()
-        close = "" if foreign else suggestion(name, libraries)
-        raise TargetError(
-            f"tunecli has no library {name!r}{close or '; it has ' + ', '.join(libraries)}"
-        )
-    return libraries[name]
+def _unknown_library(name: str, libraries: Mapping[str, str]) -> TargetError:
+    close = "" if name in _TVM_LIBRARIES.split() else suggestion(name, libraries)
+    remedy = close or f"; it has {', '.join(libraries)}"
+    return TargetError(f"tunecli has no library {name!r}{remedy}")
 
 
 def _host(targets: Sequence[Target], given: str | None) -> tuple[Target | None, str]:
