@@ -26,7 +26,7 @@ from tunecli.ir.expr import (
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import as_index, simplify
 
-# A search derives the same few operations again and again, so what is known of them is kept.
+# A search analyses the same few operations for every candidate, so the results are cached.
 cached = lru_cache(maxsize=2048)
 
 
@@ -63,7 +63,7 @@ def accesses(op: Compute) -> tuple[Access, ...]:
 
 @cached
 def inlined(reader: Compute, producers: tuple[Compute, ...]) -> Compute:
-    """`reader` with the body of one of `producers` in place of each read of it, however deep."""
+    """`reader` with each read of one of `producers` replaced by its body, recursively."""
     sources = {tensor: op for op in producers for tensor in op.outputs}
     bodies: dict[tuple[Compute, tuple[Expr, ...]], tuple[Expr, ...]] = {}
     meanings: dict[Expr, Expr] = {}
@@ -95,7 +95,7 @@ def _in_range(index: Expr, size: int) -> Expr:
 
 
 def clamped(index: Expr, size: int) -> Expr:
-    """An index that cannot be bounded, such as one from data, held inside its dimension."""
+    """`index` clamped to `range(size)`, for an index of unknown bounds such as one from data."""
     wide = cast(index, DType.INT64)
     above = binary("max", wide, Const(0, DType.INT64))
     return binary("min", above, Const(size - 1, DType.INT64))

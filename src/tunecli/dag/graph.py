@@ -83,7 +83,7 @@ def stage_order(arguments: Sequence[Buffer], producers: dict[Buffer, Operation])
         if op not in rank:
             rank[op] = len(rank)
             stack += reads[op]
-    # Of the operations whose producers are all emitted, the one that was found last comes next.
+    # A topological sort in which, of the ready operations, the one of highest rank comes next.
     sorter = TopologicalSorter({op: reads[op] for op in rank})
     sorter.prepare()
     ready: list[Operation] = []
@@ -91,6 +91,7 @@ def stage_order(arguments: Sequence[Buffer], producers: dict[Buffer, Operation])
     while ready := sorted([*ready, *sorter.get_ready()], key=rank.__getitem__):
         emitted.append(ready.pop())
         sorter.done(emitted[-1])
+    # The result is a depth-first post-order from the unread computes, taken in that sorted order.
     read = {producer for op in rank for producer in reads[op]}
     order: dict[Operation, None] = {}
     stack = [op for op in reversed(emitted) if isinstance(op, Compute) and op not in read]

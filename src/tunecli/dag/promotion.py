@@ -85,7 +85,7 @@ def promoted(operand: Promotable, dtype: DType) -> Expr:
 
 
 def form_for(operand: Promotable, dtype: DType) -> Expr:
-    """The form of an operand to convert to `dtype` from."""
+    """The operand's 32-bit or 64-bit form, whichever a conversion to `dtype` starts from."""
     if operand.wide is None or dtype.bits < 64:
         return operand.expr
     if operand.dtype.is_float:

@@ -35,7 +35,7 @@ class _EntryWriter:
         self.declarations: dict[str, str] = {}
 
     def allocating(self, name: str, packs: bool) -> str:
-        """With scratch memory from the heap, if it needs any."""
+        """An entry point that allocates its workspace, and with `packs` packs its inputs first."""
         builder, program = Builder(self.declarations), self._program
         size, starts = self._workspace.bytes(self._threads), []
         for n in program.packers if packs else ():
@@ -76,7 +76,7 @@ class _EntryWriter:
         return _defined(name, ["ptr %plain", "ptr %packed"], builder)
 
     def _call(self, builder: Builder, name: str, pointers: Sequence[str], workspace: str) -> None:
-        """With the threads that it was tuned with, or fewer if OpenMP has been told so."""
+        """Calls `name` with the tuned number of threads, or OpenMP's maximum if that is lower."""
         threads = "1"
         if self._is_threaded:
             allowed = builder.fresh(builder.call("i32", "omp_get_max_threads", []))

@@ -21,7 +21,7 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def _is_exported(path: Path) -> bool:
-    """A text file starts with the mark. An object or a library is judged by its header."""
+    """Whether `MARK` is near the start of the file, or for a binary of the C header beside it."""
     if path.suffix == ".o":
         path = path.with_suffix(".h")
     elif path.suffix in (".so", ".dylib"):

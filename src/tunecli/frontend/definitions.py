@@ -55,7 +55,7 @@ def workloads_of(source: object) -> list[Workload]:
 
 
 def definitions_of(source: object, sizes: Sequence[Arguments]) -> list[Definition]:
-    """Each workload of `source` at each of `sizes`, or if there are none at its own."""
+    """Each workload of `source` at each of `sizes`, or at its own sizes if `sizes` is empty."""
     return [
         definition
         for workload in workloads_of(source)
@@ -64,8 +64,12 @@ def definitions_of(source: object, sizes: Sequence[Arguments]) -> list[Definitio
 
 
 class Definitions:
-    """A function or `FILE.py:NAME` as `source` defines every task. `FILE.py` defines, by name, the
-    tasks that the log does not; if it has one workload, that also defines a hashed key."""
+    """Finds the definition of each task in a log.
+
+    If `source` is a function or `FILE.py:NAME`, it defines every task. If it is `FILE.py`, a task
+    with no definition in the log uses the workload of the same name. A task whose key is a hash
+    has no name, and uses the file's workload if there is only one.
+    """
 
     def __init__(self, source: object = None, args: Args = None) -> None:
         self._source, self._arguments = source, None if args is None else Arguments.of(args)

@@ -48,6 +48,7 @@ class _SchedulePrinter:
             for split in splits:
                 self._split(stage, split)
         elif call := self._call(step, stages, loops):
+            # Of these steps, only a fuse makes a new loop.
             fused = next((loop for loop in stage.loops if loop not in loops), None)
             result = f"{self._loop_name(stage, fused)} = " if fused else ""
             self.lines.append(f"{result}s[{self._names[stage]}].{call}")

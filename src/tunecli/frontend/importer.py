@@ -21,8 +21,8 @@ _LOCK = threading.RLock()
 
 
 class Importer:
-    """Belongs to one workload file. It is itself the `__import__` of that file and of the Python
-    files beside it. Other helpers are imported as usual, while it is `active`."""
+    """The `__import__` of one workload file and of the Python files in its folder. Any other
+    module is loaded by Python's own import, inside `active`, so that it too sees the stand-in."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._folder = path, path.resolve().parent
@@ -37,7 +37,7 @@ class Importer:
         self._thread: int | None = None
 
     def registered(self, module: str) -> list[Workload]:
-        """TVM's registration can be called as a plain function, and its result dropped."""
+        """The workloads that `module` registered, even those that it bound to no name."""
         return [w for w in self._workloads if getattr(w, "__module__", None) == module]
 
     def execute(self, path: Path, source: bytes) -> ModuleType:

@@ -67,8 +67,8 @@ class MissingFromTvm(WorkloadError):
 
 
 class Missing:
-    """Naming it is harmless, and so is deriving a class from it. Any use is an error, which says
-    `why`, or else that tunecli lacks the part of TVM that has this `name`."""
+    """A stand-in for an unavailable value. It can be imported, assigned and subclassed; any other
+    use raises `MissingFromTvm` with `why`, or by default says that tunecli lacks TVM's `name`."""
 
     __array_ufunc__ = None
 
@@ -93,7 +93,7 @@ class Missing:
         return False
 
     def __or__(self, other: Any) -> Missing:
-        """As in an annotation."""
+        """Allows `Missing | None` in a type annotation."""
         return self
 
     __ror__ = __or__

@@ -73,7 +73,7 @@ def _marks_workload(statement: ast.stmt) -> bool:
 
 
 def _last_workload(statements: list[ast.stmt]) -> int:
-    """Its position. Where none is marked, any function may be one."""
+    """The index of the last statement that marks a workload, else of the last function, or -1."""
     marked = [n for n, statement in enumerate(statements) if _marks_workload(statement)]
     functions = [n for n, statement in enumerate(statements) if isinstance(statement, _FUNCTIONS)]
     return max(marked or functions, default=-1)

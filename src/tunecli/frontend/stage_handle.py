@@ -27,7 +27,7 @@ _THREADS["cthread"] = Annotation.VTHREAD
 
 @dataclass(frozen=True)
 class Axis:
-    """A loop that a split or a fuse made. `extent` is what it has if its stage stays at root."""
+    """A loop that a split or a fuse made. `extent` assumes that its stage stays at root."""
 
     loop: Loop
     extent: int

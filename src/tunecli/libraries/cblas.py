@@ -72,7 +72,8 @@ LIBRARY = _Cblas()
 
 @cache
 def _function(name: str) -> Any:
-    """SciPy's BLAS module is linked to the library, wherever that lies. Importing it is slow."""
+    """A BLAS symbol, or None. It is looked up through SciPy's `cython_blas`, which is linked to
+    the library. That module is opened with ctypes, since importing SciPy is slow."""
     spec = find_spec("scipy")
     for folder in (spec.submodule_search_locations or ()) if spec else ():
         for path in Path(folder, "linalg").glob("cython_blas*.so"):
@@ -127,7 +128,7 @@ def _as_gemm(op: Compute, elements: tuple[Load, ...]) -> _Product | None:
 
 
 def _address(element: Load) -> Index | None:
-    """In a row-major array, if it is a sum of axes with positive weights that fits an int."""
+    """The row-major offset, if it is a sum of axes with positive weights and fits in an int32."""
     address = Index.of(0)
     for index, size in zip(element.indices, element.buffer.shape):
         if not isinstance(index, Index) or index.low < 0 or index.high >= size:
@@ -138,7 +139,7 @@ def _address(element: Load) -> Index | None:
 
 
 def _merged(dims: Sequence[_Dimension]) -> list[_Dimension]:
-    """Joins those that continue each other in every tensor. If there are none, one of size 1."""
+    """Fuses dimensions that are contiguous in every tensor. No dimensions give one of extent 1."""
     merged: list[_Dimension] = []
     for dim in sorted(dims, key=lambda dim: max(dim.strides)):
         last = merged[-1] if merged else None

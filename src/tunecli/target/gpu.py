@@ -65,7 +65,7 @@ class Gpu:
                 )
 
     def registers_for(self, threads: int) -> int:
-        """The most that each thread of such a block can have. Four warps are allotted at once."""
+        """The register limit per thread in a block of `threads`, rounded up to four warps."""
         return min(self.thread_registers, self.registers // (threads + -threads % (4 * WARP)))
 
 

@@ -37,7 +37,7 @@ MODELS = {
     for architecture, groups in (("x86_64", _X86), ("aarch64", _ARM))
 }
 
-# The feature that each implies. Enabling a key enables its value; disabling a value, its keys.
+# Each key implies its value: enabling it enables the value, and disabling the value disables it.
 NEEDS = {
     "avx": "sse2",
     "fma": "avx",
