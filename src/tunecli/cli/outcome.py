@@ -7,8 +7,8 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from collections.abc import Callable
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -29,7 +29,7 @@ class Outcome:
     """A command's result: as JSON, as a function that shows it to a person, and as a status."""
 
     data: dict[str, Any]
-    show: Callable[[Terminal], None]
+    show: Callable[[Terminal], None] | None
     status: int = 0
 
 
@@ -44,7 +44,7 @@ def reporting(command: Callable[..., Outcome]) -> Callable[..., None]:
             require_supported_platform()
             with redirect_stdout(sys.stderr):  # A workload file may print.
                 outcome = command(**options)
-            _print_outcome(outcome, as_json)
+            _print_and_exit(outcome, as_json)
         except TunecliError as error:
             _fail(str(error), FAILED if isinstance(error, CheckError) else BAD_INPUT, as_json)
         except KeyboardInterrupt:
@@ -76,32 +76,23 @@ class _BestEffortStream:
             self._stream.flush()
 
 
-def _print_outcome(outcome: Outcome, as_json: bool) -> None:
-    with _writing_results():
+def _fail(message: str, status: int, as_json: bool) -> None:
+    print(f"error: {printable(message)}", file=sys.stderr)
+    _print_and_exit(Outcome({"error": message}, None, status), as_json)
+
+
+def _print_and_exit(outcome: Outcome, as_json: bool) -> None:
+    """If writing fails it exits without cleanup, in which Python would flush the output again."""
+    try:
         if as_json:
             click.echo(json.dumps(outcome.data))
-        else:
+        elif outcome.show:
             from tunecli.cli.terminal import Terminal
 
             outcome.show(Terminal(sys.stdout))
-    sys.exit(outcome.status)
-
-
-def _fail(message: str, status: int, as_json: bool) -> None:
-    print(f"error: {printable(message)}", file=sys.stderr)
-    if as_json:
-        with _writing_results():
-            click.echo(json.dumps({"error": message}))
-    sys.exit(status)
-
-
-@contextmanager
-def _writing_results() -> Iterator[None]:
-    """After a failure it exits at once, or Python would try to flush the output again."""
-    try:
-        yield
     except BrokenPipeError:  # The reader has left, as `head` does.
         os._exit(_BROKEN_PIPE)
     except OSError as error:
         print(f"error: cannot write the output: {error.strerror}", file=sys.stderr, flush=True)
         os._exit(BAD_INPUT)
+    sys.exit(outcome.status)
