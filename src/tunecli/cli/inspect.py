@@ -2,7 +2,6 @@
 
 import shlex
 from functools import partial
-from pathlib import Path
 
 import click
 
@@ -47,7 +46,7 @@ def inspect(
     from tunecli.records.distil import distil, portable_records
     from tunecli.records.history import survey
     from tunecli.records.reader import LogReader
-    from tunecli.records.selection import Selection, best_of
+    from tunecli.records.selection import best_of
     from tunecli.records.summary import summarise
 
     options.at_most_one(record=record, best=best)
@@ -62,26 +61,26 @@ def inspect(
     found = survey(reader, record)
     for message in reader.warnings():
         warn(message)
-    data = overview.as_json(found, reader)
+    data = overview.as_json(found)
     chosen = for_target(found.chosen(), target, reader.name, strict=False) if detailed else []
     if html:
         from tunecli.cli.report.page import write_report
 
-        write_report(html, found, reader, definitions)
+        write_report(html, found, definitions)
         data["html"] = html
         if not (detailed or output):
             return Outcome(data, lambda terminal: terminal.line(f"wrote {html}"))
     if output:
-        selection = chosen if detailed else Selection(everything=True).of(reader)
+        selection = chosen if detailed else list(reader.required())
         if portable and detailed and not record:  # The best of those that can be copied.
             selection = best_of(summarise(portable_records(reader)), 1, reader.name)
         elif portable:
             selection = portable_records(selection)
-        data["written"] = distil(selection, output, list(map(Path, logs)), portable)
+        data["written"] = distil(selection, output, logs, portable)
         message = f"wrote {data['written']:,} of {found.records:,} records to {output}"
         return Outcome(data, lambda terminal: terminal.line(message))
     if not detailed:
-        return Outcome(data, partial(overview.show, found, reader, definitions))
+        return Outcome(data, partial(overview.show, found, definitions))
     named = shlex.join([*logs, "--workload", workload] if workload else logs)
     explained = [explanation.explain(each, definitions, show, named, target) for each in chosen]
     data["shown"] = [each.as_json() for each in explained]

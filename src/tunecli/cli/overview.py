@@ -10,7 +10,6 @@ from tunecli.dag.analysis import operation_count
 from tunecli.errors import WorkloadError, warn
 from tunecli.frontend.definitions import Definitions
 from tunecli.records.history import Survey, TaskHistory
-from tunecli.records.reader import LogReader
 from tunecli.records.record import Machine, Task
 
 _PLOT_WIDTH, _PLOT_HEIGHT = 56, 5
@@ -19,7 +18,7 @@ _MOST_FAILURES = 5
 _LONGEST_TITLE = 60
 
 
-def as_json(found: Survey, reader: LogReader) -> dict[str, Any]:
+def as_json(found: Survey) -> dict[str, Any]:
     tasks = [
         {
             "workload": history.task.key,
@@ -34,13 +33,13 @@ def as_json(found: Survey, reader: LogReader) -> dict[str, Any]:
         }
         for history in found.tasks
     ]
-    skipped = [vars(line) for line in reader.skipped]
+    skipped = [vars(line) for line in found.reader.skipped]
     return {"records": found.records, "skipped": skipped, "tasks": tasks}
 
 
-def show(found: Survey, reader: LogReader, definitions: Definitions, terminal: Terminal) -> None:
+def show(found: Survey, definitions: Definitions, terminal: Terminal) -> None:
     tasks = found.tasks
-    terminal.line(f"{found.name}: {counts(found, reader)}", "bold")
+    terminal.line(f"{found.reader.name}: {counts(found)}", "bold")
     places = list(dict.fromkeys(place_of(history.task) for history in tasks))
     marks = {place: f"[{n}]" if len(places) > 1 else "" for n, place in enumerate(places, 1)}
     for place, mark in marks.items():
@@ -53,8 +52,9 @@ def show(found: Survey, reader: LogReader, definitions: Definitions, terminal: T
     _show_progress([history for history in tasks if len(history.improvements) > 1], terminal)
 
 
-def counts(found: Survey, reader: LogReader) -> str:
-    skipped = f", {counted(reader.skipped_count, 'line')} skipped" if reader.skipped else ""
+def counts(found: Survey) -> str:
+    lines = found.reader.skipped_count
+    skipped = f", {counted(lines, 'line')} skipped" if lines else ""
     return f"{counted(found.records, 'record')}, {counted(len(found.tasks), 'task')}{skipped}"
 
 

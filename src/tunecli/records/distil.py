@@ -1,6 +1,5 @@
 """Copies chosen records to a new log, optionally with Ansor's own steps alone."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,19 +10,18 @@ from tunecli.records.steps import is_hint, libraries_of
 from tunecli.records.writer import LogWriter
 
 
-def distil(records: Iterable[Record], output: str, inputs: Sequence[Path], portable: bool) -> int:
+def distil(records: Iterable[Record], output: str, inputs: Sequence[str], portable: bool) -> int:
     """Writes records to a log that must be new, and returns how many there were."""
     path = Path(output)
-    if path.exists() and any(p.exists() and os.path.samefile(p, path) for p in inputs):
+    if path.exists() and any(p.exists() and p.samefile(path) for p in map(Path, inputs)):
         raise RecordError(f"{output} is one of the inputs; name a new file with --output")
     if path.exists() and path.stat().st_size:
         raise RecordError(f"{output} exists already; remove it, or name a new file with --output")
     copies = list(map(_portable, records) if portable else records)
     if not copies:
         raise RecordError("there is no record to write; choose one that calls no library")
-    writer = LogWriter(path)
-    writer.copy(copies)
-    return len(writer.records)
+    LogWriter(path).copy(copies)
+    return len(copies)
 
 
 def portable_records(records: Iterable[Record]) -> list[Record]:

@@ -85,9 +85,9 @@ class TaskHistory(TaskSummary):
 
 @dataclass(frozen=True)
 class Survey:
-    """The tasks of the log `name`, and the record that was asked for by its number, if any."""
+    """The tasks that `reader` gave, and the record that was asked for by its number, if any."""
 
-    name: str
+    reader: LogReader
     tasks: list[TaskHistory]
     wanted: Record | None
 
@@ -97,10 +97,10 @@ class Survey:
 
     def chosen(self) -> list[Record]:
         """The record that was asked for, or else the best of each task."""
-        return [self.wanted] if self.wanted else best_of(self.tasks, 1, self.name)
+        return [self.wanted] if self.wanted else best_of(self.tasks, 1, self.reader.name)
 
 
-def survey(reader: LogReader, number: int | None = None) -> Survey:
+def survey(reader: LogReader, number: int | None) -> Survey:
     histories: dict[Task, TaskHistory] = {}
     task, wanted = None, None
     for record in reader.required():
@@ -109,7 +109,7 @@ def survey(reader: LogReader, number: int | None = None) -> Survey:
             history = histories.get(task) or histories.setdefault(task, TaskHistory(task))
         history.add(record)
         wanted = record if record.number == number else wanted
-    found = Survey(reader.name, list(histories.values()), wanted)
+    found = Survey(reader, list(histories.values()), wanted)
     if number is not None and wanted is None:
         raise no_such_record(reader.name, found.records, number)
     return found

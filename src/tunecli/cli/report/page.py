@@ -13,7 +13,6 @@ from tunecli.dag.analysis import operation_count
 from tunecli.errors import ScheduleError, TunecliError, WorkloadError
 from tunecli.frontend.definitions import Definitions
 from tunecli.records.history import Survey, TaskHistory
-from tunecli.records.reader import LogReader
 from tunecli.records.steps import replay, sentences
 from tunecli.schedule.printer import format_loops
 
@@ -21,7 +20,7 @@ from tunecli.schedule.printer import format_loops
 _START = b'<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta name="generator" content="tunecli">'
 
 
-def write_report(name: str, found: Survey, reader: LogReader, definitions: Definitions) -> None:
+def write_report(name: str, found: Survey, definitions: Definitions) -> None:
     path = Path(name)
     try:
         if path.is_file() and path.stat().st_size:
@@ -29,11 +28,11 @@ def write_report(name: str, found: Survey, reader: LogReader, definitions: Defin
                 if file.read(len(_START)) != _START:
                     raise TunecliError(f"{name} exists and is no report; name another with --html")
         sections = {history.task: _Section(history, definitions) for history in found.tasks}
-        for record in reader:
+        for record in found.reader:
             if record.task in sections:  # A running search may have added a task since the survey.
                 sections[record.task].timeline.add(record)
         template = TEMPLATES.get_template("page.html", globals={"place_of": place_of})
-        page = template.render(name=found.name, counts=counts(found, reader), sections=sections)
+        page = template.render(name=found.reader.name, counts=counts(found), sections=sections)
         path.write_bytes(page.encode())
     except OSError as error:
         raise TunecliError(f"cannot write {name}: {error.strerror}") from None
