@@ -48,7 +48,7 @@ class GlobalMemory:
         return data[start : start + size]
 
     def written(self, address: int, size: int) -> Array:
-        """Marks for the first byte of each element that a kernel has stored."""
+        """A flag for each byte, set at the first byte of every element that a kernel stored."""
         _, marks, start = self._find(address, address + size)
         return marks[start : start + size]
 
@@ -149,7 +149,7 @@ class SharedMemory:
     Reads are only logged until a write in the same epoch has to know of them."""
 
     def __init__(self, layout: ArrayOffsets, blocks: int, threads: int, unit: int) -> None:
-        self._layout, self._threads, self._unit = layout, threads, unit
+        self._layout, self._unit = layout, unit
         size = blocks * layout.bytes if layout.arrays else 0
         self._data = np.full(size, 255, np.uint8)
         self._writers, self._readers = (np.zeros(size // unit, np.int64) for _ in range(2))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,7 +12,6 @@ _SPECIAL = re.compile(r"%(n?tid|n?ctaid)\.[xyz]|%laneid")
 _ORDINARY = re.compile(r"%[a-z]+\d+|%SPL?|[a-z_]\w*")
 
 
-@dataclass
 class Threads:
     """A register is an array with a value for each thread, or with one that they all share.
 
@@ -21,15 +19,9 @@ class Threads:
     whether any inactive thread has not exited, so that its registers must be preserved.
     """
 
-    count: int
-    registers: dict[str, Array]
-    spaces: dict[str, Memory]
-    active: Array | None = None
-    others_live: bool = False
-    numbers: Array = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.numbers = np.arange(self.count)
+    def __init__(self, count: int, registers: dict[str, Array], spaces: dict[str, Memory]) -> None:
+        self.count, self.registers, self.spaces = count, registers, spaces
+        self.activate(None, others_live=False)
 
     def activate(self, active: Array | None, others_live: bool) -> None:
         self.active, self.others_live = active, others_live
