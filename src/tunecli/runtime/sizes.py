@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -39,7 +39,7 @@ class SizedKernel(Kernel):
 
     def __init__(self, name: str, sizes: Sequence[Size]) -> None:
         self.name, self._sizes = name, sizes
-        self._compiled: dict[Size, Kernel] = {}
+        self._kernel: Callable[[Size], Kernel] = cache(lambda size: size.compile())
         self._by_forms: dict[tuple[Any, ...], Kernel] = {}
 
     def __repr__(self) -> str:
@@ -85,11 +85,6 @@ class SizedKernel(Kernel):
         raise ArgumentError(
             f"{self.name} was not tuned for {given}; {'; '.join(map(str, self._sizes))}"
         )
-
-    def _kernel(self, size: Size) -> Kernel:
-        if size not in self._compiled:
-            self._compiled[size] = size.compile()
-        return self._compiled[size]
 
 
 def _form(value: Any) -> tuple[tuple[int, ...], str | None]:

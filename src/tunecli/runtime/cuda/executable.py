@@ -91,16 +91,15 @@ class GpuExecutable:
             context.enter()
             count = len(self.binary.buffer_bytes)
             buffers = [in_place.get(n) or self._scratch_address(n) for n in range(count)]
-            moved = [(n, array) for n, array in enumerate(arrays) if n not in in_place]
-            for n, array in moved:
-                if n < inputs:
+            for n, array in enumerate(arrays[:inputs]):
+                if n not in in_place:
                     self._send(buffers[n], array)
             self.launch(buffers)
-            for n, array in moved:
-                if n >= inputs and isinstance(array, DeviceArray):
-                    context.copy(array.address, buffers[n], array.nbytes)
-                elif n >= inputs and not isinstance(array, DeviceArray):
+            for n, array in enumerate(arrays[inputs:], inputs):
+                if not isinstance(array, DeviceArray):
                     context.download(array, buffers[n])
+                elif n not in in_place:
+                    context.copy(array.address, buffers[n], array.nbytes)
             context.wait()
 
     def _accepted(self, array: AnyArray) -> AnyArray:
