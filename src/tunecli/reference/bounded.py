@@ -170,7 +170,7 @@ def _gap(operand: Array, winner: Array, most: Array) -> Array:
 
 
 def nan_as_unbounded(error: Array) -> Array:
-    """Infinity times zero says nothing about a result."""
+    """A bound that came out as NaN, as from infinity times zero, accepts any result."""
     return np.where(np.isnan(error), np.inf, error)
 
 

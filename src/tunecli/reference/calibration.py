@@ -90,8 +90,8 @@ def _is_discontinuous(op: Compute) -> bool:
 
 
 def _likely_steps(stage: StageEvaluation) -> list[Array]:
-    """What discontinuities may add within the deviations that were seen, without their margin.
-    Noise that had the margin in it would compound."""
+    """The error that discontinuities may add, given the inputs' bounds without their safety margin.
+    It is used as noise, in which the margin would compound from stage to stage."""
     tensors = {t: stage.tensors[t] for t in stage.op.inputs}
     for tensor, each in tensors.items():
         if each.error is not None and tensor.dtype.is_float:

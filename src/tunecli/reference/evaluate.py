@@ -120,7 +120,7 @@ class Evaluation:
 
 
 def _stored(result: Bounded, dtype: DType) -> Bounded:
-    """A result in a 16-bit float, which changes only what is inexact or does not fit it."""
+    """Adds the rounding to a 16-bit float. Exact values that the type can hold stay exact."""
     rounded = ops.rounded(result.value, result.error, dtype)
     if result.error is not None:
         return rounded

@@ -119,7 +119,7 @@ class Kernel:
         return self._call(arrays, out, named)
 
     def _compile_fast_path(self, arrays: tuple[Any, ...], out: Any) -> bool:
-        """This waits for the first call, since many kernels are only bound and never called."""
+        """Compiles on the first call, since many kernels are only bound and never called."""
         self._fast_path = self._executable.fast_path(self._dag, self._bound)
         return self._fast_path(arrays, out)
 

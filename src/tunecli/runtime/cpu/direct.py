@@ -94,8 +94,8 @@ class DirectCall:
         text = self._function(dag.inputs, dag.outputs, _pointer(busy.ctypes.data))
         library = LoadedCode([object_code(text, self.cpu)], ["direct"])
         definition = _MethodDef(b"direct_call", library.address("direct"), _METH_FASTCALL, None)
-        # The function keeps its first argument alive, and with it all that its code points to. It
-        # is freed after that argument, and reads its definition last, so that is never freed.
+        # The function object owns `kept`, which holds all that its code points to. CPython reads
+        # `definition` after it has released `kept`, so the definition is leaked on purpose.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
         kept = self.code, self.workspace, self.pack_buffers, self.bound, busy, library
         return cast(FastPath, _new_function(ctypes.addressof(definition), kept, None))

@@ -40,7 +40,7 @@ class LoadedCode:
             builder.import_symbol(symbol, address)
         for symbol in symbols:
             builder.export_symbol(symbol)
-        # A linker of its own, since one that is shared keeps something of every object for ever.
+        # A linker of its own, since a shared one leaks memory for every object that it links.
         self._linker = llvm.create_lljit_compiler(use_jit_link=True)
         self._linked = builder.link(self._linker, "kernel")
 
