@@ -50,6 +50,7 @@ def test_which_is_the_host():
         (["cuda,cblas"], "library target cblas needs an ordinary target for the cpu"),
         (["cblas"], "use --target llvm,cblas"),
         (["llvm", "--target", "llvm -num-cores=1"], "llvm is given twice"),
+        (["llvm -num-cores=0000000019999"], "from 1 to 1024"),
         (["llvm -libs=cblas,cblas"], "cblas is given twice"),
         (["cuda,cudnn"], "no library 'cudnn'; it has cblas"),
         (["llvm -libs=mkl"], "no library 'mkl'"),

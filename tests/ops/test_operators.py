@@ -332,6 +332,11 @@ TVMS = {
             ("symmetric", "reflect", "edge", "wrap"),
         )
     },
+    "mirror_pad on one side": (
+        lambda x: NN["mirror_pad"](x, 1, 0),
+        lambda x: np.pad(x, (1, 0), "symmetric"),
+        (4,),
+    ),
     "depth_to_space": (
         lambda x: NN["depth_to_space"](x, 2),
         lambda x: x.reshape(1, 2, 2, 2, 3, 5).transpose(0, 3, 4, 1, 5, 2).reshape(1, 2, 6, 10),

@@ -122,6 +122,6 @@ def _implied(feature: str) -> set[str]:
 
 def _cores(target: Target, host: Host) -> int:
     given = target.option("num-cores")
-    if given is not None and not (given.isdecimal() and 1 <= int(given[:9]) <= MOST_THREADS):
+    if given is not None and not (given.isdecimal() and 1 <= float(given) <= MOST_THREADS):
         raise TargetError(f"-num-cores must be a number from 1 to {MOST_THREADS}, not {given!r}")
-    return int(given) if given else host.cores
+    return int(float(given)) if given else host.cores
