@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from math import inf
 from statistics import median
 from time import monotonic, time
-from typing import Any
 
 from tunecli.measure import messages
 from tunecli.measure.failure import OutOfTime, TrialFailure
-from tunecli.measure.messages import RunnerRequest
+from tunecli.measure.messages import RunnerRequest, T
 from tunecli.measure.pool import Built, Pool
 from tunecli.measure.trial_setup import SetupOf, set_up_trials
 from tunecli.records.record import LONG_RUN, Candidate, Identity, Phase, Result
@@ -140,7 +139,7 @@ class LocalMeasurer:
         try:
             with self._pool.stopwatch.phase("check"):
                 request = messages.CheckKernel(built.binary)
-                accuracy: Accuracy = self._run(Phase.CHECK, built, request, deadline)
+                accuracy = self._run(Phase.CHECK, built, request, deadline)
                 self._check_extra_cases(built, deadline)
                 return accuracy
         except TrialFailure as failure:
@@ -199,7 +198,7 @@ class LocalMeasurer:
     def _load(self, built: Built, keep: Sequence[Built], deadline: float) -> float:
         """Checks a kernel on the first test case, and returns the time of that run."""
         request = messages.LoadKernel(built.binary, built.name, [each.name for each in keep])
-        return float(self._run(Phase.CHECK, built, request, deadline))
+        return self._run(Phase.CHECK, built, request, deadline)
 
     def _check_extra_cases(self, built: Built, deadline: float) -> None:
         for runner in built.setup.extra_runners:
@@ -208,9 +207,9 @@ class LocalMeasurer:
 
     def _time(self, built: Built, duration: float, keep: Sequence[Built], deadline: float) -> float:
         request = messages.TimeKernel(built.binary, built.name, [x.name for x in keep], duration)
-        return float(self._run(Phase.TIMING, built, request, deadline))
+        return self._run(Phase.TIMING, built, request, deadline)
 
-    def _run(self, phase: Phase, built: Built, request: RunnerRequest, end: float) -> Any:
+    def _run(self, phase: Phase, built: Built, request: RunnerRequest[T], end: float) -> T:
         return self._pool.run(phase, built.setup.runner, request, end, built.setup.timeout_scale)
 
     def _build(

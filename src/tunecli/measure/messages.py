@@ -2,16 +2,22 @@
 
 import os
 import pickle
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import Any, cast
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
 from tunecli.errors import TunecliError
-from tunecli.measure.trial_setup import Binary, Factory
-from tunecli.records.record import Candidate
+from tunecli.measure.runner import Runner
+from tunecli.measure.trial_setup import Binary, Factory, KernelBuilder
+from tunecli.records.record import Candidate, Noise
+from tunecli.reference.compare import Accuracy
+
+R = TypeVar("R")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -22,50 +28,73 @@ class Create:
     keep: Sequence[str]
 
 
+class Request(ABC, Generic[R, T]):
+    """A call of one method of a builder or a runner `R`, whose answer is a `T`."""
+
+    @abstractmethod
+    def answer(self, recipient: R, /) -> T:
+        """Runs in the worker."""
+
+
+RunnerRequest = Request[Runner[Binary], T]
+
+
 @dataclass(frozen=True)
-class BuildCandidate:
+class BuildCandidate(Request[KernelBuilder, Binary]):
     candidate: Candidate
 
+    def answer(self, builder: KernelBuilder) -> Binary:
+        return builder.build(self.candidate)
+
+
+class BuildUntuned(Request[KernelBuilder, tuple[Binary, float] | None]):
+    def answer(self, builder: KernelBuilder) -> tuple[Binary, float] | None:
+        return builder.build_untuned()
+
 
 @dataclass(frozen=True)
-class BuildUntuned:
-    pass
-
-
-@dataclass(frozen=True)
-class CheckKernel:
+class CheckKernel(RunnerRequest[Accuracy]):
     binary: Binary
 
+    def answer(self, runner: Runner[Binary]) -> Accuracy:
+        return runner.check(self.binary)
+
 
 @dataclass(frozen=True)
-class LoadKernel:
+class LoadKernel(RunnerRequest[float]):
     binary: Binary
     name: str
     keep: Sequence[str] = ()
 
+    def answer(self, runner: Runner[Binary]) -> float:
+        return runner.load_checked(self.binary, self.name, self.keep)
+
 
 @dataclass(frozen=True)
-class TimeKernel:
+class TimeKernel(RunnerRequest[float]):
     binary: Binary
     name: str
     keep: Sequence[str]
     duration: float
 
+    def answer(self, runner: Runner[Binary]) -> float:
+        return runner.time(self.binary, self.name, self.keep, self.duration)
+
 
 @dataclass(frozen=True)
-class TimeUnchecked:
+class TimeUnchecked(RunnerRequest[float]):
     binary: Binary
 
+    def answer(self, runner: Runner[Binary]) -> float:
+        return runner.time_unchecked(self.binary)
+
 
 @dataclass(frozen=True)
-class MeasureNoise:
+class MeasureNoise(RunnerRequest[Noise]):
     name: str
 
-
-# Each stands for one method of `KernelBuilder` or `Runner`, which says what the answer is.
-BuilderRequest = BuildCandidate | BuildUntuned
-RunnerRequest = CheckKernel | LoadKernel | TimeKernel | TimeUnchecked | MeasureNoise
-Request = Create | BuilderRequest | RunnerRequest
+    def answer(self, runner: Runner[Binary]) -> Noise:
+        return runner.noise(self.name)
 
 
 @dataclass(frozen=True)
@@ -73,7 +102,7 @@ class Message:
     """`recipient` is the name of a factory, and stands for the object that it makes."""
 
     recipient: str
-    request: Request
+    request: Create | Request[Any, Any]
 
 
 @dataclass(frozen=True)

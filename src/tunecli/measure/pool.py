@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from math import inf
 from multiprocessing.connection import wait
 from time import monotonic
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
 from tunecli.errors import CheckError, DeviceCompileError, DeviceError, ScheduleError, SpillError
 from tunecli.measure.failure import OutOfTime, TrialFailure
-from tunecli.measure.messages import BuildCandidate, BuildUntuned, RunnerRequest
+from tunecli.measure.messages import BuildCandidate, BuildUntuned, RunnerRequest, T
 from tunecli.measure.trial_setup import Binary, Factory, Timeouts, Trial, TrialSetup
 from tunecli.measure.worker import POLL_SECONDS, Worker, WorkerError, WorkerTimeout
 from tunecli.records.record import ErrorKind, Identity, Phase
@@ -55,14 +55,14 @@ class Pool(AbstractContextManager["Pool"]):
             worker.close()
 
     def run(
-        self, phase: Phase, runner: Factory, request: RunnerRequest, deadline: float, scale: float
-    ) -> Any:
-        """The runner's answer. The run timeout is multiplied by `scale`."""
-        if monotonic() >= deadline:
+        self, phase: Phase, runner: Factory, request: RunnerRequest[T], end: float, scale: float
+    ) -> T:
+        """Raises OutOfTime past `end`. The run timeout is multiplied by `scale`."""
+        if monotonic() >= end:
             raise OutOfTime
         try:
             self._runner.submit(runner, request)
-            return self._runner.result(deadline + _GRACE, self.timeouts.run * scale)
+            return cast(T, self._runner.result(end + _GRACE, self.timeouts.run * scale))
         except WorkerTimeout as timeout:
             if timeout.is_late:
                 raise OutOfTime from None

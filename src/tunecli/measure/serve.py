@@ -10,13 +10,10 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from time import thread_time
-from typing import Any, assert_never, cast
+from typing import Any
 
 from tunecli.errors import TunecliError
-from tunecli.measure import messages
-from tunecli.measure.messages import Message, Raised, Reply, Returned, receive
-from tunecli.measure.runner import Runner
-from tunecli.measure.trial_setup import KernelBuilder
+from tunecli.measure.messages import Create, Message, Raised, Reply, Returned, receive
 
 
 def serve(descriptor: int) -> None:
@@ -50,30 +47,13 @@ def serve(descriptor: int) -> None:
 
 
 def _handle(message: Message, objects: dict[str, Any]) -> object:
-    recipient = objects.get(message.recipient)
-    builder, runner = cast(KernelBuilder, recipient), cast(Runner[Any], recipient)
-    match message.request:
-        case messages.Create(factory, keep):
-            for name in objects.keys() - set(keep):
-                del objects[name]
-            objects[factory.name] = factory.make()
-            return None
-        case messages.BuildCandidate(candidate):
-            return builder.build(candidate)
-        case messages.BuildUntuned():
-            return builder.build_untuned()
-        case messages.CheckKernel(binary):
-            return runner.check(binary)
-        case messages.LoadKernel(binary, name, keep):
-            return runner.load_checked(binary, name, keep)
-        case messages.TimeKernel(binary, name, keep, duration):
-            return runner.time(binary, name, keep, duration)
-        case messages.TimeUnchecked(binary):
-            return runner.time_unchecked(binary)
-        case messages.MeasureNoise(name):
-            return runner.noise(name)
-        case unknown:
-            assert_never(unknown)
+    request = message.request
+    if not isinstance(request, Create):
+        return request.answer(objects[message.recipient])
+    for name in objects.keys() - set(request.keep):
+        del objects[name]
+    objects[request.factory.name] = request.factory.make()
+    return None
 
 
 def _import_ahead() -> None:

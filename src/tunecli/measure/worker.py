@@ -13,16 +13,7 @@ from time import monotonic
 from typing import Any, assert_never
 
 from tunecli.errors import TunecliError
-from tunecli.measure.messages import (
-    BuilderRequest,
-    Create,
-    Message,
-    Raised,
-    Reply,
-    Returned,
-    RunnerRequest,
-    send,
-)
+from tunecli.measure.messages import Create, Message, Raised, Reply, Request, Returned, send
 from tunecli.measure.trial_setup import Factory
 from tunecli.target.openmp import bound_cpus
 
@@ -104,7 +95,7 @@ class Worker:
         # The process's peak memory, and the part of it that making the cached objects took.
         self._peak = self._needed = 0
 
-    def submit(self, factory: Factory, request: BuilderRequest | RunnerRequest) -> None:
+    def submit(self, factory: Factory, request: Request[Any, Any]) -> None:
         """Sends a request to the factory's object, which is made first unless it is cached."""
         if self._busy or self._grown or self._process.poll() is not None:
             self.restart()
