@@ -136,6 +136,12 @@ def test_reducing_across_threads(reduction, terms):
     assert "shfl.sync" in check(dag_of([X, reduction(X, 1)]), steps).ptx
 
 
+@pytest.mark.parametrize("reduction", [ops.sum, ops.max])
+def test_each_lane_of_a_reduction_of_one_term_has_its_own_accumulator(reduction):
+    X = te.placeholder((3, 4, 1), name="X")
+    check(dag_of([X, reduction(X, 2)]), [["AN", 1, 1, 2]])
+
+
 @pytest.mark.parametrize(
     ("steps", "limit"),
     [

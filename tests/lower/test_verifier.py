@@ -54,6 +54,7 @@ def test_a_right_program_passes():
         (If(ONE, put()), "is not a condition"),
         (For(N, For(N, put())), "counts two nested loops"),
         (For(N, For(M, put()), LoopKind.VECTOR), "inside a vector loop"),
+        (For(N, Allocate((LOCAL,), put()), LoopKind.VECTOR), "all lanes would share"),
         (For(N, For(M, put(), LoopKind.PARALLEL), LoopKind.PARALLEL), "inside a parallel loop"),
         (For(N, Allocate((SCRATCH,), put()), LoopKind.PARALLEL), "allocated by each thread"),
         (

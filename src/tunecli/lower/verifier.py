@@ -99,6 +99,8 @@ class _Context:
                     )
                     raced = buffer.scope is Scope.GLOBAL and LoopKind.PARALLEL in kinds
                     _require(not raced, buffer, "is global, and allocated by each thread")
+                    is_vector = LoopKind.VECTOR in kinds
+                    _require(not is_vector, buffer, "is allocated where all lanes would share it")
                 return replace(self, buffers=buffers.union(allocated))
             case Barrier() if self.diverges:
                 raise InvalidIr("only some threads of a block reach a barrier")

@@ -32,7 +32,9 @@ class ThreadReduction(Reduction):
 
     def build(self, targets: Sequence[Load], is_writer: Expr) -> Stmt:
         stage, loops = self.stage, self.stage.loops
-        first = next((n for n, x in enumerate(loops) if x.role is Role.REDUCE), len(loops))
+        # Accumulators lie outside the vector loop even if there is one term, and no reduction loop.
+        inside = (x.role is Role.REDUCE or x.kind is LoopKind.VECTOR for x in loops)
+        first = next((n for n, is_inside in enumerate(inside) if is_inside), len(loops))
         own = [loop.counter for loop in spatial_loops(loops[first:]) if not loop.kind.is_launched]
         held = accumulators(targets, "acc", own, Scope.LOCAL)
         if held[0].buffer.size <= _MOST_UNROLLED:  # Only constant indices keep them in registers.
