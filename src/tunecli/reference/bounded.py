@@ -131,8 +131,12 @@ def _propagated(op: str, a: Bounded, b: Bounded, value: Array) -> Array:
         return nan_as_unbounded(_size(x) * dy + (_size(y) + dy) * dx)
     if op == "div":
         return nan_as_unbounded((dx + np.abs(value) * dy) / np.maximum(np.abs(y) - dy, 0))
-    if op in ("pow", "atan2"):
-        return _at_corners(op, a, b, value)
+    if op == "atan2":  # With a negative second operand, it jumps as the first changes sign.
+        jumps = (np.abs(x) <= dx) & (dx > 0) & (y <= dy)
+        return np.where(jumps, np.pi + np.abs(value), _at_corners(op, a, b, value))
+    if op == "pow":
+        has_pole = (np.abs(x) <= dx) & (dx > 0) & (y < dy)
+        return np.where(has_pole, np.inf, _at_corners(op, a, b, value))
     if op == "copysign":
         return np.where((np.abs(y) <= dy) & (dy > 0), dx + 2 * np.abs(x), dx)
     if op in ("floordiv", "mod", "fmod") and value.dtype.kind == "f":
