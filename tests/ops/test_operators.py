@@ -337,6 +337,11 @@ TVMS = {
         lambda x: np.pad(x, (1, 0), "symmetric"),
         (4,),
     ),
+    "mirror_pad by a numpy integer": (
+        lambda x: NN["mirror_pad"](x, 1, np.int64(2)),
+        lambda x: np.pad(x, (1, 2), "symmetric"),
+        (4,),
+    ),
     "depth_to_space": (
         lambda x: NN["depth_to_space"](x, 2),
         lambda x: x.reshape(1, 2, 2, 2, 3, 5).transpose(0, 3, 4, 1, 5, 2).reshape(1, 2, 6, 10),

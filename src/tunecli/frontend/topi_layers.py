@@ -179,7 +179,7 @@ def mirror_pad(
 ) -> Tensor:
     require(mode in _PADDINGS, f"the mode of padding is SYMMETRIC or REFLECT, not {mode!r}")
     before = each(pad_before, data.ndim, "pad_before", least=0)
-    given = before if pad_after in (None, (), []) else pad_after
+    given = 0 if pad_after == 0 else pad_after or before
     after = each(given, data.ndim, "pad_after", least=0)
     sides = list(zip(before, data.shape, after))
     fits = all(max(a, b) <= (n - 1 if mode == "REFLECT" else n) for a, n, b in sides)
