@@ -14,6 +14,7 @@ from support import (
     emulated_mismatch,
     gpu_binary,
     matmul,
+    module,
     needs_shared,
 )
 from tunecli import ops, te
@@ -61,9 +62,9 @@ def test_random_steps_on_random_graphs(seed):
     check(dag, steps, arch=ARCHS[seed % len(ARCHS)])
 
 
-def kernels_of(dag, steps, gpu=GPU):
+def kernels_of(dag, steps):
     """Without the verifier, which `check` runs."""
-    return build([KernelSpec(dag, Candidate(steps))], gpu).programs[0].functions
+    return build([KernelSpec(dag, Candidate(steps))], GPU).programs[0].functions
 
 
 def runnable(dag, steps):
@@ -116,7 +117,7 @@ def test_candidates_keep_to_the_limits_by_construction(file):
     for workload in load_workloads(str(SHARED / file)):
         dag = workload.define().dag
         for gpu in (GPU, replace(GPU, threads=96, shared_bytes=1024)):
-            assert kernels_of(dag, sketched(dag, rng=rng, gpu=gpu), gpu)
+            assert module(dag, sketched(dag, rng=rng, gpu=gpu), target=gpu).programs[0].functions
 
 
 @pytest.mark.parametrize("doubled", ["yes", "no"])
