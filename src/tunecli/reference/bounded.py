@@ -132,18 +132,16 @@ def _propagated(op: str, a: Bounded, b: Bounded, value: Array) -> Array:
     if op == "div":
         return nan_as_unbounded((dx + np.abs(value) * dy) / np.maximum(np.abs(y) - dy, 0))
     if op == "atan2":  # With a negative second operand, it jumps as the first changes sign.
-        jumps = (np.abs(x) <= dx) & (dx > 0) & (y <= dy)
+        jumps = _may_cross_zero(a) & (y <= dy)
         return np.where(jumps, np.pi + np.abs(value), _at_corners(op, a, b, value))
     if op == "pow":
-        has_pole = (np.abs(x) <= dx) & (dx > 0) & (y < dy)
+        has_pole = _may_cross_zero(a) & (y < dy)
         return np.where(has_pole, np.inf, _at_corners(op, a, b, value))
     if op == "copysign":
-        return np.where((np.abs(y) <= dy) & (dy > 0), dx + 2 * np.abs(x), dx)
+        return np.where(_may_cross_zero(b), dx + 2 * np.abs(x), dx)
     if op in ("floordiv", "mod", "fmod") and value.dtype.kind == "f":
         quotient = np.floor_divide(x, y)
-        steps = np.where(
-            (np.abs(y) <= dy) & (dy > 0), np.inf, _at_corners("floordiv", a, b, quotient)
-        )
+        steps = np.where(_may_cross_zero(b), np.inf, _at_corners("floordiv", a, b, quotient))
         if op == "floordiv":
             return steps
         return nan_as_unbounded(
@@ -157,6 +155,10 @@ def _propagated(op: str, a: Bounded, b: Bounded, value: Array) -> Array:
         settled = ((x == (op == "or")) & (dx == 0)) | ((y == (op == "or")) & (dy == 0))
         return np.where(settled, 0.0, np.maximum(dx, dy))
     return np.where(dx + dy > 0, np.inf, 0.0)
+
+
+def _may_cross_zero(a: Bounded) -> Array:
+    return np.asarray((np.abs(a.value) <= a.slack) & (a.slack > 0))
 
 
 def _at_corners(op: str, a: Bounded, b: Bounded, value: Array) -> Array:
