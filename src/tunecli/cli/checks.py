@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tunecli.reference.compare import Accuracy
@@ -36,3 +36,13 @@ def describe_power(power: Power) -> str:
         f"a fault in {power.hidden} would not show on this data" if power.hidden else "",
     ]
     return "; ".join(filter(None, parts))
+
+
+def power_as_json(power: Power | None) -> dict[str, Any]:
+    if power is None:
+        return dict.fromkeys(("unchecked", "resolution", "compared"))
+    return {
+        "unchecked": power.weakness or None,
+        "resolution": None if power.weakness else power.resolution,
+        "compared": power.compared / power.elements,
+    }

@@ -4,7 +4,7 @@ import shlex
 from statistics import median
 from typing import Any
 
-from tunecli.cli.checks import describe_accuracy, describe_power
+from tunecli.cli.checks import describe_accuracy, describe_power, power_as_json
 from tunecli.cli.formatting import counted, duration, gigaflops, number, tally
 from tunecli.cli.options import DEFAULT_LOG
 from tunecli.cli.terminal import Terminal
@@ -51,9 +51,7 @@ def as_json(run: RunReport) -> dict[str, Any]:
             "sampled": bool(report.accuracy and report.accuracy.is_partial),
             "error": report.accuracy and report.accuracy.error,
             "tolerance": report.accuracy and report.accuracy.tolerance,
-            "unchecked": power.weakness if (power := report.power) and power.weakness else None,
-            "resolution": power.resolution if power and not power.weakness else None,
-            "compared": power.compared / power.elements if power else None,
+            **power_as_json(report.power),
             "steady": not _unsteadiness(report.noise),
         }
         for report in run.tasks

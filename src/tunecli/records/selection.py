@@ -21,10 +21,7 @@ class Selection:
 
     def of(self, reader: LogReader) -> list[Record]:
         if self.record is not None:
-            for record in reader.required():
-                if record.number == self.record:
-                    return [record]
-            raise no_such_record(reader.name, record.number, self.record)
+            return [_numbered(reader, self.record)]
         if self.everything:
             return list(reader.required())
         return best_of(summarise(reader.required(), self.top), self.top, reader.name)
@@ -68,3 +65,11 @@ def with_arguments(records: list[Record], arguments: Sequence[Any]) -> list[Reco
 
 def _flattened(values: Sequence[Any]) -> list[Any]:
     return [x for v in values for x in (_flattened(v) if isinstance(v, list | tuple) else [v])]
+
+
+def _numbered(reader: LogReader, number: int) -> Record:
+    count = 0
+    for record in reader.required():
+        if (count := record.number) == number:
+            return record
+    raise no_such_record(reader.name, count, number)

@@ -122,6 +122,7 @@ def _implied(feature: str) -> set[str]:
 
 def _cores(target: Target, host: Host) -> int:
     given = target.option("num-cores")
+    # `float` takes any number of digits, where `int` raises past 4,300.
     if given is not None and not (given.isdecimal() and 1 <= float(given) <= MOST_THREADS):
         raise TargetError(f"-num-cores must be a number from 1 to {MOST_THREADS}, not {given!r}")
     return int(float(given)) if given else host.cores
