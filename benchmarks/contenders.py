@@ -44,6 +44,11 @@ def best_time(call):
     return best
 
 
+def as_array(result):
+    """numpy does not take a PyTorch tensor of bfloat16."""
+    return np.array(result.float() if str(result.dtype) == "torch.bfloat16" else result)
+
+
 def serve(connection):
     call = None
     while True:
@@ -53,7 +58,7 @@ def serve(connection):
         (make, inputs), call = request, None
         with suppress(ImportError):
             call = make(inputs=list(map(aligned_copy, inputs)))
-        connection.send(call and np.array(call()))
+        connection.send(call and as_array(call()))
 
 
 class Contender:
@@ -81,11 +86,11 @@ class Contender:
 
 
 @contextmanager
-def contenders(names, blas_kernels=None):
+def contenders(names, environment=None):
     # These would hold OpenBLAS to kernels that are not its best for this CPU.
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(variable, None)
-    os.environ |= {"OPENBLAS_CORETYPE": blas_kernels} if blas_kernels else {}
+    os.environ |= environment or {}
     # Otherwise a library pays page faults for each large result that it allocates.
     os.environ |= dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(1 << 30))
     started = {name: Contender() for name in names}

@@ -23,7 +23,7 @@ from tunecli.bringup.workloads import WORKLOADS, GpuWorkload
 
 CPU_SUITE = [
     GpuWorkload(name, f"{rivals.SUITE}:{name}", (), (), partial(rivals.torch_call, name, threads=1))
-    for name in rivals.WORKLOADS
+    for name in rivals.GROUPS["suite"]
 ]
 
 
