@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from math import lcm
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
@@ -23,12 +24,14 @@ from tunecli.ir.expr import (
     walk,
     with_children,
 )
-from tunecli.ir.index import Index, Var
+from tunecli.ir.index import Division, Index, Var
 from tunecli.ir.simplify import as_index, simplify
 
 # A float accumulator takes no more terms than this before it is merged into another. One that took
 # millions would grow so far beyond its terms that it dropped the small ones altogether.
 LONGEST_CHAIN = 4096
+# No more iterations than this are unrolled in order to make an index constant.
+LONGEST_PERIOD = 8
 
 # A search analyses the same few operations for every candidate, so the results are cached.
 cached = lru_cache(maxsize=2048)
@@ -52,6 +55,11 @@ class Profile:
     transcendentals: int
     conditions: int
     widest_bytes: int
+
+    @property
+    def operations(self) -> int:
+        """Their number, with the slow ones counted as several."""
+        return self.arithmetic + self.conditions + 8 * self.divisions + 24 * self.transcendentals
 
 
 @cached
@@ -119,6 +127,27 @@ def profile(op: Compute) -> Profile:
         conditions=sum(isinstance(node, Select) for node in nodes),
         widest_bytes=max(t.arithmetic.bytes for t in dtypes + [b.dtype for b in op.outputs]),
     )
+
+
+@cached
+def case_periods(op: Compute) -> dict[int, int]:
+    """By position, the axes that choose among a few cases of the body, as `k % 2` does in the shift
+    that unpacks four bits. Unrolling that many iterations makes the choice a constant."""
+    indices = (
+        node for node in _value_nodes(op) if isinstance(node, Index) and len(node.terms) == 1
+    )
+    periods: dict[int, int] = {}
+    for atom in (atom for index in indices for atom in index.terms):
+        if isinstance(atom, Division) and atom.remainder and len(atom.variables) == 1:
+            (axis,), period = atom.variables, atom.divisor
+        elif isinstance(atom, Var):
+            axis, period = atom, atom.extent
+        else:
+            continue
+        position = op.all_axes.index(axis)
+        if (period := lcm(period, periods.get(position, 1))) <= LONGEST_PERIOD:
+            periods[position] = period
+    return periods
 
 
 def vector_lanes(op: Compute, vector_bytes: int) -> int:

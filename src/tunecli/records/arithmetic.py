@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from tunecli.records.steps import RawStep, pragma_text
 from tunecli.reference.arithmetic import Arithmetic
+from tunecli.reference.winograd import WINOGRAD_EPSILONS
 
 # The integer instructions are exact, so they are not listed.
 _TENSOR_CORES = {f"tunecli.tensorize$mma.{name}": name for name in ("f16", "bf16", "tf32")}
@@ -14,4 +15,5 @@ def arithmetic_of(steps: Iterable[RawStep]) -> Arithmetic:
     return Arithmetic(
         frozenset(name for text, name in _TENSOR_CORES.items() if text in texts),
         any(text.startswith("tunecli.online_softmax") for text in texts),
+        max((size for size in WINOGRAD_EPSILONS if f"tunecli.winograd${size}" in texts), default=0),
     )

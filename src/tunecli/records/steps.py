@@ -41,11 +41,17 @@ PRAGMAS: dict[str, type[Step]] = {
     "tunecli.double_buffer": hints.DoubleBuffer,
     "tunecli.prefetch": hints.Prefetch,
     "tunecli.widen": hints.Widen,
+    "tunecli.precompute": hints.Precompute,
+    "tunecli.stream": hints.Stream,
     "tunecli.lanes": hints.VectorizeReduction,
     "tunecli.tensorize": hints.Tensorize,
     "tunecli.matrix_tiles": hints.MatrixTiles,
     "tunecli.library": hints.CallLibrary,
     "tunecli.online_softmax": rewrite_steps.OnlineSoftmax,
+    "tunecli.contraction_order": rewrite_steps.ContractionOrder,
+    "tunecli.winograd": rewrite_steps.Winograd,
+    "tunecli.narrow_bounds": rewrite_steps.NarrowBounds,
+    "tunecli.zero_point": rewrite_steps.ZeroPoint,
 }
 _NAMES = {kind: name for name, kind in (TAGS | PRAGMAS).items()}
 _SCOPES = {scope.value: scope for scope in (Scope.GLOBAL, Scope.SHARED, Scope.LOCAL)}

@@ -1,7 +1,7 @@
 """Evaluates a compute graph in numpy, with error bounds that are tight enough to check it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
 
@@ -24,6 +24,7 @@ from tunecli.reference.rounding import SUM_EPSILONS
 from tunecli.reference.stage import StageEvaluation, Tensors
 from tunecli.reference.tensor_cores import TensorCoreUse, tensor_core_uses
 from tunecli.reference.values import Array, distance
+from tunecli.reference.winograd import winograd_factors
 
 # Worst-case bounds are calibrated if an output's exceed both _FINE of its value and _COMPOUNDED
 # times the rounding of any one stage, or as soon as a temporary's also exceed _COARSEST.
@@ -128,6 +129,8 @@ class Evaluation:
         weights = {node: max(rescalings[x] for x in maxima) for node, maxima in own.items()}
         between_blocks, tensor_cores = self.effort.between_blocks, self._tensor_cores[op]
         stage = StageEvaluation(op, regions, live, between_blocks, errors, tensor_cores, weights)
+        if self.arithmetic.winograd and winograd_factors(op):
+            stage = replace(stage, winograd=self.arithmetic.winograd)
         if any(op in maxima for each in self._weights.values() for maxima in each.values()):
             rescalings[op] = stage.most_rescalings()
         return stage

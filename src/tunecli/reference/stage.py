@@ -21,6 +21,7 @@ from tunecli.reference.regions import Regions, axes_in, factors_of
 from tunecli.reference.rounding import SUM_EPSILONS, sum_epsilons
 from tunecli.reference.tensor_cores import UNUSED, TensorCoreUse, truncation_error
 from tunecli.reference.values import Array, dot, evaluation_dtype
+from tunecli.reference.winograd import greatest_norm, winograd_error, winograd_factors
 
 _BLOCK_POINTS = 1 << 16
 _FACTOR_POINTS = 1 << 21
@@ -35,7 +36,8 @@ Tensors = Mapping[Buffer, Bounded]
 class StageEvaluation:
     """`between_blocks` may raise, to give up on a long evaluation. `weights` has the exponentials
     of online softmax, and how often each may be rescaled. With a `rounding_scale`, the factors of
-    tensor cores are really rounded, as in `Format.sample`."""
+    tensor cores are really rounded, as in `Format.sample`. `winograd` is the size of the tiles in
+    which a kernel may compute the stage by that rewrite, or 0."""
 
     op: Compute
     regions: Regions
@@ -45,6 +47,7 @@ class StageEvaluation:
     tensor_cores: TensorCoreUse = UNUSED
     weights: Mapping[Expr, float] = field(default_factory=dict)
     rounding_scale: float | None = None
+    winograd: int = 0
 
     def results(self) -> list[Bounded]:
         op, extents = self.op, self.regions[self.op.outputs[0]].extents
@@ -56,7 +59,20 @@ class StageEvaluation:
                 value[at] = part.value
                 if part.error is not None and self._is_bounded:
                     error[at] = part.error
+        if self.winograd and self._is_bounded:
+            errors[0] += winograd_error(self.winograd, self._accumulator, self._greatest_norms())
         return [Bounded(v, e if e.any() else None) for v, e in zip(values, errors)]
+
+    def _greatest_norms(self) -> list[float]:
+        """For each factor of the terms, its greatest 4-norm over the terms of one result."""
+        greatest, summed = [0.0, 0.0], tuple(range(len(self.op.axes), len(self.op.all_axes)))
+        for block in self._blocks(self._whole):
+            self.between_blocks()
+            shape, axes = self._grid(block)
+            factors = evaluate_at(winograd_factors(self.op), axes, self._read, Tracking.NONE)
+            for n, factor in enumerate(factors):
+                greatest[n] = max(greatest[n], greatest_norm(factor.value, shape, summed))
+        return greatest
 
     def most_rescalings(self) -> float:
         """Of a weight of online softmax, if this stage takes the maximum of its scores."""

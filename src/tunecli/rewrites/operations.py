@@ -49,3 +49,12 @@ def without_dead(operations: Sequence[Operation], outputs: Collection[Buffer]) -
             needed.update(op.inputs)
             kept.append(op)
     return kept[::-1]
+
+
+def with_stages(
+    operations: Sequence[Operation], outputs: Collection[Buffer], stages: Sequence[Compute]
+) -> tuple[Operation, ...]:
+    """The last of `stages` takes the place of the operation that gave its tensors, and the others
+    come before it. Computes that are no longer needed are left out."""
+    spliced = (stages if op.outputs == stages[-1].outputs else [op] for op in operations)
+    return tuple(without_dead([op for part in spliced for op in part], outputs))

@@ -71,6 +71,29 @@ class Widen(Hint):
 
 
 @dataclass(frozen=True)
+class Precompute(Hint):
+    """`U[i] = f(W[i])` at root, where `W` is layout-free and nothing else reads it, is computed
+    when `W` is packed. The kernel then takes `U`, in the order in which it is read."""
+
+    def apply(self, state: State) -> None:
+        self.located(state)[0].precomputed = True
+
+    def sentence(self, names: Names) -> str:
+        return f"compute {names.stage(self.stage)} once, when its input is packed"
+
+
+@dataclass(frozen=True)
+class Stream(Hint):
+    """Whole, aligned vectors of an output are stored past the caches."""
+
+    def apply(self, state: State) -> None:
+        self.located(state)[0].streaming = True
+
+    def sentence(self, names: Names) -> str:
+        return f"write {names.stage(self.stage)} straight to memory, past the caches"
+
+
+@dataclass(frozen=True)
 class VectorizeReduction(Hint):
     """`for k in 8: s += x[k]` becomes `partial[0:8] += x[0:8]`, merged into `s` at the end."""
 

@@ -52,6 +52,7 @@ class Stage:
         self.placed_by = 0  # The number of the step that set the attach point.
         self.inlined = False
         self.packed = self.double_buffered = self.prefetching = self.widened = False
+        self.precomputed = self.streaming = False
         self.library = ""
         self.tiles: Tiles | None = None
         self.alignments: dict[int, tuple[int, int]] = {}
@@ -88,6 +89,10 @@ class State:
         self.stages = [Stage(op) for op in dag.operations]
         self.history: list[Step] = []
         self._deferred: list[tuple[HintAt, Stage, Loop | None]] = []
+
+    @property
+    def operations(self) -> tuple[Operation, ...]:
+        return tuple(stage.op for stage in self.stages)
 
     def apply(self, *steps: Step) -> None:
         for step in steps:

@@ -36,7 +36,7 @@ def inline_stages(
     state, programs = footprints.state, footprints.programs
     numbers = {stage: number for number, stage in enumerate(state.stages)}
     hosts = {stage.attach_point.stage for stage in programs if stage.attach_point}
-    sizes = {stage: _operations(op) for stage, op in programs.items()}
+    sizes = {stage: profile(op).operations for stage, op in programs.items()}
     # The distinct reads of each tensor by each stage that keeps its loops. They are tracked here,
     # since inlining the bodies themselves after each step takes cubic time in a long chain.
     reads: dict[Buffer, dict[Stage, set[_Indices]]] = defaultdict(lambda: defaultdict(set))
@@ -120,10 +120,3 @@ def _matching_axes(read: Read, reader: Compute) -> list[int | None]:
 
 def term_count(op: Compute) -> int:
     return prod(axis.extent for axis in op.reduce_axes)
-
-
-def _operations(op: Compute) -> int:
-    counts = profile(op)
-    return (
-        counts.arithmetic + counts.conditions + 8 * counts.divisions + 24 * counts.transcendentals
-    )
