@@ -14,7 +14,7 @@ from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json
 from tunecli.exporters.cpu import c_files
 from tunecli.exporters.names import ExportInfo
-from tunecli.lower.packing import packed_input, why_unpacked
+from tunecli.lower.packing import packed_input, precomputed_from, why_unpacked
 from tunecli.measure.cpu.builder import CpuBuilder
 from tunecli.measure.cpu.runner import CpuRunner
 from tunecli.measure.trial_setup import Factory, TrialSetup
@@ -102,10 +102,11 @@ class CpuDevice:
         return c_files(dag, candidate, replace(self.cpu, triple=triple), info)
 
     def packing(self, dag: Dag, candidate: Candidate) -> str:
-        bounds = infer_bounds(replay(dag, candidate.steps))
+        bounds = infer_bounds(state := replay(dag, candidate.steps))
         notes = []
         for tensor in dag.layout_free:
-            if candidate.layout is Layout.PLAIN or not packed_input(tensor, bounds):
+            is_packed = precomputed_from(tensor, state, bounds) or packed_input(tensor, bounds)
+            if candidate.layout is Layout.PLAIN or not is_packed:
                 notes.append(f"{tensor.name} is read as it is: {why_unpacked(tensor, bounds)}")
             elif candidate.layout is Layout.PREPACKED:
                 bind = f"kernel.bind({tensor.name}=...) packs it once"

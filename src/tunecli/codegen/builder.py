@@ -281,8 +281,17 @@ class Builder:
         ref = self.pure(f"shufflevector {a}, {b}, {constants(picks, DType.INT32)}")
         return Operand(ref, a.dtype, len(picks))
 
+    def vector(self, elements: Sequence[Operand]) -> Operand:
+        vector = Operand("poison", elements[0].dtype, len(elements))
+        for lane, element in enumerate(elements):
+            ref = self.pure(f"insertelement {vector}, {element}, i32 {lane}")
+            vector = vector._replace(ref=ref)
+        return vector
+
     def picked(self, vector: Operand, lanes: Sequence[int]) -> Operand:
         """Some lanes of a vector; a scalar if it is just one."""
+        if list(lanes) == list(range(vector.lanes)):
+            return vector
         if len(lanes) > 1:
             return self.shuffle(vector, vector, lanes)
         return Operand(self.pure(f"extractelement {vector}, i32 {lanes[0]}"), vector.dtype)

@@ -9,15 +9,18 @@ memory to pack that input into, or null if the input is packed already.
 """
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 
-from tunecli.codegen.builder import Builder, Operand
+from tunecli.codegen.builder import Builder, Operand, constant
 from tunecli.codegen.compiled import packing_symbol
 from tunecli.codegen.emitter import Emitter
+from tunecli.intrinsics.table import STORE_FENCE
 from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.dtype import DType
 from tunecli.ir.index import Var
 from tunecli.ir.stmt import For
+from tunecli.lower.cpu.workspace import CACHE_LINE
 from tunecli.lower.program import Function, Program
 from tunecli.target.cpu import Cpu
 
@@ -62,9 +65,25 @@ class _ModuleWriter:
     def function(self, function: Function) -> None:
         builder = Builder(self.declarations)
         pointers = _pointers(builder, function, "%arguments", "%workspace")
-        emitter = Emitter(builder, pointers, self._features, partial(self._launch, function))
-        emitter.statement(function.body)
+
+        def emit(version: Function) -> None:
+            launch = partial(self._launch, version)
+            emitter = Emitter(builder, pointers, self._features, launch, streamed=version.streamed)
+            emitter.statement(version.body)
+            self._fence(builder, version)
+
+        cached = partial(emit, replace(function, streamed=frozenset()))
+        if function.streamed and STORE_FENCE.is_available(self._features):
+            starts = [pointers[x] for x in function.parameters if x in function.streamed]
+            builder.choose(_start_lines(builder, starts), partial(emit, function), cached)
+        else:
+            cached()
         self._define(f"@{function.name}({_PARAMETERS})", builder, self._linkage)
+
+    def _fence(self, builder: Builder, function: Function) -> None:
+        """Each thread's streaming stores must be complete before another thread may read them."""
+        if function.streamed and (fence := STORE_FENCE.function(1, self._features)):
+            builder.do(builder.call("void", fence, []))
 
     def pack_and_run(self, program: Program) -> None:
         builder, count = Builder(self.declarations), len(program.buffers)
@@ -112,7 +131,7 @@ class _ModuleWriter:
         own = builder.hoisted(f"getelementptr i8, ptr {workspace}, i64 {start}", 0)
         pointers = _pointers(builder, function, arguments, workspace)
         pointers |= _scratch(builder, function, Scope.LOCAL, own)
-        emitter = Emitter(builder, pointers, self._features)
+        emitter = Emitter(builder, pointers, self._features, streamed=function.streamed)
         for n, counter in enumerate(counters, start=2):
             emitter.indexing.set_counter(counter, _field(builder, "i64", "%closure", n))
         stop = emitter.stop(loop)
@@ -122,7 +141,16 @@ class _ModuleWriter:
             for share in (thread, builder.fresh(f"add i64 {thread}, 1"))
         )
         emitter.loop(loop, first, last)
+        self._fence(builder, function)
         self._define(f"{name}(ptr %closure)", builder, "internal ")
+
+
+def _start_lines(builder: Builder, pointers: Sequence[str]) -> Operand:
+    """Whether all the pointers are to the start of a cache line."""
+    bits = (Operand(builder.pure(f"ptrtoint ptr {x} to i64"), DType.INT64) for x in pointers)
+    merged = reduce(partial(builder.binary, "or"), bits)
+    within = builder.binary("and", merged, constant(CACHE_LINE - 1, DType.INT64))
+    return builder.binary("icmp eq", within, constant(0, DType.INT64))
 
 
 def _field(builder: Builder, type_name: str, table: str, position: int) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Container, Sequence, Set
 from functools import partial
 from typing import assert_never
 
@@ -30,6 +30,7 @@ from tunecli.ir.expr import (
     walk,
 )
 from tunecli.ir.index import ZERO, Index, Var
+from tunecli.ir.neighbours import neighbours
 from tunecli.ir.simplify import negative_part
 from tunecli.ir.stmt import (
     Allocate,
@@ -53,7 +54,7 @@ _DEEPEST_RECURSION = 48
 
 class Emitter:
     """A value stays a scalar until it meets a vector. `parallel` emits a parallel loop.
-    `narrow_indices` is as for `Indexing`."""
+    `narrow_indices` is as for `Indexing`, and `streamed` as for `Memory`."""
 
     def __init__(
         self,
@@ -62,10 +63,11 @@ class Emitter:
         features: Set[str],
         parallel: Callable[[Emitter, For], None] | None = None,
         narrow_indices: bool = False,
+        streamed: Container[Buffer] = (),
     ) -> None:
         self.builder, self._features, self._parallel = builder, features, parallel
         self.indexing = Indexing(builder, narrow_indices)
-        self._memory = Memory(builder, self.indexing, pointers)
+        self._memory = Memory(builder, self.indexing, pointers, streamed)
         self._depth, self._lanes = 0, 1
 
     def statement(self, statement: Stmt) -> None:
@@ -118,11 +120,23 @@ class Emitter:
         known: Known = {}
         self._lanes = store.lanes
         masks = [self._mask(target, known) for target in store.targets]
-        results = [self._expression(value, known) for value in store.values]
-        for target, result, mask in zip(store.targets, results, masks):
+        transposes = store.lanes > 1 and not self.builder.gpu_arch
+        if transposes:
+            self._load_neighbours(store.values, known)
+        results = {x: self._expression(y, known) for x, y in zip(store.targets, store.values)}
+        for rows in neighbours(store.targets) if transposes and len(results) > 1 else ():
+            self._memory.store_rows(rows[0][0], [results.pop(target) for (target,) in rows])
+        for target, mask in zip(store.targets, masks):
             (index,) = target.indices
             assert isinstance(index, Index)
-            self._memory.store(target.buffer, index, result, mask, store.lanes)
+            if target in results:
+                self._memory.store(target.buffer, index, results[target], mask, store.lanes)
+
+    def _load_neighbours(self, values: Sequence[Expr], known: Known) -> None:
+        reads = (node for node in walk(values, _always_evaluated) if type(node) is Load)
+        for rows in neighbours(reads):
+            for row, value in zip(rows, self._memory.load_rows(rows[0][0], len(rows))):
+                known.update(dict.fromkeys(map(id, row), value))
 
     def _call_for_effect(
         self, function: str, arguments: Sequence[Expr], operands: Sequence[Passing | Fragment]

@@ -1,23 +1,39 @@
 """Emits loads and stores: scalar, contiguous, strided, gathered and masked."""
 
-from collections.abc import Callable
+from collections.abc import Container, Sequence
+from functools import partial
 from math import gcd
 
 from tunecli.codegen import arithmetic
 from tunecli.codegen.builder import Builder, Operand, constant, mangled, type_of
 from tunecli.codegen.indexing import Indexing
+from tunecli.codegen.transposes import Read, rows_of, runs_of
 from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Load
 from tunecli.ir.index import ZERO, Index
+from tunecli.ir.neighbours import lane_stride
+from tunecli.lower.cpu.workspace import CACHE_LINE
+
+# A strided vector is picked out of a contiguous read that is up to this many vectors long.
+_WIDEST_SPAN = 4
+_SHORTEST_STREAMED = 16  # In bytes.
 
 
 class Memory:
     """An address is an `Index` plus, if data takes part in it, an int64 value. `pointers` has every
-    buffer that is not in registers."""
+    buffer that is not in registers. Each `streamed` one starts a cache line, and its aligned
+    vectors are stored past the caches."""
 
-    def __init__(self, builder: Builder, indexing: Indexing, pointers: dict[Buffer, str]) -> None:
+    def __init__(
+        self,
+        builder: Builder,
+        indexing: Indexing,
+        pointers: dict[Buffer, str],
+        streamed: Container[Buffer] = (),
+    ) -> None:
         self.builder, self.indexing, self.pointers = builder, indexing, pointers
+        self._streamed = streamed
         self._registers: dict[Buffer, dict[tuple[int, int], str]] = {}
 
     def release(self, buffers: tuple[Buffer, ...]) -> None:
@@ -48,25 +64,56 @@ class Memory:
         pointer, offsets = self._start(buffer, index, None) or ("", [])
         suffix = mangled(value.dtype, lanes)
         if offsets == list(range(lanes)) and not mask:
-            builder.write(buffer, f"store {value}, ptr {pointer}, {self._align(buffer, index, 0)}")
+            self._write(buffer, index, pointer, 0, value)
         elif offsets == list(range(lanes)):
             arguments = [str(value), f"ptr {pointer}", str(mask)]
             builder.write(buffer, builder.call("void", f"llvm.masked.store.{suffix}.p0", arguments))
         elif len(offsets) == lanes and not mask:
             for run in _runs(offsets):
-                offset, part = offsets[run[0]], builder.picked(value, run)
-                at, align = self._at(buffer, pointer, offset), self._align(buffer, index, offset)
-                builder.write(buffer, f"store {part}, ptr {at}, {align}")
+                self._write(buffer, index, pointer, offsets[run[0]], builder.picked(value, run))
         else:
             every = mask or constant(1, DType.BOOL, lanes)
             arguments = [str(value), self._each(buffer, index, None, lanes), str(every)]
             function = f"llvm.masked.scatter.{suffix}.v{lanes}p0"
             builder.write(buffer, builder.call("void", function, arguments))
 
+    def load_rows(self, first: Load, height: int) -> list[Operand]:
+        """A strided vector and its neighbours, as `ir.neighbours` finds them."""
+        buffer, index, builder = first.buffer, _index(first), self.builder
+        read = partial(self._read, buffer, index, self.address(first))
+        rows = rows_of(builder, read, height, lane_stride(first), _lanes(index))
+        return [arithmetic.convert(builder, row, buffer.dtype) for row in rows]
+
+    def store_rows(self, first: Load, values: Sequence[Operand]) -> None:
+        """The inverse of `load_rows`."""
+        buffer, index, builder = first.buffer, _index(first), self.builder
+        stored = (arithmetic.convert(builder, value, stored_type(buffer)) for value in values)
+        rows, pointer = [builder.spread(x, _lanes(index)) for x in stored], self.address(first)
+        for offset, run in runs_of(builder, rows, lane_stride(first)):
+            self._write(buffer, index, pointer, offset, run)
+
+    def _read(
+        self, buffer: Buffer, index: Index | None, pointer: str, offset: int, count: int
+    ) -> Operand:
+        """`pointer` is to the first lane's element of `index`, here and in `_write`."""
+        dtype, at = stored_type(buffer), self._at(buffer, pointer, offset)
+        align = self._alignment(buffer, index, offset, buffer.alignment)
+        instruction = f"load {type_of(dtype, count)}, ptr {at}, align {align}"
+        return Operand(self.builder.read(buffer, instruction), dtype, count)
+
+    def _write(
+        self, buffer: Buffer, index: Index, pointer: str, offset: int, value: Operand
+    ) -> None:
+        size, at = value.lanes * buffer.dtype.bytes, self._at(buffer, pointer, offset)
+        suffix = f"align {self._alignment(buffer, index, offset, buffer.alignment)}"
+        if buffer in self._streamed and size >= _SHORTEST_STREAMED:
+            align = self._alignment(buffer, index, offset, CACHE_LINE)
+            if align >= _SHORTEST_STREAMED and size % _SHORTEST_STREAMED == 0:
+                suffix = f"align {align}, !nontemporal !{{i32 1}}"
+        self.builder.write(buffer, f"store {value}, ptr {at}, {suffix}")
+
     def address(self, element: Load) -> str:
-        (index,) = element.indices
-        assert isinstance(index, Index)
-        start = self._start(element.buffer, index, None)
+        start = self._start(element.buffer, _index(element), None)
         assert start is not None
         return start[0]
 
@@ -80,15 +127,8 @@ class Memory:
     ) -> Operand:
         builder = self.builder
         pointer, offsets = self._start(buffer, index, extra) or ("", [])
-
-        def read(offset: int, count: int) -> Operand:
-            align = self._align(buffer, None if extra else index, offset)
-            instruction = (
-                f"load {type_of(dtype, count)}, ptr {self._at(buffer, pointer, offset)}, {align}"
-            )
-            return Operand(builder.read(buffer, instruction), dtype, count)
-
         if offsets and not mask:
+            read = partial(self._read, buffer, None if extra else index, pointer)
             return self._collect(read, offsets)
         lanes = max(_lanes(index), extra.lanes if extra else 1, mask.lanes if mask else 1)
         vector, suffix = type_of(dtype, lanes), mangled(dtype, lanes)
@@ -106,7 +146,7 @@ class Memory:
             builder.read(buffer, builder.call(vector, function, arguments)), dtype, lanes
         )
 
-    def _collect(self, read: Callable[[int, int], Operand], offsets: list[int]) -> Operand:
+    def _collect(self, read: Read, offsets: list[int]) -> Operand:
         """The elements at `offsets`, reading nothing before the first or after the last."""
         lanes, low, high = len(offsets), min(offsets), max(offsets)
         if low == high or offsets == list(range(low, low + lanes)):
@@ -118,13 +158,9 @@ class Memory:
         if all(offset < low + width or offset >= last for offset in offsets):
             picks = [n - low if n < low + width else width + n - last for n in offsets]
             return self.builder.shuffle(read(low, width), read(last, width), picks)
-        elements = [read(offset, 1) for offset in offsets]
-        vector = Operand("poison", elements[0].dtype, lanes)
-        for lane, element in enumerate(elements):
-            vector = vector._replace(
-                ref=self.builder.pure(f"insertelement {vector}, {element}, i32 {lane}")
-            )
-        return vector
+        if high - low < _WIDEST_SPAN * lanes and not self.builder.gpu_arch:
+            return self.builder.picked(read(low, high - low + 1), [n - low for n in offsets])
+        return self.builder.vector([read(offset, 1) for offset in offsets])
 
     def _repeated(self, run: Operand, lanes: int) -> Operand:
         """As one integer, a short run is broadcast straight from memory."""
@@ -148,13 +184,14 @@ class Memory:
             return found
         return self.builder.pure(f"getelementptr {element}, ptr {found[0]}, {extra}"), found[1]
 
-    def _align(self, buffer: Buffer, index: Index | None, offset: int) -> str:
-        """What is proven of the address `offset` elements past that of the first lane."""
+    def _alignment(self, buffer: Buffer, index: Index | None, offset: int, start: int) -> int:
+        """What is proven of the address `offset` elements past that of the first lane, if the
+        buffer is aligned to `start` bytes."""
         elements = 1
-        if index is not None and buffer.alignment > 1:
+        if index is not None and start > 1:
             first = index.substitute({index.lane: ZERO}) if index.lane else index
             elements = gcd(first.offset + offset, *first.terms.values())
-        return f"align {gcd(buffer.alignment, elements * buffer.dtype.bytes)}"
+        return gcd(start, elements * buffer.dtype.bytes)
 
     def _at(self, buffer: Buffer, pointer: str, offset: int) -> str:
         if not offset:
@@ -195,6 +232,12 @@ class Memory:
         ref = builder.fresh(f"load {type_of(buffer.dtype, width)}, ptr {slot}")
         whole, first = Operand(ref, buffer.dtype, width), index.offset - start
         return whole if width == lanes else builder.picked(whole, range(first, first + lanes))
+
+
+def _index(element: Load) -> Index:
+    (index,) = element.indices
+    assert isinstance(index, Index)
+    return index
 
 
 def _lanes(index: Index) -> int:

@@ -12,6 +12,8 @@ _ACCUMULATING = (Passing.VALUE, Passing.TERMS, Passing.TERMS)
 PREFETCH = Intrinsic(
     "prefetch", {(1, ""): "llvm.prefetch.p0"}, (Passing.ADDRESS, *[Passing.VALUE] * 3)
 )
+# Completes a thread's streaming stores, which are not ordered with its others.
+STORE_FENCE = Intrinsic("sfence", {(1, "sse2"): "llvm.x86.sse.sfence"}, ())
 # Takes a mask of the warp's threads, a value, the bits by which the lane of the thread that it is
 # read from differs, and the highest lane.
 SHUFFLE_XOR = Intrinsic(
@@ -72,6 +74,7 @@ def _mma(name: str, suffix: str, left: DType, right: DType, features: str = "mma
 
 _ROWS = (
     PREFETCH,
+    STORE_FENCE,
     SHUFFLE_XOR,
     EXP2,
     *COPY_ASYNC.values(),

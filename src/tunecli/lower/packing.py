@@ -1,20 +1,15 @@
-"""Packing: the index map that stores a tensor in the order in which it is read, and the copy."""
+"""Packing: the index map that stores a tensor in the order in which it is read."""
 
 from collections.abc import Mapping, Sequence
 
 from tunecli.dag.analysis import Access, accesses
 from tunecli.ir.buffer import Buffer, Digit, IndexMap
-from tunecli.ir.expr import Load
 from tunecli.ir.index import ZERO, Atom, Division, Index, Var
-from tunecli.ir.simplify import is_negative
-from tunecli.ir.stmt import For, LoopKind, Stmt, Store, branch
-from tunecli.lower.loops import vector_loop
 from tunecli.schedule.bounds import Bounds
 from tunecli.schedule.loops import ceil_div
-from tunecli.schedule.state import Stage
+from tunecli.schedule.state import Stage, State
 
 _MOST_PHASES = 8
-_PARALLEL_BYTES = 1 << 17
 
 
 def packed_input(tensor: Buffer, bounds: Bounds) -> Buffer | None:
@@ -34,21 +29,14 @@ def why_unpacked(tensor: Buffer, bounds: Bounds) -> str:
     return "this schedule gains nothing from packing it"
 
 
-def packing_loops(plain: Buffer, packed: Buffer, lanes: int) -> Stmt:
-    """Copies a tensor into its packed form, in the order of the packed memory."""
-    digits = [digit for digit in packed.index_map.digits if digit.radix > 1]
-    counters = [Var(f"p{n}", digit.radix) for n, digit in enumerate(digits)]
-    indices = [ZERO] * len(plain.shape)
-    for digit, counter in zip(digits, counters):
-        indices[digit.dimension] += Index.of(counter) * digit.divisor
-    body: Stmt = Store((Load(packed, tuple(indices)),), (Load(plain, tuple(indices)),))
-    for index, size in zip(indices, plain.shape):
-        body = branch(is_negative(index - size), body)
-    body = vector_loop(counters[-1], body, lanes)
-    for counter in reversed(counters[:-1]):
-        threaded = counter is counters[0] and plain.bytes >= _PARALLEL_BYTES
-        body = For(counter, body, LoopKind.PARALLEL if threaded else LoopKind.SERIAL)
-    return body
+def precomputed_from(tensor: Buffer, state: State, bounds: Bounds) -> Stage | None:
+    """The stage with that hint whose one input is `tensor`, if the hint can be honoured."""
+    readers = [stage for stage, own in bounds.items() if tensor in own.op.inputs]
+    if len(readers) != 1 or not (stage := readers[0]).precomputed:
+        return None
+    op, is_alone = bounds[stage].op, not (stage.attach_point or state.attached(stage))
+    is_map = not op.reducer and len(op.inputs) == len(op.outputs) == 1
+    return stage if is_alone and is_map and not state.is_output(stage) else None
 
 
 def packed_digits(

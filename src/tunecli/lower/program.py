@@ -27,7 +27,8 @@ class Workspace:
 @dataclass(frozen=True)
 class Function:
     """A function for a GPU has a `launch`. One for the CPU has a `workspace`, and the `offsets` of
-    its scratch buffers in the parts of that, once they have been planned."""
+    its scratch buffers in the parts of that, once they have been planned. It may write the
+    `streamed` parameters, which are flat, past the caches."""
 
     name: str
     parameters: tuple[Buffer, ...]
@@ -35,6 +36,7 @@ class Function:
     launch: Launch | None = None
     workspace: Workspace = field(default_factory=Workspace)
     offsets: Mapping[Buffer, int] = field(default_factory=dict)
+    streamed: frozenset[Buffer] = frozenset()
 
     def scratch(self, scope: Scope) -> list[Buffer]:
         allocations = (each for each in statements_in(self.body) if isinstance(each, Allocate))
@@ -88,4 +90,5 @@ def _function_text(function: Function) -> str:
     if launch := function.launch:
         heading = f"kernel {heading.removeprefix('def ')}, grid {launch.grid}, block {launch.block}"
     places = [f"# {b.name}: {b.scope} workspace + {at}" for b, at in function.offsets.items()]
+    places += [f"# {b.name}: streamed" for b in function.parameters if b in function.streamed]
     return "\n  ".join([f"{heading}:", *places, *format_stmt(function.body).splitlines()])

@@ -62,6 +62,8 @@ class StageLoops:
             # Outside the first reduction loop, the body also sets the results' first values.
             if self.term_guards and any(x.role is not Role.SPATIAL for x in self.loops[:depth]):
                 body = guarded(unswitch_masks(body), self.term_guards, loop.counter, inner)
+        elif loop.role is Role.REDUCE and loop.kind is LoopKind.SERIAL:
+            body = guarded(body, self.term_guards, loop.counter, inner)
         return guarded(body, self.bounds.guards, loop.counter, inner)
 
     def guarded_whole(self, body: Stmt) -> Stmt:

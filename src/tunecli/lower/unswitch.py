@@ -1,8 +1,12 @@
 """Gives a loop nest a second version, for the runs in which its masks hide nothing."""
 
+from collections.abc import Container, Iterable, Sequence
+from functools import partial
+
 from tunecli.ir.buffer import Scope
 from tunecli.ir.conditions import conjunction
 from tunecli.ir.expr import TRUE, Expr, Select, rewrite, walk
+from tunecli.ir.index import Index, Var
 from tunecli.ir.interval import full_ranges, interval_of
 from tunecli.ir.simplify import fold, is_negative, negative_part
 from tunecli.ir.stmt import Allocate, For, Stmt, branch
@@ -19,18 +23,24 @@ def unswitch_masks(statement: Stmt) -> Stmt:
     )
     if not isinstance(statement, For) or holds_stages:
         return map_bodies(statement, unswitch_masks)
-    ranges = full_ranges(loop.var for loop in nested if isinstance(loop, For))
     masks = (x.condition for x in walk(expressions_in(statement)) if isinstance(x, Select))
     guards = filter(None, map(negative_part, walk(masks)))
-    greatest = {guard: -interval_of(-guard, ranges).start for guard in guards}
+    greatest = greatest_values(guards, (loop.var for loop in nested if isinstance(loop, For)))
     decided = {guard: most for guard, most in greatest.items() if most.low < 0 <= most.high}
     if not decided:
         return statement
-
-    def assumed(node: Expr) -> Expr:
-        return TRUE if negative_part(node) in decided else fold(node)
-
-    unmasked = map_operands(statement, lambda roots: rewrite(roots, assumed))
+    unmasked = map_operands(statement, partial(assuming, decided))
     return branch(
         conjunction([is_negative(most) for most in decided.values()]), unmasked, statement
     )
+
+
+def greatest_values(guards: Iterable[Index], counters: Iterable[Var]) -> dict[Index, Index]:
+    """For each guard, a bound on it as the counters take all their values."""
+    ranges = full_ranges(counters)
+    return {guard: -interval_of(-guard, ranges).start for guard in guards}
+
+
+def assuming(guards: Container[Index | None], roots: Sequence[Expr]) -> tuple[Expr, ...]:
+    """The expressions where all the guards are negative."""
+    return rewrite(roots, lambda node: TRUE if negative_part(node) in guards else fold(node))

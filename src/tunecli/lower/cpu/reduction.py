@@ -5,6 +5,8 @@ unrolled, and has an accumulator for each of its vectors across the reduction lo
 it. Accumulators start from the identity and are merged into memory when those loops end.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +16,7 @@ from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.conditions import conjunction, conjuncts, implied_guards
 from tunecli.ir.expr import Expr, Load, variables_in
 from tunecli.ir.index import Index, Var, minimum
+from tunecli.ir.interval import full_ranges, interval_of
 from tunecli.ir.simplify import is_negative, negative_part
 from tunecli.ir.stmt import Allocate, For, LoopKind, Stmt, block, branch
 from tunecli.lower.accumulate import Reduction, accumulators
@@ -24,6 +27,7 @@ from tunecli.lower.loops import vector_loop
 from tunecli.lower.plan import PlannedLoop
 from tunecli.lower.stage import StageLoops
 from tunecli.lower.storage import Storage
+from tunecli.lower.unswitch import assuming, greatest_values
 from tunecli.schedule.loops import Role, ceil_div
 
 
@@ -107,9 +111,14 @@ class _CpuReduction(Reduction):
         start = over_partials(store(partials, self.identity))
         uniform, rest = self._without_uniform_conditions(chain.tile)
         update = over_partials(rest.update(partials))
+        if unmasked := rest.without_masks(chain.tile):
+            update = branch(unmasked[0], over_partials(unmasked[1].update(partials)), update)
         for condition in uniform:
             update = branch(condition, update)
         update, strips = self.chain(chain.run, update, chain.strip_length)
+        inside = full_ranges(loop.counter for loop in stage.loops[len(chain.outside) :])
+        for guard in stage.term_guards:
+            update = branch(is_negative(interval_of(guard, inside).start), update)
         tree, registers = lane_loop.tree(partials, held, self.merged) if lane_loop else ([], [])
         earlier = [loop.counter for loop in chain.outside if loop.role is Role.REDUCE] + strips
         finish = branch(
@@ -130,7 +139,7 @@ class _CpuReduction(Reduction):
 
     def _without_uniform_conditions(
         self, tile: Sequence[PlannedLoop]
-    ) -> tuple[list[Expr], Reduction]:
+    ) -> tuple[list[Expr], _CpuReduction]:
         """The inequalities in `where` that are the same throughout the tile, and the reduction that
         is left to do under them. As a branch around the tile, one can become a loop's bound."""
         counters = {loop.counter for loop in tile}
@@ -145,6 +154,17 @@ class _CpuReduction(Reduction):
             else self.terms.where
         )
         return uniform, replace(self, terms=replace(self.terms, where=where))
+
+    def without_masks(self, tile: Sequence[PlannedLoop]) -> tuple[Expr, Reduction] | None:
+        """The condition under which the inequalities in `where` hold throughout the tile, and the
+        reduction that is then left. None if it has none, or they never do."""
+        guards = filter(None, map(negative_part, conjuncts(self.terms.where)))
+        greatest = greatest_values(guards, (loop.counter for loop in tile))
+        if self.lane_loop or not greatest or any(most.low >= 0 for most in greatest.values()):
+            return None
+        *values, where = assuming(greatest, [*self.terms.values, self.terms.where])
+        holds = conjunction([is_negative(most) for most in greatest.values()])
+        return holds, replace(self, terms=replace(self.terms, values=values, where=where))
 
     def updates(self, loops: Sequence[PlannedLoop], accumulators: Sequence[Load]) -> Stmt:
         if innermost := uniform_update(self, accumulators):

@@ -9,13 +9,14 @@ from tunecli.intrinsics.match import matches, unrounded_tensors
 from tunecli.ir.buffer import Scope
 from tunecli.ir.expr import TRUE, Expr
 from tunecli.ir.stmt import Allocate, For, LoopKind, Stmt, block
+from tunecli.lower.cpu.packers import packer_of
 from tunecli.lower.cpu.prefetch import place_prefetches, prefetches
 from tunecli.lower.cpu.reduction import register_reduction
+from tunecli.lower.cpu.transposes import merge_strided_stores
 from tunecli.lower.cpu.workspace import plan_workspace
 from tunecli.lower.expressions import Terms
 from tunecli.lower.flatten import flatten
 from tunecli.lower.nest import NestBuilder
-from tunecli.lower.packing import packed_input, packing_loops
 from tunecli.lower.program import Function, Pass, Program, on_body
 from tunecli.lower.reciprocals import hoist_reciprocals, inexact_sums
 from tunecli.lower.stage import StageLoops
@@ -62,26 +63,35 @@ class CpuRules:
             on_body(unroll),
             on_body(place_prefetches),
             on_body(vectorize, self._cpu.extensions),
+            on_body(merge_strided_stores),
         )
 
     def program(self, name: str, nests: NestBuilder) -> Program:
         dag, packers = self.state.dag, {}
         buffers = [self.storage[tensor].memory for tensor in self.arguments]
+        roots, vector = list(self.state.trees()), self._cpu.vector_bytes
         for tensor in dag.layout_free if self._layout is not Layout.PLAIN else ():
-            if packed := packed_input(tensor, self.bounds):
+            if packer := packer_of(tensor, self.state, self.bounds, self.storage, vector):
                 position = dag.inputs.index(tensor)
-                plain, lanes = buffers[position], self._cpu.vector_bytes // tensor.dtype.bytes
-                copy = packing_loops(plain, packed, lanes)
-                packers[position] = Function(f"{name}.pack{position}", (plain, packed), copy)
-                self.storage[tensor] = Storage.whole(packed)
-        body = nests.stages(list(self.state.trees()))
+                both = buffers[position], packer.packed
+                packers[position] = Function(f"{name}.pack{position}", both, packer.body)
+                self.storage[packer.tensor] = Storage.whole(packer.packed)
+                roots = [stage for stage in roots if stage is not packer.stage]
+        body = nests.stages(roots)
         if self._layout is Layout.PREPACKED:
-            buffers = [self.storage[tensor].memory for tensor in self.arguments]
+            for position, function in packers.items():
+                buffers[position] = function.parameters[1]
         elif packers:
             copies = tuple(packer.parameters[1] for packer in packers.values())
             body = Allocate(copies, block([*(packer.body for packer in packers.values()), body]))
             packers = {}
-        main = Function(name, tuple(buffers), body)
+        streamed = frozenset(
+            self.storage[tensor].memory.flat
+            for stage in roots
+            for tensor in stage.op.outputs
+            if stage.streaming and tensor in dag.outputs
+        )
+        main = Function(name, tuple(buffers), body, streamed=streamed)
         return Program(name, main.parameters, len(dag.inputs), (main,), packers)
 
     def parallel_loops(self, stage: Stage) -> Mapping[Loop, LoopKind]:
