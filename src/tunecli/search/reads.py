@@ -4,10 +4,10 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil, inf
 
-from tunecli.dag.analysis import Access, accesses, cached
+from tunecli.dag.analysis import LONGEST_PERIOD, Access, accesses, cached
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import Buffer
-from tunecli.ir.index import Index, Minimum, Var
+from tunecli.ir.index import Division, Index, Minimum, Var
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +35,7 @@ class Read:
     `moves` has, for each axis, the first dimension that it moves and by how much. A read
     `is_regular` if each index is a weighted sum of axes; `is_exact` if those axes are also distinct
     and cover just the dimension; and `is_reused` if several results read the same element.
+    `quotients` has the divisor of each axis that occurs only in a quotient, as `h` in `K[h // 4]`.
     """
 
     buffer: Buffer
@@ -44,7 +45,15 @@ class Read:
     is_regular: bool
     is_exact: bool
     is_reused: bool
+    quotients: dict[int, int]
     count: int = 1
+
+    def addresses(self, axis: int, count: int) -> int:
+        """How many places are read by `count` unrolled iterations of an axis."""
+        if not self.strides[axis]:
+            return 1
+        divisor = self.quotients.get(axis, 1)
+        return count if count % divisor and divisor % count else max(count // divisor, 1)
 
     def slides(self, first: Container[int], second: Container[int]) -> bool:
         """Whether one index sums an axis of each set, as that of a sliding window does."""
@@ -81,6 +90,20 @@ def write_of(op: Compute) -> Read:
     return replace(_read(access, op), count=len(op.outputs))
 
 
+@cached
+def address_periods(op: Compute) -> dict[int, int]:
+    """By position, the axes that a read divides by a small number. A block whose length is a
+    multiple of that shares no element of the operand with its neighbours."""
+    atoms = (atom for x in accesses(op) for index in x.indices if index for atom in index.terms)
+    return {
+        op.all_axes.index(var): atom.divisor
+        for atom in atoms
+        if isinstance(atom, Division) and atom.divisor <= LONGEST_PERIOD
+        for var in atom.variables
+        if atom.dividend == Index.of(var)
+    }
+
+
 def has_reuse(op: Compute) -> bool:
     return any(read.is_reused for read in reads_of(op))
 
@@ -107,7 +130,15 @@ def _read(access: Access, op: Compute) -> Read:
     is_regular = None not in indices and inf not in strides
     is_exact = covers and is_regular and len(set(atoms)) == len(atoms)
     is_reused = any(axis.extent > 1 and not stride for axis, stride in zip(op.axes, strides))
-    return Read(buffer, (*dimensions,), (*strides,), moves, is_regular, is_exact, is_reused)
+    quotients = {
+        axes.index(var): atom.divisor
+        for atom in atoms
+        if isinstance(atom, Division) and not atom.remainder and len(atom.variables) == 1
+        for var in atom.variables
+        if sum(var in other.variables for other in atoms) == 1
+    }
+    kinds = is_regular, is_exact, is_reused
+    return Read(buffer, (*dimensions,), (*strides,), moves, *kinds, quotients)
 
 
 def _slopes(index: Index) -> Iterator[tuple[Var, float]]:

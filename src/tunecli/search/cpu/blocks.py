@@ -14,9 +14,9 @@ The names of choices, which logs store, call a reduce block a "pass".
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from math import prod
+from math import gcd, prod
 
-from tunecli.dag.analysis import cached, vector_lanes
+from tunecli.dag.analysis import cached, case_periods, vector_lanes
 from tunecli.dag.operation import Compute
 from tunecli.schedule.hints import Tensorize, VectorizeReduction
 from tunecli.schedule.loop_steps import Reorder
@@ -25,12 +25,14 @@ from tunecli.schedule.state import Stage, State
 from tunecli.search.arrange import Piece, annotate, arrange, fuse, split, utilisation
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu import core
+from tunecli.search.cpu.masks import visible_share
 from tunecli.search.cpu.online import MergeBox, merges_blocks
 from tunecli.search.cpu.tiles import Tile
-from tunecli.search.reads import has_reuse, reads_of
+from tunecli.search.reads import address_periods, has_reuse, reads_of
 from tunecli.target.cpu import Cpu
 
 _SHORTEST_REDUCE_BLOCK = 32
+_EVEN_SHARE = 0.9  # Work is spread well enough if the threads are busy for this share of the time.
 _LONGEST_REPEATED_BODY = 16
 _MOST_UNROLLED_INSTRUCTIONS = 400
 
@@ -52,12 +54,12 @@ class Blocking:
 
     def apply(self, state: State, stage: Stage, parallel: bool) -> dict[Loop, str]:
         """Returns the loops at which other stages may be computed, with a name for each."""
-        pieces = self._tiling(stage)
+        pieces = self._tiling(stage, parallel)
         tiling = arrange(state, stage, *pieces)
         blocks, reduce_blocks, tiles, _, unrolled, rows, vector, intrinsic = tiling
         # A long body gains nothing from being repeated, and takes long to compile.
         if not self.op.reducer and core.instructions(self.op) > _LONGEST_REPEATED_BODY:
-            rows = {}
+            rows = {axis: rows[axis] for axis in rows if axis in case_periods(self.op)}
         for loop in (*unrolled.values(), *rows.values(), *intrinsic.values()):
             annotate(state, stage, loop, Annotation.UNROLL)
         for axis, loop in vector.items():
@@ -87,7 +89,7 @@ class Blocking:
         blocks of the innermost are dealt out in turn."""
         *outer, last = blocks.values()
         threads, count = self.cpu.threads, pieces[-1].extent
-        is_uneven = merges_blocks(self.anchor) and self.anchor.is_guarded
+        is_uneven = self.anchor.is_guarded and visible_share(self.anchor) < _EVEN_SHARE
         if not is_uneven or count <= threads or prod(x.extent for x in pieces[:-1]) % threads == 0:
             return [*outer, last]
         turn, thread = split(state, stage, last, count, threads)
@@ -96,10 +98,10 @@ class Blocking:
         state.apply(Reorder(state.stages.index(stage), tuple(map(stage.loops.index, order))))
         return [thread, *outer, turn]
 
-    def _tiling(self, stage: Stage) -> list[list[Piece]]:
+    def _tiling(self, stage: Stage, parallel: bool) -> list[list[Piece]]:
         counts = [ceil_div(extent, self.tile.length(n)) for n, extent in enumerate(self.box)]
         blocked = stage.attach_point is None or self._overflows_cache()
-        sizes = [self._block(n, count) if blocked else count for n, count in enumerate(counts)]
+        sizes = self._blocks(counts, parallel) if blocked else counts
         reduce_blocks, terms = self._reduce_blocks(several_tiles=prod(sizes) > 1)
         terms, unrolled = self._unrolled(terms)
         blocks = self._ordered("blocks", map(ceil_div, counts, sizes))
@@ -121,17 +123,32 @@ class Blocking:
         sizes = (prod(read.box(spans)) * read.buffer.dtype.bytes for read in reads_of(self.op))
         return sum(sizes) > 4 * self.cpu.cache_bytes[1]
 
-    def _block(self, axis: int, count: int) -> int:
-        """The number of tiles in a block."""
+    def _blocks(self, counts: Sequence[int], parallel: bool) -> list[int]:
+        """The number of tiles in a block along each axis. The outermost axis that can give the
+        threads equal shares is likely to."""
+        sizes, blocks = [], 1
+        for axis, count in enumerate(counts):
+            weights = self._block_weights(axis, count)
+            if parallel and utilisation(blocks, self.cpu.threads) < _EVEN_SHARE:
+                busy = {n: _busy_share(blocks, count, n, self.cpu.threads) for n in weights}
+                if max(busy.values()) >= _EVEN_SHARE or prod(counts[axis + 1 :]) < 8:
+                    weights = {n: weights[n] * (busy[n] ** 2 + n / count / 16) for n in weights}
+            name = f"{self.op.name} block of {self.op.axes[axis].name}"
+            sizes.append(self.chooser.pick(name, weights))
+            blocks *= ceil_div(count, sizes[-1])
+        return sizes
+
+    def _block_weights(self, axis: int, count: int) -> dict[int, float]:
         if axis in self.merge_box.repeated:
-            return count
+            return {count: 1}
         streams = axis == self.tile.vector_axis and not self._reduces_with_reuse
-        name = f"{self.op.name} block of {self.op.axes[axis].name}"
-        sizes = _block_sizes(count, streams)
+        step, period = self.tile.length(axis), address_periods(self.op).get(axis, 1)
+        unit = period // gcd(period, step)
+        sizes = _block_sizes(ceil_div(count, unit), streams)
+        weights = {min(n * unit, count): weight for n, weight in sizes.items()}
         if axis in self.merge_box.lengths:
-            step = self.tile.length(axis)
-            sizes = {n: self.merge_box.merit_along(axis, n * step) for n in sizes}
-        return self.chooser.pick(name, sizes)
+            return {n: self.merge_box.merit_along(axis, n * step) for n in weights}
+        return weights
 
     def _ordered(self, level: str, extents: Iterable[int]) -> list[Piece]:
         """In the order of the axes, or swapped: the vector's axis first, or else the first last."""
@@ -181,7 +198,14 @@ class Blocking:
             for n in options
             if n == 1 or n * max(size, 4) <= _MOST_UNROLLED_INSTRUCTIONS
         }
+        if period := case_periods(self.op).get(axis):
+            weights = {n: x for n, x in weights.items() if n % period == 0} or weights
         return options[self.chooser.pick(f"{self.op.name} unroll", weights)]
+
+
+def _busy_share(outer: int, count: int, size: int, threads: int) -> float:
+    """Of the threads' time, if each of `outer` blocks is cut into blocks of `size` of `count`."""
+    return outer * count / (ceil_div(outer * ceil_div(count, size), threads) * threads * size)
 
 
 @cached

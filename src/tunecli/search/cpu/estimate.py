@@ -9,7 +9,8 @@ from tunecli.schedule.loops import Annotation, Role, ceil_div
 from tunecli.schedule.state import Stage
 from tunecli.search.cpu import core
 from tunecli.search.cpu.inner import InnerLoops
-from tunecli.search.cpu.online import visible_share
+from tunecli.search.cpu.masks import visible_share
+from tunecli.search.cpu.online import merges_blocks
 from tunecli.search.footprint import NO_AXIS, Footprints, Nest
 from tunecli.search.reads import Read, reads_of, write_of
 from tunecli.search.space import Description, feature_row
@@ -19,7 +20,7 @@ _DESCRIBED_STAGES = 4
 _LIBRARY_SHARE = 0.7  # Of the peak.
 # Bytes a cycle into the first-level cache, into the second, and from memory.
 _BANDWIDTHS = (24, 12, 5)
-_LINE, _PAGE = 64, 4096
+_PAGE = 4096
 
 
 class StageCost(NamedTuple):
@@ -50,6 +51,7 @@ class StageCost(NamedTuple):
     outer_bytes: float
     instructions: float
     prefetching: bool
+    streaming: bool
 
 
 class _Bytes(NamedTuple):
@@ -75,10 +77,12 @@ def describe(footprints: Footprints, cpu: Cpu, prepacked: frozenset[Buffer]) -> 
 
 def _cost(footprints: Footprints, stage: Stage, cpu: Cpu, packed: frozenset[Buffer]) -> StageCost:
     nest = footprints.nest(stage)
+    blank = StageCost._make([0] * len(StageCost._fields))
+    if stage.precomputed:
+        return blank
     if stage.library:
         rate = core.PORTS * vector_lanes(nest.op, cpu.vector_bytes) * cpu.threads
         cycles = nest.op.points / (_LIBRARY_SHARE * rate) + core.LAUNCH_CYCLES
-        blank = StageCost._make([0] * len(StageCost._fields))
         return blank._replace(points=nest.op.points, cycles=cycles)
     inner, reads = InnerLoops(footprints, stage, cpu, packed), reads_of(nest.op)
     step, points = inner.step_cycles(), _points(nest)
@@ -96,6 +100,10 @@ def _cost(footprints: Footprints, stage: Stage, cpu: Cpu, packed: frozenset[Buff
     extent, speedup, parallel_axis = _parallelism(footprints, stage, cpu.threads)
     total = max(core_cycles, memory) + 0.3 * min(core_cycles, memory) + 5 * runs
     total *= _unskipped_share(footprints, stage)
+    if nest.op.is_guarded and not merges_blocks(nest.op):
+        total *= visible_share(nest.op, tuple(nest.spans[inner.tile_at]))
+    if stage.streaming:
+        total *= 0.8 if third else 1.5
     total *= 0.9 if stage.prefetching else 1
     outside = nest.levels[inner.reduction_at - 1] if inner.reduction_at else None
     code = inner.operations + inner.loads
@@ -115,6 +123,7 @@ def _cost(footprints: Footprints, stage: Stage, cpu: Cpu, packed: frozenset[Buff
         outer_bytes=sum(size.occupied for size in sizes[max(inner.reduction_at - 2, 0)]),
         instructions=(inner.unroll + versions - 1) * code + 2 * versions * inner.stores,
         prefetching=stage.prefetching,
+        streaming=stage.streaming,
     )
 
 
@@ -193,9 +202,9 @@ def _access_bytes(read: Read, spans: list[int], box: list[int] | None, packed: b
             run, stride = run * span, stride * size
         else:
             runs *= span
-    lines = ceil_div(run, _LINE) * _LINE
+    lines = ceil_div(run, core.LINE) * core.LINE
     occupied = fetched = runs * lines
     if runs > 8:  # Strides of a power of two waste cache sets, and short runs defeat prefetching.
-        occupied, fetched = runs * max(lines, gcd(stride, _PAGE)), runs * (lines + _LINE)
+        occupied, fetched = runs * max(lines, gcd(stride, _PAGE)), runs * (lines + core.LINE)
     scratch = inf if box is None else prod(box) * item
     return _Bytes(min(occupied, scratch), fetched, scratch)

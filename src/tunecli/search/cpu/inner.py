@@ -2,7 +2,7 @@
 
 from math import prod
 
-from tunecli.dag.analysis import vector_lanes
+from tunecli.dag.analysis import case_periods, vector_lanes
 from tunecli.intrinsics.table import INTRINSICS
 from tunecli.ir.buffer import Buffer
 from tunecli.schedule.loops import Annotation, Role, ceil_div
@@ -16,8 +16,8 @@ from tunecli.target.cpu import Cpu
 
 class InnerLoops:
     """The tile has `height` rows of `length` elements, in `vectors` registers, and a *step*
-    updates it once. The levels in `reduction` lie just around it, from the depth `reduction_at`.
-    `packed` has the tensors that are stored in the order in which they are read."""
+    updates it once. The levels in `reduction` lie just around it, from the depth `reduction_at`
+    to `tile_at`. `packed` has the tensors that are stored in the order in which they are read."""
 
     def __init__(
         self, footprints: Footprints, stage: Stage, cpu: Cpu, packed: frozenset[Buffer]
@@ -35,13 +35,16 @@ class InnerLoops:
         start = tile_at
         while start > nest.own and levels[start - 1].loop.role is not Role.SPATIAL:
             start -= 1
-        self.reduction, self.reduction_at = levels[start:tile_at], start
+        self.reduction, self.reduction_at, self.tile_at = levels[start:tile_at], start, tile_at
         self._unrolled = [x for x in self.reduction if x.loop.annotation is Annotation.UNROLL]
         self.unroll = prod(x.extent for x in self._unrolled)
         reads = reads_of(nest.op)
         self.loads = sum(self._loads(r, r.buffer in packed and self.axis in r.moves) for r in reads)
         self.stores = self._stores()
         self.operations = self.vectors * core.instructions(nest.op)
+        for axis, period in case_periods(nest.op).items():
+            if prod(x.extent for x in (*self.rows, *self._unrolled) if x.axis == axis) % period:
+                self.operations += self.vectors * period
         if merges_blocks(nest.op) and vector and not reads[0].strides[self.axis]:
             # The weights of a merge are computed once for each row of the tile.
             self.operations = self.height * core.instructions(nest.op) + 2 * self.vectors
@@ -84,15 +87,18 @@ class InnerLoops:
     def _loads(self, read: Read, contiguous: bool) -> float:
         """The loads that a step takes for one read; for `write_of`, the stores."""
         stride = read.strides[self.axis] * self.vector.stride if self.vector else 0
-        each = core.access_cost(1 if contiguous else stride, min(self.lanes, self.length))
-        count = prod(x.extent for x in self.rows if read.strides[x.axis])
+        run = prod(x.extent for x in self.rows if read.strides[x.axis] == 1)
+        each = core.access_cost(1 if contiguous else stride, min(self.lanes, self.length), run)
+        count = prod(read.addresses(x.axis, x.extent) for x in self.rows)
         return read.count * count * (ceil_div(self.length, self.lanes) * each if stride else 1)
 
     def _stores(self) -> float:
         packed = self._stage.packed
-        in_order = packed and self._packed_along() == self.axis
+        along = self._packed_along() if packed else NO_AXIS
+        in_order = packed and along == self.axis
         if packed and self.vector and not in_order:
-            return self.vectors * core.access_cost(self.lanes, self.lanes)
+            run = prod(x.extent for x in self.rows if x.axis == along)
+            return self.vectors * core.access_cost(max(self.lanes, 8), self.lanes, run)
         return self._loads(write_of(self.nest.op), in_order)
 
     def _packed_along(self) -> int:

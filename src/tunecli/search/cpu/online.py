@@ -5,14 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import pow, prod
-from random import Random
 
-from tunecli.dag.analysis import accesses, cached
+from tunecli.dag.analysis import accesses
 from tunecli.dag.operation import Compute
-from tunecli.ir.conditions import implied_guards
-from tunecli.ir.index import Index
-from tunecli.ir.interval import Interval, interval_of
-from tunecli.ir.simplify import simplify
 from tunecli.rewrites.online_reducer import rate_of
 from tunecli.schedule.rewrite_steps import OnlineSoftmax, SoftmaxSite, softmax_sites
 from tunecli.schedule.state import State
@@ -27,7 +22,6 @@ _CHANCE = 0.49
 _BLOCKS = {32: 0.3, 64: 1.0, 128: 1.5, 256: 2.0, 512: 1.0, 1024: 0.3}
 # The rows whose scores and exponentials are live together if the products are to reuse operands.
 _ROWS = 64
-_SAMPLES = 256
 
 
 def choose_online_softmax(chooser: Chooser, state: State, cpu: Cpu) -> None:
@@ -82,18 +76,6 @@ class MergeBox:
         """1 for the best length, and less for others."""
         best = self.lengths.get(axis, length)
         return pow(min(length, best) / max(length, best), 1.5)
-
-
-@cached
-def visible_share(op: Compute, spans: tuple[int, ...]) -> float:
-    """The share of the tiles of a reduction, with these lengths along its axes, in which `where`
-    may hold. It is estimated from a sample, and is never 0."""
-    guards, rng, visible = implied_guards(simplify([op.where])[0]), Random(0), 1
-    for _ in range(_SAMPLES - 1):
-        starts = (rng.randrange(axis.extent) // n * n for axis, n in zip(op.all_axes, spans))
-        tile = dict(zip(op.all_axes, map(Interval, map(Index.of, starts), spans)))
-        visible += all(interval_of(guard, tile).low < 0 for guard in guards)
-    return visible / _SAMPLES
 
 
 def _name(state: State, site: SoftmaxSite) -> str:

@@ -12,11 +12,12 @@ from tunecli.dag.analysis import vector_lanes
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
 from tunecli.intrinsics.match import unrounded_tensors
+from tunecli.intrinsics.table import STORE_FENCE
 from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.dtype import DType
 from tunecli.libraries.registry import known_libraries
 from tunecli.records.record import Layout
-from tunecli.schedule.hints import CallLibrary, Pack, Prefetch, Widen
+from tunecli.schedule.hints import CallLibrary, Pack, Precompute, Prefetch, Stream, Widen
 from tunecli.schedule.loops import Loop, Role
 from tunecli.schedule.stage_steps import CacheRead, CacheWrite
 from tunecli.schedule.state import AttachPoint, Stage, State
@@ -24,8 +25,10 @@ from tunecli.search.arrange import attach
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu import core
 from tunecli.search.cpu.blocks import Blocking
-from tunecli.search.cpu.online import MergeBox, choose_online_softmax, merges_blocks
-from tunecli.search.cpu.tiles import Tile, elementwise_tile, reduction_tile
+from tunecli.search.cpu.elementwise import elementwise_tile
+from tunecli.search.cpu.online import MergeBox, merges_blocks
+from tunecli.search.cpu.rewriting import choose_rewrites
+from tunecli.search.cpu.tiles import Tile, reduction_tile
 from tunecli.search.footprint import Footprints
 from tunecli.search.reads import has_reuse, reads_of
 from tunecli.search.rules import fusable_producer, inline_stages, split_reduction, term_count
@@ -49,7 +52,7 @@ class CpuSketch:
         self.cpu, self.chooser, self._libraries = cpu, chooser, libraries
         self.state = State(dag)
         if rewrites:
-            choose_online_softmax(chooser, self.state, cpu)
+            choose_rewrites(chooser, self.state, cpu)
         self.footprints = Footprints(self.state)
         self.prepacked = prepacked_inputs(self.footprints)
         # The loops that stages may be computed at, with their names as options.
@@ -63,7 +66,10 @@ class CpuSketch:
     def derive(self) -> Schedule:
         state, footprints = self.state, self.footprints
         inline_stages(self.chooser, footprints, _TEMPORARY_COST, _MOST_RECOMPUTED)
-        self._all_cycles = sum(map(self._cycles, footprints.programs.values()))
+        for stage in list(footprints.programs):
+            self._precompute(stage)
+        running = (op for stage, op in footprints.programs.items() if stage not in self._done)
+        self._all_cycles = sum(map(self._cycles, running))
         for stage, op in list(footprints.programs.items()):
             if not op.reducer or self._call_library(stage, op):
                 continue
@@ -73,6 +79,7 @@ class CpuSketch:
             self._schedule(waiting[-1])
             self._done.add(waiting[-1])
         self._prefetch()
+        self._stream()
         for stage in self._packed:
             state.defer(Pack, stage)
         state.apply(*state.deferred_steps())
@@ -81,6 +88,18 @@ class CpuSketch:
     def _cycles(self, op: Compute) -> float:
         work = core.instructions(op) + (0 if op.reducer else 3)
         return op.points * work / (core.PORTS * vector_lanes(op, self.cpu.vector_bytes))
+
+    def _precompute(self, stage: Stage) -> None:
+        """Where the stage is a function of one layout-free input, which nothing else reads."""
+        programs, dag = self.footprints.programs, self.state.dag
+        op = programs[stage]
+        if op.reducer or not len(op.inputs) == len(op.outputs) == 1 or self.state.is_output(stage):
+            return
+        readers = sum(op.inputs[0] in each.inputs for each in programs.values())
+        if op.inputs[0] in dag.layout_free and readers == 1:
+            self._done.add(stage)
+            self.prepacked |= {*op.outputs}
+            self.state.defer(Precompute, stage)
 
     def _call_library(self, stage: Stage, op: Compute) -> bool:
         """Whether a library is to compute the stage. It then has no loops to compute others in."""
@@ -192,9 +211,15 @@ class CpuSketch:
             tensor, stride = read.buffer, read.strides[vector_axis]
             once = read.count == 1 and sum(other.buffer is tensor for other in reads) == 1
             direct = all(d.low == d.high for d in read.dimensions) and len(read.moves) > 1
-            if not (once and direct and read.is_reused) or tensor in self.prepacked:
+            # One that is not an input was copied with another result of its stage.
+            if not (once and direct and read.is_reused) or tensor not in stage.op.inputs:
                 continue
-            if tensor not in stage.op.inputs:  # It was copied with another result of its stage.
+            if tensor in self.prepacked:
+                is_narrow = reads_int16 and tensor.dtype.bytes == 1
+                if is_narrow and self.chooser.flip(f"{op.name} widens {tensor.name}", 0.6):
+                    self.state.defer(Widen, source := self._private_source(stage, tensor))
+                    if source not in self._done:
+                        self._precompute(source)
                 continue
             small = tensor.bytes <= self.cpu.cache_bytes[0]
             chance = 0.9 if stride > 1 else 0.6 if stride and not small else 0.1
@@ -236,12 +261,32 @@ class CpuSketch:
             if busiest and self.chooser.flip(f"{root.name} prefetched", chance):
                 self.state.defer(Prefetch, busiest)
 
+    def _stream(self) -> None:
+        """A large elementwise output that nothing reads need not pass through the caches. That
+        saves reading each of its lines first, but costs time if it would have stayed in them."""
+        if not STORE_FENCE.is_available(self.cpu.extensions):
+            return
+        dag, (_, second, third) = self.state.dag, self.cpu.cache_bytes
+        chance = 0.7 if sum(tensor.bytes for tensor in dag.inputs + dag.outputs) > third else 0.15
+        for stage, op in self.footprints.programs.items():
+            is_last = self.state.is_output(stage) and not self.footprints.readers[stage]
+            is_large = op.outputs[0].bytes > 2 * second * self.cpu.threads
+            if (
+                is_last
+                and is_large
+                and not op.reducer
+                and self.chooser.flip(f"{op.name} streamed", chance)
+            ):
+                self.state.defer(Stream, stage)
+
 
 def prepacked_inputs(footprints: Footprints) -> frozenset[Buffer]:
-    """The layout-free inputs that have a reading order, being read in just one way."""
+    """The layout-free inputs, and what is precomputed from them, that have a reading order, being
+    read in just one way."""
     reads = [read for op in footprints.programs.values() for read in reads_of(op)]
+    precomputed = (stage.op.outputs[0] for stage in footprints.programs if stage.precomputed)
     return frozenset(
         tensor
-        for tensor in footprints.state.dag.layout_free
+        for tensor in (*footprints.state.dag.layout_free, *precomputed)
         if sum(read.count for read in reads if read.buffer is tensor) == 1
     )

@@ -8,6 +8,7 @@ from tunecli.records.record import Candidate, Choices, Layout
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu.estimate import describe
 from tunecli.search.cpu.online import ONLINE
+from tunecli.search.cpu.rewriting import AS_WRITTEN, REWRITTEN
 from tunecli.search.cpu.sketch import COMPUTED_BY, CpuSketch, prepacked_inputs
 from tunecli.search.space import Description, Schedule, replayed
 from tunecli.target.cpu import Cpu
@@ -22,7 +23,7 @@ class CpuSpace:
 
     def required_choices(self) -> list[Choices]:
         """Each library on all that it can compute, so that the winner is never slower than it; and
-        online softmax wherever it is offered, which the default choices never take."""
+        each rewrite wherever it is offered, since the estimate compares algorithms poorly."""
         self.derive(chooser := Chooser())
         domains = chooser.domains
         names = [name for name in domains if name.endswith(COMPUTED_BY)]
@@ -30,7 +31,10 @@ class CpuSpace:
             {n: x for n in names if x in domains[n]} for x in self.libraries
         ]
         online: Choices = {name: "yes" for name in domains if name.endswith(ONLINE)}
-        return [*libraries, online] if online else libraries
+        sites = [name for name in domains if name.endswith(REWRITTEN)]
+        options = dict.fromkeys(x for name in sites for x in domains[name])
+        rewrites = [{n: x for n in sites if x in domains[n]} for x in options if x != AS_WRITTEN]
+        return [*libraries, *filter(None, [online]), *rewrites]
 
     def derive(self, chooser: Chooser) -> Schedule:
         return CpuSketch(self.dag, self.cpu, chooser, self.libraries, self.rewrites).derive()

@@ -1,4 +1,4 @@
-"""Chooses a stage's register tile: the axis that vectors run along, and the rows kept at once."""
+"""Chooses a reduction's register tile: the axis that vectors run along, and the rows it keeps."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -52,12 +52,12 @@ def reduction_tile(
         return Tile(None, {})
     best = _best_intrinsic(op, cpu, unrounded)
     weights = _vector_axes(op, extents, cpu, prepacked, bool(best))
-    vector = _pick_axis(chooser, op, "vector", weights)
+    vector = pick_axis(chooser, op, "vector", weights)
     rows: list[int] = []
     # With vectors along a reduce axis, two spatial axes are left to be tiled.
     for role in ("rows",) if vector < len(box) else ("rows", "columns"):
         if weights := _row_axes(op, box, vector, rows):
-            rows.append(_pick_axis(chooser, op, role, weights))
+            rows.append(pick_axis(chooser, op, role, weights))
     shapes = _shapes(op, extents, vector, tuple(rows), cpu)
     if divides:
         shapes = {
@@ -97,42 +97,7 @@ def _can_be_innermost(read: Read, axis: int) -> bool:
     return not read.strides[axis] or any(moved == axis and step <= 1 for moved, step in alone)
 
 
-def elementwise_tile(
-    chooser: Chooser, op: Compute, box: Sequence[int], cpu: Cpu, stored_along: int | None
-) -> Tile:
-    """`stored_along` is the axis along which a packed result is contiguous."""
-    axes = [axis for axis, extent in enumerate(box) if extent > 1]
-    if not axes:
-        return Tile(None, {})
-    lanes, reads = vector_lanes(op, cpu.vector_bytes), reads_of(op)
-    weights = {}
-    for axis in axes:
-        written = write_of(op).strides[axis]
-        if stored_along is not None:
-            written = 1 if axis == stored_along else lanes
-        loads = sum(core.access_cost(read.strides[axis], lanes) * read.count for read in reads)
-        cost = loads + 1.5 * core.access_cost(written, lanes) + core.instructions(op)
-        weights[axis] = (utilisation(box[axis], lanes) / cost) ** 3
-    vector = _pick_axis(chooser, op, "vector", _plausible(weights))
-    most = min(ceil_div(box[vector], lanes), 256 // max(core.instructions(op), 1))
-    counts = {n: 1 / n for n in (1, 2, 4) if n == 1 or n <= most}
-    lengths = {vector: lanes * chooser.pick(f"{op.name} vectors", counts)}
-    others = [axis for axis in axes if axis != vector]
-    if others and any(_shared_by_rows(read, others[-1], vector) for read in reads):
-        heights = {n: 1 / n for n in (1, 2, 4, 8) if n <= box[others[-1]]}
-        lengths[others[-1]] = chooser.pick(f"{op.name} rows", heights)
-    return Tile(vector, lengths)
-
-
-def _shared_by_rows(read: Read, row: int, vector: int) -> bool:
-    """Whether neighbouring rows read the same vectors, as in a stencil, or the same lines."""
-    if row not in read.moves:
-        return False
-    dimension = read.dimensions[read.moves[row][0]]
-    return dimension.high > dimension.low or read.strides[row] < read.strides[vector]
-
-
-def _pick_axis(chooser: Chooser, op: Compute, role: str, weights: Mapping[int, float]) -> int:
+def pick_axis(chooser: Chooser, op: Compute, role: str, weights: Mapping[int, float]) -> int:
     names = {op.all_axes[axis].name: axis for axis in weights}
     named = {name: weights[axis] for name, axis in names.items()}
     return names[chooser.pick(f"{op.name} {role} axis", named)]
@@ -160,9 +125,9 @@ def _vector_axes(
         if axis >= len(op.axes):  # Merging the lanes takes time, as does scattering them.
             weight *= terms / (terms + 32 * lanes) / (8 if has_intrinsic else 1)
         elif write_of(op).strides[axis] > 1:
-            weight *= terms / (terms + 16 * lanes)
+            weight *= terms / (terms + 4 * lanes)
         weights[axis] = weight
-    return _plausible(weights)
+    return plausible(weights)
 
 
 def _row_axes(op: Compute, box: Sequence[int], vector: int, taken: list[int]) -> dict[int, float]:
@@ -171,7 +136,7 @@ def _row_axes(op: Compute, box: Sequence[int], vector: int, taken: list[int]) ->
     weights = {}
     for axis, extent in enumerate(box):
         if extent > 1 and axis != vector and axis not in taken:
-            shares = any(not read.strides[axis] for read in loaded)
+            shares = any(not read.strides[axis] or axis in read.quotients for read in loaded)
             weights[axis] = (1 if shares else 0.1) * min(extent, 8) * (axis + 1)
     return weights
 
@@ -194,7 +159,7 @@ def _shapes(
         if total > 1 and (needed > registers or total * work > 512):
             continue
         loads = sum(
-            read.count * prod(n for axis, n in counts.items() if read.strides[axis])
+            read.count * prod(read.addresses(axis, n) for axis, n in counts.items())
             for read in reads_of(op)
         )
         cycles = core.step_cycles(total * work, loads, reduces=True)
@@ -203,9 +168,9 @@ def _shapes(
         cycles *= prod(core.raggedness(extents[a], counts[a], 1, least) for a in rows)
         speeds["x".join(map(str, (*shape[:-1], shape[-1] * lanes)))] = total / cycles
     best = max(speeds.values())
-    return _plausible({shape: (speed / best) ** 8 for shape, speed in speeds.items()})
+    return plausible({shape: (speed / best) ** 8 for shape, speed in speeds.items()})
 
 
-def _plausible(weights: dict[T, float]) -> dict[T, float]:
+def plausible(weights: dict[T, float]) -> dict[T, float]:
     least = _LEAST_SHARE * max(weights.values())
     return {option: weight for option, weight in weights.items() if weight >= least}
