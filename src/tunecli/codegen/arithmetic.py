@@ -4,14 +4,21 @@ from tunecli.codegen import gpu_maths, maths, remainder, trigonometry
 from tunecli.codegen.builder import Builder, Operand, constant
 from tunecli.codegen.floats import Number, select
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import BITWISE, COMPARISONS, FUSED_ADD, SHIFTS, TRANSCENDENTALS
+from tunecli.ir.expr import (
+    BITWISE,
+    COMPARISONS,
+    EXP_NONPOSITIVE,
+    FUSED_ADD,
+    SHIFTS,
+    TRANSCENDENTALS,
+)
 
 _FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 _LARGEST_MULTIPLIED_POWER = 4
 
 
 def unary(builder: Builder, op: str, a: Operand) -> Operand:
-    if op in TRANSCENDENTALS:
+    if op in TRANSCENDENTALS or op == EXP_NONPOSITIVE:
         return _inline_function(builder, op, a)
     if op == "popcount":
         return builder.intrinsic("ctpop", a)

@@ -77,10 +77,16 @@ class _Scope:
 
 
 class Builder:
-    """`gpu_arch` is that of the GPU which the function is for, or 0 for a CPU."""
+    """`gpu_arch` is that of the GPU which the function is for, or 0 for a CPU. `features` are a
+    CPU's."""
 
-    def __init__(self, declarations: dict[str, str], gpu_arch: int = 0) -> None:
-        self.declarations, self.gpu_arch = declarations, gpu_arch
+    def __init__(
+        self,
+        declarations: dict[str, str],
+        gpu_arch: int = 0,
+        features: frozenset[str] = frozenset(),
+    ) -> None:
+        self.declarations, self.gpu_arch, self.features = declarations, gpu_arch, features
         self.block = "entry"
         self._scopes = [_Scope()]
         self._numbers = count()

@@ -63,7 +63,7 @@ class _ModuleWriter:
         self.definitions: list[str] = []
 
     def function(self, function: Function) -> None:
-        builder = Builder(self.declarations)
+        builder = Builder(self.declarations, features=self._features)
         pointers = _pointers(builder, function, "%arguments", "%workspace")
 
         def emit(version: Function) -> None:
@@ -118,7 +118,7 @@ class _ModuleWriter:
 
     def _outline(self, name: str, function: Function, counters: list[Var], loop: For) -> None:
         """Each thread takes one contiguous range, so it meets the same data in every call."""
-        builder = Builder(self.declarations)
+        builder = Builder(self.declarations, features=self._features)
         arguments, workspace = (_field(builder, "ptr", "%closure", n) for n in range(2))
         thread, team = (
             builder.hoisted(

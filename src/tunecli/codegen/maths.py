@@ -32,6 +32,17 @@ def exp(x: Number, base: float = math.e) -> Number:
     return series * first.convert("bitcast", x.dtype) * second.convert("bitcast", x.dtype)
 
 
+def exp_nonpositive(x: Number) -> Number:
+    """Only the lower half of the range is needed. So one power of two is enough, which is too large
+    by a constant that the series makes up for. float32's log(2) happens to be close enough to take
+    in one piece, if its product is not rounded."""
+    excess, is_fused = x.fraction_bits + 9, not x.builder.features.isdisjoint(("fma", "neon"))
+    x = _at_least(x, -(x.bias + excess) * math.log(2))
+    field, r = _reduced(x, x.bias + excess, in_one_piece=x.single and is_fused)
+    series = horner(r, [c * 2.0**-excess for c in exp_series(5 if x.single else 11)])
+    return series * (field << x.fraction_bits).convert("bitcast", x.dtype)
+
+
 def log(x: Number, base: float = math.e) -> Number:
     subnormal = x < float(x.dtype.precision.tiny)
     # x = m * 2 ** n, with m between sqrt(1/2) and sqrt(2).
@@ -172,12 +183,14 @@ def pow(x: Number, y: Number) -> Number:
     return select((x < 0) & (x > -math.inf), select(whole, result, math.nan), result)
 
 
-def _reduced(x: Number, offset: int, base: float = math.e) -> tuple[Number, Number]:
+def _reduced(
+    x: Number, offset: int, base: float = math.e, in_one_piece: bool = False
+) -> tuple[Number, Number]:
     """An integer whose low bits are `n + offset`, and `r`, for `base**x = 2**n * exp(r)`."""
     shifter = 1.5 * 2.0**x.fraction_bits + offset
     shifted = fma(x, math.log2(base), shifter)
     n, (high, low) = shifted - shifter, log_two_parts(base, x.single)
-    r = fma(n, -low, fma(n, -high, x))
+    r = fma(n, -(high + low), x) if in_one_piece else fma(n, -low, fma(n, -high, x))
     return shifted.bits(), r if base == math.e else r * math.log(base)
 
 

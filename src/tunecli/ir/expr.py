@@ -21,6 +21,8 @@ SHIFTS = frozenset({"shl", "shr"})
 ARITHMETIC = frozenset({"add", "sub", "mul", "floordiv", "mod", "min", "max"})
 # A float addition that does not round its second operand first, if that is a product.
 FUSED_ADD = "fused_add"
+# `exp` of an argument that is NaN or at most 0. Only lowering makes this and the one above.
+EXP_NONPOSITIVE = "exp_nonpositive"
 ROUNDINGS = frozenset({"floor", "ceil", "trunc", "round"})
 _UNARY_TRANSCENDENTALS = frozenset(
     {"exp", "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p", "sigmoid", "erf"}

@@ -10,6 +10,7 @@ from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import (
     COMPARISONS,
+    EXP_NONPOSITIVE,
     FUSED_ADD,
     Binary,
     Call,
@@ -143,7 +144,9 @@ def _type_fault(node: Expr) -> str | None:
             if not exists or b.dtype is not a.dtype or dtype is not result:
                 return f"applies {op} to {a.dtype} and {b.dtype}, for {dtype}"
         case Unary(op, a, dtype) if (
-            not accepts(op, dtype, 1) or dtype.is_half or a.dtype is not dtype
+            not accepts("exp" if op == EXP_NONPOSITIVE else op, dtype, 1)
+            or dtype.is_half
+            or a.dtype is not dtype
         ):
             return f"applies {op} to {a.dtype}, for {dtype}"
         case Select(condition, then, otherwise, dtype):

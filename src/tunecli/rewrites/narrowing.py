@@ -67,7 +67,7 @@ def _uncast(value: Expr, any_type: bool = False) -> Expr:
 def _hiding_results(reader: Compute, op: Compute) -> Iterator[Expr]:
     """Conditions on the axes of `op`, outside which `reader` does not use its result."""
     reads = [x for x in loads(reader.expressions) if x.buffer is op.outputs[0]]
-    places = {simplify(read.indices) for read in reads}
+    places = {children(read) for read in simplify(reads)}
     if len(places) != 1 or (own := _as_axes(places.pop(), op.axes)) is None:
         return
     for choice in (x for x in walk(reader.expressions) if isinstance(x, Select)):

@@ -9,12 +9,13 @@ from tunecli.intrinsics.match import matches, unrounded_tensors
 from tunecli.ir.buffer import Scope
 from tunecli.ir.expr import TRUE, Expr
 from tunecli.ir.stmt import Allocate, For, LoopKind, Stmt, block
+from tunecli.lower.cpu.exponentials import with_nonpositive_exponents
 from tunecli.lower.cpu.packers import packer_of
 from tunecli.lower.cpu.prefetch import place_prefetches, prefetches
 from tunecli.lower.cpu.reduction import register_reduction
 from tunecli.lower.cpu.transposes import merge_strided_stores
 from tunecli.lower.cpu.workspace import plan_workspace
-from tunecli.lower.expressions import Terms
+from tunecli.lower.expressions import Terms, lowered
 from tunecli.lower.flatten import flatten
 from tunecli.lower.nest import NestBuilder
 from tunecli.lower.program import Function, Pass, Program, on_body
@@ -26,6 +27,7 @@ from tunecli.lower.tensorize import tensorize
 from tunecli.lower.unroll import choose_unrolling, unroll
 from tunecli.lower.vectorize import vectorize
 from tunecli.records.record import Layout
+from tunecli.rewrites.operations import is_rounded
 from tunecli.schedule.bounds import StageBounds, infer_bounds
 from tunecli.schedule.loops import Annotation, Loop
 from tunecli.schedule.state import AttachPoint, Stage, State
@@ -48,7 +50,13 @@ class CpuRules:
         self.arguments = state.dag.inputs + state.dag.outputs
         self.storage = temporary_storage(self.bounds, self._scope)
         self.storage |= {t: argument_storage(t, t.dtype) for t in self.arguments}
-        self._unrounded = unrounded_tensors(own.op for own in self.bounds.values())
+        computes = [own.op for own in self.bounds.values()]
+        self._unrounded = unrounded_tensors(computes)
+        self._maxima = {
+            op.outputs[0]: op
+            for op in computes
+            if op.reducer and op.reducer.op == "max" and not is_rounded(op, state.dag.outputs)
+        }
 
     def passes(self) -> Sequence[Pass]:
         sums = inexact_sums(self.state.dag, self.bounds, self.storage)
@@ -101,8 +109,13 @@ class CpuRules:
     def specialised(
         self, stage: Stage, loops: StageLoops, terms: Terms
     ) -> tuple[StageLoops, Terms]:
+        op = loops.bounds.op
+        maxima = tuple(self._maxima[tensor] for tensor in op.inputs if tensor in self._maxima)
+        if maxima and (marked := with_nonpositive_exponents(op, maxima)) is not op:
+            *values, where = lowered(marked.expressions, loops.bounds.axes, self.storage)
+            terms = Terms(values, where)
         terms = replace(terms, prefetches=prefetches(self.state, stage, self.bounds, self.storage))
-        fitting = matches(loops.bounds.op, self._cpu.extensions, self._unrounded)
+        fitting = matches(op, self._cpu.extensions, self._unrounded)
         loops, terms = tensorize(loops, terms, fitting, self.storage)
         return replace(loops, lanes=self._lanes(loops), scratch_scope=self._scope(stage)), terms
 
