@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from tunecli.dag.analysis import accesses
+from tunecli.dag.analysis import Access, accesses, cached
 from tunecli.dag.operation import Compute
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import ZERO, Index, Var
 from tunecli.ir.interval import Interval, full_ranges, interval_of
 from tunecli.schedule.loops import Loop, derive_extents, derive_values, overshoots
@@ -82,16 +83,40 @@ class BoundsInference:
                 if n >= len(enclosing) or each.loop in threads.spanned
             )
             ranges = _axis_ranges(bounds[reader], moving)
-            for access in accesses(self.programs[reader]):
-                if access.buffer in stage.op.outputs:
+            for tensor, windows in _windows(self.programs[reader]):
+                if tensor in stage.op.outputs:
                     read = [
-                        interval_of(index, ranges) if index else Interval(ZERO, size)
-                        for index, size in zip(access.indices, shape)
+                        _covered(*window, ranges) if window else Interval(ZERO, size)
+                        for window, size in zip(windows, shape)
                     ]
                     box = list(map(Interval.union, box, read)) if box else read
         if not box:  # Every read of the stage lies in a branch that is never taken.
             return threads, tuple(Interval(ZERO, 1) for _ in shape)
         return threads, tuple(interval.within(size) for interval, size in zip(box, shape))
+
+
+@cached
+def _windows(op: Compute) -> list[tuple[Buffer, list[tuple[Index, int] | None]]]:
+    """The reads of `op`, with those that differ only in constants taken as one. Each affine index
+    is the least of theirs, with the distance to the greatest."""
+    groups: dict[object, list[Access]] = {}
+    for access in accesses(op):
+        pattern = access.buffer, *(x and x - x.offset for x in access.indices)
+        groups.setdefault(pattern, []).append(access)
+    return [
+        (group[0].buffer, list(map(_window, zip(*(access.indices for access in group)))))
+        for group in groups.values()
+    ]
+
+
+def _window(indices: Sequence[Index | None]) -> tuple[Index, int] | None:
+    ordered = sorted(filter(None, indices), key=lambda index: index.offset)
+    return (ordered[0], ordered[-1].offset - ordered[0].offset) if ordered else None
+
+
+def _covered(first: Index, reach: int, ranges: Mapping[Var, Interval]) -> Interval:
+    interval = interval_of(first, ranges)
+    return Interval(interval.start, interval.extent + reach)
 
 
 def check_placements(state: State) -> dict[Stage, list[Stage]]:

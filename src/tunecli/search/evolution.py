@@ -15,7 +15,7 @@ from tunecli.records.record import Candidate, Choices, Identity, Result
 from tunecli.search.choices import Chooser, every_outcome, mutated
 from tunecli.search.descent import CUTOFF, Descent, Draw, Individual, Sketch
 from tunecli.search.model import CostModel
-from tunecli.search.space import Space
+from tunecli.search.space import Space, code_size_penalty
 from tunecli.search.variations import vary_splits
 
 _FIRST_SAMPLES = 160
@@ -30,8 +30,6 @@ _STALE_ROUNDS = 4
 _RANDOM_SHARE = 1 / 8
 # The share of a round that descent proposes at the start, and what that has grown by at the end.
 _DESCENT_SHARE, _DESCENT_GROWTH = 1 / 4, 1 / 2
-# Long code is slow to compile, so it has to promise 1 % more for each 40 instructions.
-_CODE_SIZE_PENALTY = 0.01 / 40
 # Penalties on the score for being like a better candidate. The second halves with each difference.
 _SAME_STRUCTURE, _CLOSE = 0.02, 0.16
 
@@ -209,7 +207,7 @@ class Evolution:
         runnable = [individual for individual in individuals if individual.description.features]
         scores = self.model.predict(self._task, [x.description for x in runnable])
         for individual, score in zip(runnable, scores):
-            individual.score = score + _CODE_SIZE_PENALTY * individual.description.instructions
+            individual.score = score + code_size_penalty(individual.description)
 
     def _enumerated(self) -> Iterator[Individual]:
         """What sampling has not found. When this ends, the whole space has been proposed."""

@@ -50,7 +50,8 @@ def inline_stages(
         if not (op.reducer or stage.scope or is_placed or is_kept or state.is_output(stage)):
             counts = {reader: len(indices) for reader, indices in readers.items()}
             repeats = sum(programs[r].points * count for r, count in counts.items()) / op.points
-            added = (repeats - 1) * sizes[stage]
+            gathers = _transposes(op) and not any(programs[x].reducer for x in readers)
+            added = (repeats - 1) * (sizes[stage] + (2 * temporary_cost if gathers else 0))
             grown = {r: sizes[r] + sizes[stage] * count for r, count in counts.items()}
             fits = added <= most_added and max(grown.values(), default=0) <= _LARGEST_INLINED_BODY
             chance = min(0.9, temporary_cost / max(temporary_cost + added, 1))
@@ -65,6 +66,12 @@ def inline_stages(
                 reads[access.buffer][reader] |= {_through(access, op, at) for at in indices}
     if any(stage.inlined for stage in programs):
         footprints.refresh()
+
+
+def _transposes(op: Compute) -> bool:
+    """Whether it reads with a stride along its last axis. A reduction packs such an operand, but
+    any other reader would gather it again each time."""
+    return bool(op.axes) and any(read.strides[len(op.axes) - 1] > 1 for read in reads_of(op))
 
 
 def _through(access: Access, op: Compute, at: _Indices) -> _Indices:

@@ -45,6 +45,11 @@ class Description:
     instructions: float
 
 
+def code_size_penalty(description: Description) -> float:
+    """Long code is slow to compile, so it has to promise 1 % more for each 40 instructions."""
+    return description.instructions * 0.01 / 40
+
+
 def feature_row(totals: list[float], parts: Sequence[Sequence[float]], count: int) -> list[float]:
     """The totals and the first `count` parts, on a log scale. Missing parts count as zeros."""
     padded = [*parts, *[[0] * len(parts[0])] * count][:count]

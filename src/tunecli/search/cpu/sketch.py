@@ -186,7 +186,7 @@ class CpuSketch:
             # The last block may be ragged, so a little overshoot is no recomputation.
             added = share * max(repeats[name] - 1.25, 0)
             if added > _MOST_ADDED_WORK or any(box[n] < whole[n] for n in wanted.repeated):
-                continue
+                break  # The loops inside this one would repeat still more.
             if loop.role is Role.REDUCE and merges_blocks(at.stage.compute):
                 # Outside the loop over blocks nothing is skipped, so it must save recomputation.
                 weights = {
