@@ -19,7 +19,7 @@ def emit_call(
         total, *terms = arguments
         total = builder.spread(total, lanes)
         given = [_passed(builder, builder.spread(x, lanes * row.terms)) for x in terms]
-        accumulates = len(row.operands) > len(given)
+        accumulates = row.accumulates
         call = builder.call(total.type, function, [str(total), *given] if accumulates else given)
         result = total._replace(ref=builder.pure(call))
         return result if accumulates else arithmetic.binary(builder, "add", total, result)

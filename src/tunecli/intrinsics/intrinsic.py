@@ -63,6 +63,11 @@ class Intrinsic:
         return self.computes.points if self.computes else 1
 
     @property
+    def accumulates(self) -> bool:
+        """Whether the instruction itself adds its sum to the accumulator."""
+        return len(self.operands) > len(self.operand_types)
+
+    @property
     def is_warp_wide(self) -> bool:
         return any(isinstance(operand, Fragment) for operand in self.operands)
 

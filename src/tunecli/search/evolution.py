@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from math import inf, log
 from operator import attrgetter
 from random import Random
@@ -19,6 +19,7 @@ from tunecli.search.space import Space, code_size_penalty
 from tunecli.search.variations import vary_splits
 
 _FIRST_SAMPLES = 160
+_FIRST_CHOICE_SHARE = 3  # Its time, as a multiple of that of the rest of the first round's search.
 _CHILDREN = 3  # In each generation, for each candidate that is asked for.
 # Each phase adds this many schedules, unless that overruns its time by these seconds.
 _FEWEST, _LONGEST_OVERRUN = 6, 0.15
@@ -48,7 +49,7 @@ class Evolution:
         self._pool: dict[int, Individual] = {}
         self._proposed: dict[int, Individual] = {}
         self._leaders: list[Individual] = []
-        self._fewest = _FEWEST
+        self._fewest, self._has_first_choice = _FEWEST, False
         self._descent = Descent(self._rng)
         # The penalty of each candidate in the pool for being like those that `best` has picked.
         self._likeness: defaultdict[int, float] = defaultdict(float)
@@ -116,7 +117,7 @@ class Evolution:
     def evolve_until_stale(self, seconds: float) -> None:
         """Evolves with no measurement in between, until that stops gaining or the time is up."""
         deadline, best, stale = monotonic() + seconds, inf, 0
-        self._add([(self._space.derive, Chooser())], inf)
+        self._add_first_choice(inf)
         while True:
             left = max(deadline - monotonic(), 0)
             self._add(self._random_draws(_FIRST_SAMPLES), left / 6)
@@ -146,11 +147,11 @@ class Evolution:
         self._fewest = max(_FEWEST, count // 3)
         self._score(self._pool.values())
         share = seconds / (2 + _GENERATIONS)
-        if self._pool or self._leaders:
-            samples = self._add(self._random_draws(count), share / 2)
-        else:
-            default = self._space.derive, Chooser()
-            samples = self._add(chain([default], self._random_draws(_FIRST_SAMPLES)), 3 * share)
+        is_first = not (self._pool or self._leaders)
+        if not self._has_first_choice and len(self._leaders) < _PARENTS:
+            self._add_first_choice(monotonic() + _FIRST_CHOICE_SHARE * seconds)
+        draws = self._random_draws(_FIRST_SAMPLES if is_first else count)
+        samples = self._add(draws, share if is_first else share / 2)
         leaders = self._leaders[:_DESCENT_LEADERS]
         close = [x for x in leaders if x.score < leaders[0].score + log(1.2)]
         self._score(self._descent.neighbours(close, self._add, self._taken, 1.5 * share))
@@ -169,6 +170,10 @@ class Evolution:
         self._taken.update(x.key for x in chosen)
         self._pool = {x.key: x for x in left[:_POOL] if x.key not in self._taken}
         return chosen
+
+    def _add_first_choice(self, deadline: float) -> None:
+        self._has_first_choice = True
+        self._add([(self._space.derive, Chooser(self._space.first_choice(deadline)))], inf)
 
     def _ranked(self) -> list[Individual]:
         return sorted(self._pool.values(), key=_by_score)

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import ceil, inf
+from math import inf
 
 from tunecli.dag.analysis import LONGEST_PERIOD, Access, accesses, cached
 from tunecli.dag.operation import Compute
@@ -20,11 +20,12 @@ class Dimension:
     high: int
 
     def span(self, spans: Sequence[int]) -> int:
-        """The length of the range of the index, as each axis takes its span of values."""
+        """The length of the range of the index, as each axis takes its span of values. Under a
+        division, those are taken to start at a multiple of the divisor."""
         moved = 0.0
         for axis, weight in self.terms:
             moved += weight * (spans[axis] - 1)
-        return min(self.size, self.high - self.low + ceil(moved) + 1)
+        return min(self.size, self.high - self.low + int(moved) + 1)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -46,8 +46,8 @@ class Description:
 
 
 def code_size_penalty(description: Description) -> float:
-    """Long code is slow to compile, so it has to promise 1 % more for each 40 instructions."""
-    return description.instructions * 0.01 / 40
+    """Long code is slow to compile, so it has to promise 1 % more for each 80 instructions."""
+    return description.instructions * 0.01 / 80
 
 
 def feature_row(totals: list[float], parts: Sequence[Sequence[float]], count: int) -> list[float]:
@@ -57,6 +57,9 @@ def feature_row(totals: list[float], parts: Sequence[Sequence[float]], count: in
 
 
 class Space(Protocol):
+    def first_choice(self, deadline: float) -> Choices:
+        """The choices to start from, before anything is measured."""
+
     def required_choices(self) -> list[Choices]:
         """Choices that must be measured, however the model ranks them."""
 

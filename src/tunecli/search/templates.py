@@ -42,6 +42,10 @@ class TemplateSpace:
     template: TemplateLike
     space_of: Callable[[Dag], Space]
 
+    def first_choice(self, deadline: float) -> Choices:
+        """The template's defaults. Each definition that it samples is measured anyway."""
+        return {}
+
     def required_choices(self) -> list[Choices]:
         """Each definition gets a trial, however poor its estimate."""
         return [

@@ -5,29 +5,33 @@ unrolled, and has an accumulator for each of its vectors across the reduction lo
 it. Accumulators start from the identity and are merged into memory when those loops end.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from math import prod
 
 from tunecli.ir.buffer import Buffer, Scope
-from tunecli.ir.conditions import conjunction, conjuncts, implied_guards
-from tunecli.ir.expr import Expr, Load, variables_in
+from tunecli.ir.conditions import implied_guards
+from tunecli.ir.expr import Expr, Load
 from tunecli.ir.index import Index, Var, minimum
 from tunecli.ir.interval import full_ranges, interval_of
-from tunecli.ir.simplify import is_negative, negative_part
+from tunecli.ir.simplify import is_negative
 from tunecli.ir.stmt import Allocate, For, LoopKind, Stmt, block, branch
 from tunecli.lower.accumulate import Reduction, accumulators
 from tunecli.lower.cpu.lanes import LaneLoop
+from tunecli.lower.cpu.masks import (
+    by_masks,
+    skip_first_iterations,
+    under,
+    without_uniform_conditions,
+)
 from tunecli.lower.cpu.uniform import uniform_update
 from tunecli.lower.expressions import Terms, store
 from tunecli.lower.loops import vector_loop
 from tunecli.lower.plan import PlannedLoop
 from tunecli.lower.stage import StageLoops
 from tunecli.lower.storage import Storage
-from tunecli.lower.unswitch import assuming, greatest_values
 from tunecli.schedule.loops import Role, ceil_div
 
 
@@ -109,16 +113,9 @@ class _CpuReduction(Reduction):
             return over_tile(lane_loop.nest(body) if lane_loop else body)
 
         start = over_partials(store(partials, self.identity))
-        uniform, rest = self._without_uniform_conditions(chain.tile)
-        update = over_partials(rest.update(partials))
-        if unmasked := rest.without_masks(chain.tile):
-            update = branch(unmasked[0], over_partials(unmasked[1].update(partials)), update)
-        for condition in uniform:
-            update = branch(condition, update)
-        update, strips = self.chain(chain.run, update, chain.strip_length)
-        inside = full_ranges(loop.counter for loop in stage.loops[len(chain.outside) :])
-        for guard in stage.term_guards:
-            update = branch(is_negative(interval_of(guard, inside).start), update)
+        update, strips = self._masked_chain(
+            chain, lambda rest: over_partials(rest.update(partials))
+        )
         tree, registers = lane_loop.tree(partials, held, self.merged) if lane_loop else ([], [])
         earlier = [loop.counter for loop in chain.outside if loop.role is Role.REDUCE] + strips
         finish = branch(
@@ -137,34 +134,31 @@ class _CpuReduction(Reduction):
         guards = tuple(minimum(guard, first) for guard in stage.term_guards)
         return replace(stage, term_guards=guards).nest(chain.outside, body)
 
-    def _without_uniform_conditions(
-        self, tile: Sequence[PlannedLoop]
-    ) -> tuple[list[Expr], _CpuReduction]:
-        """The inequalities in `where` that are the same throughout the tile, and the reduction that
-        is left to do under them. As a branch around the tile, one can become a loop's bound."""
-        counters = {loop.counter for loop in tile}
-        counters |= {self.lane_loop.counter} if self.lane_loop else set()
-        conditions = conjuncts(self.terms.where)
-        uniform = [
-            x for x in conditions if negative_part(x) and counters.isdisjoint(variables_in([x]))
-        ]
-        where = (
-            conjunction([x for x in conditions if x not in uniform])
-            if uniform
-            else self.terms.where
-        )
-        return uniform, replace(self, terms=replace(self.terms, where=where))
+    def _masked_chain(
+        self, chain: _Chain, update: Callable[[Reduction], Stmt]
+    ) -> tuple[Stmt, list[Var]]:
+        """The loops of `chain.run` around a tile's update, without the iterations that `where`
+        hides from all of the tile. Those in which it hides nothing get loops of their own."""
+        stage, tile = self.stage, [loop.counter for loop in chain.tile]
+        lanes = [self.lane_loop.counter] if self.lane_loop else []
+        uniform, terms = without_uniform_conditions(self.terms, [*tile, *lanes])
+        unrolled = list(takewhile(lambda x: x.kind is LoopKind.UNROLLED, reversed(chain.run)))[::-1]
+        serial = chain.run[: len(chain.run) - len(unrolled)]
 
-    def without_masks(self, tile: Sequence[PlannedLoop]) -> tuple[Expr, Reduction] | None:
-        """The condition under which the inequalities in `where` hold throughout the tile, and the
-        reduction that is then left. None if it has none, or they never do."""
-        guards = filter(None, map(negative_part, conjuncts(self.terms.where)))
-        greatest = greatest_values(guards, (loop.counter for loop in tile))
-        if self.lane_loop or not greatest or any(most.low >= 0 for most in greatest.values()):
-            return None
-        *values, where = assuming(greatest, [*self.terms.values, self.terms.where])
-        holds = conjunction([is_negative(most) for most in greatest.values()])
-        return holds, replace(self, terms=replace(self.terms, values=values, where=where))
+        def body(own: Terms) -> Stmt:
+            return under(uniform, update(replace(self, terms=own)))
+
+        can_part = not (lanes or chain.strip_length or any(loop.attached for loop in chain.run))
+        if can_part and (parts := by_masks(terms, [*tile, *(x.counter for x in unrolled)])):
+            nests = (under(holds, stage.nest(unrolled, body(own))) for holds, own in parts)
+            loops, strips = block(stage.nest(serial, nest) for nest in nests), list[Var]()
+        else:
+            loops, strips = self.chain(chain.run, body(terms), chain.strip_length)
+        if not stage.term_guards:
+            return loops, strips
+        inside = full_ranges(loop.counter for loop in stage.loops[len(chain.outside) :])
+        somewhere = [is_negative(interval_of(x, inside).start) for x in stage.term_guards]
+        return under(somewhere, skip_first_iterations(loops)), strips
 
     def updates(self, loops: Sequence[PlannedLoop], accumulators: Sequence[Load]) -> Stmt:
         if innermost := uniform_update(self, accumulators):

@@ -3,15 +3,13 @@
 It need only rank choices sensibly. The learned model corrects it as times come in.
 """
 
-from dataclasses import replace
-from itertools import product
-from math import log2
+from collections.abc import Mapping
+from math import log2, prod
 
-from tunecli.dag.analysis import cached, case_periods, profile
 from tunecli.dag.operation import Compute
-from tunecli.ir.index import Index, Var
-from tunecli.ir.simplify import simplify
+from tunecli.intrinsics.intrinsic import Intrinsic
 from tunecli.schedule.loops import ceil_div
+from tunecli.search.cpu.instructions import SIMPLE, body_of
 
 HERTZ = 3e9
 LATENCY = 4  # Cycles before an accumulator can take its next term.
@@ -20,17 +18,30 @@ LINE = 64  # The bytes of a cache line.
 LAUNCH_CYCLES = 2500  # Waking the other threads and waiting for them.
 
 
-@cached
-def instructions(op: Compute) -> int:
-    """Vector instructions for one evaluation of a body, on average over the cases that unrolling
-    tells apart. Half of the arithmetic is taken to fuse."""
-    periods = {op.all_axes[n]: period for n, period in case_periods(op).items()}
-    starts = [Index.of(Var("", ceil_div(axis.extent, n))) * n for axis, n in periods.items()]
-    counts = []
-    for case in product(*map(range, periods.values())):
-        values = {axis: start + n for axis, start, n in zip(periods, starts, case)}
-        counts.append(profile(replace(op, body=simplify(op.body, values)) if values else op))
-    return ceil_div(sum(x.operations - x.arithmetic // 2 for x in counts), len(counts))
+def instructions(op: Compute) -> float:
+    """The cost of one evaluation of a body, in multiply-adds."""
+    return body_of(op).cost({})
+
+
+def tile_operations(op: Compute, counts: Mapping[int, int], row: Intrinsic | None) -> float:
+    """The cost of one update of a tile with so many rows or vectors along each axis."""
+    if row is None:
+        return body_of(op).cost(counts)
+    each = row.cost if row.accumulates else max(row.cost, 2 * SIMPLE)
+    return prod(counts.values()) * each + body_of(op, True).cost(counts)
+
+
+def tile_registers(
+    op: Compute, counts: Mapping[int, int], vector: int, row: Intrinsic | None
+) -> int:
+    """For a reduction's accumulators, the operands that its first rows share, one more operand, and
+    the constants and the intermediate results of a term that has any."""
+    total, body = prod(counts.values()), body_of(op, row is not None)
+    rows = [count for axis, count in counts.items() if axis != vector and count > 1]
+    is_fused = row.accumulates if row else body.cost({}) <= 1
+    shared = total // rows[0] if rows else 0
+    temporaries = 1 if is_fused else 3 + min(int(body.cost({}) / 8), 3) * counts.get(vector, 1)
+    return total * len(op.outputs) + shared + temporaries + min(body.constants, 3)
 
 
 def access_cost(stride: float, lanes: int, run: int = 1) -> float:
@@ -46,7 +57,7 @@ def access_cost(stride: float, lanes: int, run: int = 1) -> float:
 def step_cycles(operations: float, loads: float, reduces: bool) -> float:
     """The cycles that one update of a whole register tile takes."""
     slower, faster = max(operations, loads), min(operations, loads)
-    return max((slower + 0.15 * faster) / PORTS, LATENCY if reduces else 0.5)
+    return max((slower + 0.3 * faster) / PORTS, LATENCY if reduces else 0.5)
 
 
 def raggedness(extent: int, tile: int, unit: int, least_share: float) -> float:

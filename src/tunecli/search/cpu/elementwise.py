@@ -13,7 +13,8 @@ from tunecli.search.cpu.tiles import Tile, pick_axis, plausible
 from tunecli.search.reads import Read, reads_of, write_of
 from tunecli.target.cpu import Cpu
 
-_STORE_COST = 1.5  # In loads.
+# Rows that are transposed as they are stored fill each line at once, so that is the cheaper side.
+_STORE_COST = 0.9  # In loads.
 
 # An access's stride along each axis, and its weight in loads.
 _Access = tuple[Sequence[float], float]
@@ -38,7 +39,7 @@ def elementwise_tile(
     vector = pick_axis(chooser, op, "vector", plausible(weights))
     lengths = {axis: min(n, box[axis]) for axis, n in periods.items() if axis != vector}
     across = _transposed_axis(accesses, vector, box)
-    most = min(ceil_div(box[vector], lanes), 256 // max(core.instructions(op), 1))
+    most = min(ceil_div(box[vector], lanes), 256 / max(core.instructions(op), 1))
     counts = {n: 1 / n for n in (1, 2) if n == 1 or n <= most}
     if most >= 4 and across is None and not lengths:
         counts[4] = 1 / 4

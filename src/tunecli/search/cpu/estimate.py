@@ -1,26 +1,28 @@
 """Estimates a schedule's time from its footprints. The terms of the estimate are its features."""
 
-from math import gcd, inf, prod
+from math import prod
 from typing import NamedTuple
 
 from tunecli.dag.analysis import vector_lanes
 from tunecli.ir.buffer import Buffer
+from tunecli.ir.expr import variables_in
 from tunecli.schedule.loops import Annotation, Role, ceil_div
 from tunecli.schedule.state import Stage
 from tunecli.search.cpu import core
+from tunecli.search.cpu.caches import Misses, Traffic
 from tunecli.search.cpu.inner import InnerLoops
 from tunecli.search.cpu.masks import visible_share
 from tunecli.search.cpu.online import merges_blocks
-from tunecli.search.footprint import NO_AXIS, Footprints, Nest
-from tunecli.search.reads import Read, reads_of, write_of
+from tunecli.search.footprint import NO_AXIS, Footprints, Level, Nest
+from tunecli.search.reads import reads_of, write_of
 from tunecli.search.space import Description, feature_row
 from tunecli.target.cpu import Cpu
 
 _DESCRIBED_STAGES = 4
 _LIBRARY_SHARE = 0.7  # Of the peak.
-# Bytes a cycle into the first-level cache, into the second, and from memory.
-_BANDWIDTHS = (24, 12, 5)
-_PAGE = 4096
+# For a miss in each level of the cache, on top of those above it: bytes a cycle, and the cycles
+# that the core waits for a line which was not prefetched.
+_BANDWIDTHS, _JUMP_CYCLES = (32, 40, 6), (2, 4, 20)
 
 
 class StageCost(NamedTuple):
@@ -32,6 +34,7 @@ class StageCost(NamedTuple):
     entry_cycles: float
     first_misses: float
     second_misses: float
+    waiting_cycles: float
     speedup: float
     parallel_extent: int
     parallel_axis: int
@@ -52,15 +55,6 @@ class StageCost(NamedTuple):
     instructions: float
     prefetching: bool
     streaming: bool
-
-
-class _Bytes(NamedTuple):
-    """What an access occupies in a cache, and fetches into it. `scratch_bytes` is the size of a
-    temporary, which stays cached if it is small; for any other tensor it is infinite."""
-
-    occupied: float
-    fetched: float
-    scratch_bytes: float
 
 
 def describe(footprints: Footprints, cpu: Cpu, prepacked: frozenset[Buffer]) -> Description:
@@ -90,25 +84,29 @@ def _cost(footprints: Footprints, stage: Stage, cpu: Cpu, packed: frozenset[Buff
     ragged, versions = inner.raggedness(step)
     steps = points / (inner.length * inner.height * inner.intrinsic_terms) * ragged
     entry = steps / terms * inner.entry_cycles()
-    core_cycles = steps * (step + 0.5 / inner.unroll) + entry
+    core_cycles = steps * (step + 0.4 / inner.unroll) + entry
     runs = prod(x.extent for x in nest.levels[: nest.own])
-    sizes = _by_depth(footprints, nest, packed)
-    first, second, third = (_misses(nest, sizes, size) for size in cpu.cache_bytes)
+    traffic = Traffic(footprints, stage, packed, inner.tile_at)
+    first, second, third = map(traffic.misses, cpu.cache_bytes)
     if sum(read.buffer.bytes for read in (*reads, write_of(nest.op))) <= cpu.cache_bytes[2]:
-        third = 0  # It is all still cached from the run before.
-    memory = sum(fetched / rate for fetched, rate in zip((first, second, third), _BANDWIDTHS))
+        third = Misses(0, 0)  # It is all still cached from the run before.
+    levels = first, second, third
+    memory = sum(x.bytes / rate for x, rate in zip(levels, _BANDWIDTHS))
+    waiting = sum(x.jumps * cycles for x, cycles in zip(levels, _JUMP_CYCLES))
     extent, speedup, parallel_axis = _parallelism(footprints, stage, cpu.threads)
-    total = max(core_cycles, memory) + 0.3 * min(core_cycles, memory) + 5 * runs
+    total = max(core_cycles, memory) + 0.3 * min(core_cycles, memory) + waiting + 5 * runs
     total *= _unskipped_share(footprints, stage)
     if nest.op.is_guarded and not merges_blocks(nest.op):
         total *= visible_share(nest.op, tuple(nest.spans[inner.tile_at]))
     if stage.streaming:
-        total *= 0.8 if third else 1.5
-    total *= 0.9 if stage.prefetching else 1
+        total *= 0.7 if third.bytes and inner.writes_whole_lines() else 1.5
+    if stage.prefetching:
+        is_small = traffic.occupied[nest.own] < cpu.cache_bytes[0]
+        total *= 0.9 if is_small and _has_several_stages(footprints, stage) else 1.05
     outside = nest.levels[inner.reduction_at - 1] if inner.reduction_at else None
     code = inner.operations + inner.loads
     return StageCost(
-        *(points, total / speedup, core_cycles, entry, first, second),
+        *(points, total / speedup, core_cycles, entry, first.bytes, second.bytes, waiting),
         *(speedup, extent, parallel_axis, inner.axis, inner.length, inner.height),
         loads=inner.loads / inner.vectors,
         raggedness=ragged,
@@ -119,12 +117,17 @@ def _cost(footprints: Footprints, stage: Stage, cpu: Cpu, packed: frozenset[Buff
         runs=runs,
         box=prod(nest.box),
         packed_reads=sum(1 << n for n, read in enumerate(reads) if read.buffer in packed),
-        inner_bytes=sum(size.occupied for size in sizes[max(inner.reduction_at - 1, 0)]),
-        outer_bytes=sum(size.occupied for size in sizes[max(inner.reduction_at - 2, 0)]),
+        inner_bytes=traffic.occupied[max(inner.reduction_at - 1, 0)],
+        outer_bytes=traffic.occupied[max(inner.reduction_at - 2, 0)],
         instructions=(inner.unroll + versions - 1) * code + 2 * versions * inner.stores,
         prefetching=stage.prefetching,
         streaming=stage.streaming,
     )
+
+
+def _has_several_stages(footprints: Footprints, stage: Stage) -> bool:
+    """Whether its nest has three or more, which prefetching overlaps."""
+    return any(len(each) > 2 and stage in each for each in footprints.state.trees().values())
 
 
 def _unskipped_share(footprints: Footprints, stage: Stage) -> float:
@@ -154,7 +157,25 @@ def _parallelism(footprints: Footprints, stage: Stage, threads: int) -> tuple[in
         return 1, 1.0, NO_AXIS
     extent, first = prod(x.extent for x in parallel), parallel[0]
     filled = min(nest.spans[0][first.axis] / (first.extent * first.stride), 1)
-    return extent, max(extent * filled / ceil_div(extent, threads), 1), first.axis
+    speedup = extent * filled / ceil_div(extent, threads)
+    return extent, max(speedup * _evenness(footprints, stage, parallel, threads), 1), first.axis
+
+
+def _evenness(footprints: Footprints, root: Stage, parallel: list[Level], threads: int) -> float:
+    """The share of the time that threads are busy, if a mask gives later blocks more work than
+    earlier ones, or less. It goes by the heaviest reduction with a `where` among those loops."""
+    guarded = [x for x, op in footprints.programs.items() if op.is_guarded]
+    guarded = [x for x in guarded if x in footprints.state.trees()[root]]
+    for stage in sorted(guarded, key=lambda stage: footprints.programs[stage].points)[-1:]:
+        nest = footprints.nest(stage)
+        masked = variables_in([nest.op.where])
+        shared = [x for x in nest.levels if x.loop is parallel[0].loop and x.axis != NO_AXIS]
+        if shared and nest.op.all_axes[shared[0].axis] in masked:
+            blocks = prod(x.extent for x in shared if x.axis == shared[0].axis)
+            is_dealt = sum(x.axis == shared[0].axis for x in shared) > 1
+            loss = 1 - visible_share(nest.op)
+            return 1 / (1 + 2 * loss * (threads - 1) / (blocks if is_dealt else threads))
+    return 1
 
 
 def _points(nest: Nest) -> float:
@@ -167,44 +188,3 @@ def _points(nest: Nest) -> float:
         if axis != NO_AXIS:
             covered[axis] += stride * (extent - 1)
     return points * prod(span / cover for span, cover in zip(nest.spans[0], covered))
-
-
-def _by_depth(footprints: Footprints, nest: Nest, packed: frozenset[Buffer]) -> list[list[_Bytes]]:
-    """For each depth, what each access touches inside it."""
-    columns = []
-    for read in (*reads_of(nest.op), write_of(nest.op)):
-        producer = footprints.producers.get(read.buffer)
-        box = footprints.nest(producer).box if producer and producer.attach_point else None
-        is_packed = read.buffer in packed
-        column = [_access_bytes(read, nest.spans[-1], box, is_packed)]
-        for level, spans in zip(nest.levels[::-1], nest.spans[-2::-1]):
-            moved = level.axis in read.moves
-            column.append(_access_bytes(read, spans, box, is_packed) if moved else column[-1])
-        columns.append(column[::-1])
-    return [list(row) for row in zip(*columns)]
-
-
-def _misses(nest: Nest, sizes: list[list[_Bytes]], capacity: int) -> float:
-    """Bytes fetched into a cache. What fits stays for the next iteration of the loop around."""
-    fits = (n for n, row in enumerate(sizes) if sum(s.occupied for s in row) <= 0.8 * capacity)
-    depth = max(next(fits, len(sizes)) - 1, 0)
-    fetched = sum(s.fetched for s in sizes[depth] if s.scratch_bytes > capacity / 2)
-    return fetched * prod(level.extent for level in nest.levels[:depth])
-
-
-def _access_bytes(read: Read, spans: list[int], box: list[int] | None, packed: bool) -> _Bytes:
-    """`box` is the shape of the tensor if it is a temporary, of which only a part is stored."""
-    item, shape = read.buffer.dtype.bytes, read.buffer.shape if box is None else box
-    run, runs, stride = item, 1, item
-    for dimension, size in zip(reversed(read.dimensions), reversed(shape)):
-        span = min(dimension.span(spans), size)
-        if packed or (run == stride and runs == 1):
-            run, stride = run * span, stride * size
-        else:
-            runs *= span
-    lines = ceil_div(run, core.LINE) * core.LINE
-    occupied = fetched = runs * lines
-    if runs > 8:  # Strides of a power of two waste cache sets, and short runs defeat prefetching.
-        occupied, fetched = runs * max(lines, gcd(stride, _PAGE)), runs * (lines + core.LINE)
-    scratch = inf if box is None else prod(box) * item
-    return _Bytes(min(occupied, scratch), fetched, scratch)

@@ -2,16 +2,18 @@
 
 from math import prod
 
-from tunecli.dag.analysis import case_periods, vector_lanes
+from tunecli.dag.analysis import case_periods, profile, vector_lanes
 from tunecli.intrinsics.table import INTRINSICS
 from tunecli.ir.buffer import Buffer
 from tunecli.schedule.loops import Annotation, Role, ceil_div
 from tunecli.schedule.state import Stage
 from tunecli.search.cpu import core
-from tunecli.search.cpu.online import merges_blocks
+from tunecli.search.cpu.instructions import SIMPLE
 from tunecli.search.footprint import NO_AXIS, Footprints, Level, Nest
 from tunecli.search.reads import Read, reads_of, write_of
 from tunecli.target.cpu import Cpu
+
+_SPILL_SLOWDOWN = 0.05  # For each register too many.
 
 
 class InnerLoops:
@@ -39,34 +41,79 @@ class InnerLoops:
         self._unrolled = [x for x in self.reduction if x.loop.annotation is Annotation.UNROLL]
         self.unroll = prod(x.extent for x in self._unrolled)
         reads = reads_of(nest.op)
-        self.loads = sum(self._loads(r, r.buffer in packed and self.axis in r.moves) for r in reads)
+        self.loads = sum(self._loads(r, r.buffer in packed and self._is_tiled(r)) for r in reads)
         self.stores = self._stores()
-        self.operations = self.vectors * core.instructions(nest.op)
+        self._counts = {x.axis: x.extent for x in self.rows}
+        self._counts[self.axis] = ceil_div(self.length, self.lanes)
+        self._intrinsic = next((INTRINSICS[x.intrinsic] for x in stage.loops if x.intrinsic), None)
+        self.operations = core.tile_operations(nest.op, self._counts, self._intrinsic)
         for axis, period in case_periods(nest.op).items():
             if prod(x.extent for x in (*self.rows, *self._unrolled) if x.axis == axis) % period:
                 self.operations += self.vectors * period
-        if merges_blocks(nest.op) and vector and not reads[0].strides[self.axis]:
-            # The weights of a merge are computed once for each row of the tile.
-            self.operations = self.height * core.instructions(nest.op) + 2 * self.vectors
 
     def step_cycles(self) -> float:
-        op, reads, producers = self.nest.op, reads_of(self.nest.op), self._footprints.producers
-        # Where unrolled terms read what other rows did, LLVM keeps those values in registers.
-        unrolled, rows = ({x.axis for x in levels} for levels in (self._unrolled, self.rows))
-        kept = sum(self._loads(read, True) for read in reads if read.slides(unrolled, rows))
-        spills = max(self.vectors * len(op.outputs) + 1 + kept - self._registers, 0)
-        traffic = self.loads + 2 * (spills if op.reducer else self.stores)
-        # A 16-bit float is converted as it is loaded, and then broadcast if need be.
-        converting = sum(
-            self._loads(read, True) * (1 if self.vector and read.strides[self.axis] else 2)
-            for read in reads
-            if read.buffer.dtype.is_half and read.buffer not in producers
-        )
-        operations: float = self.operations + converting
-        for loop in self._stage.loops:
-            if loop.intrinsic:
-                operations = self.vectors * core.instructions(op) * INTRINSICS[loop.intrinsic].cost
-        return core.step_cycles(operations, traffic, bool(op.reducer))
+        op, (shared, kept) = self.nest.op, self._shared_loads()
+        if op.reducer:
+            needed = core.tile_registers(op, self._counts, self.axis, self._intrinsic) + kept
+        else:  # Rows that are transposed together are all live at once.
+            needed = max(map(self._run, (*reads_of(op), write_of(op))))
+        spills = max(needed - self._registers, 0)
+        traffic = self.loads + (2 * spills if spills else -shared)
+        traffic += 0 if op.reducer else self.stores + self.vectors
+        operations = self.operations + SIMPLE * sum(map(self._conversions, reads_of(op)))
+        if profile(op).transcendentals:  # Its long chains overlap only between the tile's vectors.
+            operations *= 1 + 0.5 / self.vectors
+        cycles = core.step_cycles(operations, traffic, bool(op.reducer))
+        return cycles * (1 + _SPILL_SLOWDOWN * min(spills, 8))
+
+    def writes_whole_lines(self) -> bool:
+        """Whether each line that the stage writes is filled before it starts on another."""
+        if not self.vector:
+            return False
+        write = write_of(self.nest.op)
+        run = self._run(write) if write.strides[self.axis] > 1 else min(self.length, self.lanes)
+        return self.height == 1 or run * write.buffer.dtype.bytes % core.LINE == 0
+
+    def _run(self, read: Read) -> int:
+        """How many of the tile's rows are neighbours in memory."""
+        return prod(x.extent for x in self.rows if read.strides[x.axis] == 1)
+
+    def _is_tiled(self, read: Read) -> bool:
+        """Whether packing makes the vectors of a read contiguous. It cannot if they do not divide
+        the stage's box, and the packed tensor spans several boxes."""
+        if self.axis not in read.moves:
+            return False
+        side, whole = (self.nest.spans[depth][self.axis] for depth in (self.nest.own, 0))
+        producer = self._footprints.producers.get(read.buffer)
+        return side == whole or side % self.length == 0 or bool(producer and producer.attach_point)
+
+    def _shared_loads(self) -> tuple[float, int]:
+        """Where unrolled terms read what other terms or rows did, LLVM keeps those values in
+        registers. These are the loads that a step saves so, and the registers that it takes."""
+        saved, kept = 0.0, 0
+        for read in reads_of(self.nest.op):
+            loads = self._loads(read, True)
+            for term in self._unrolled:
+                rows = [x.extent for x in self.rows if read.slides([term.axis], [x.axis])]
+                if rows and term.axis != self.axis:
+                    saved += loads * (1 - (rows[0] + term.extent - 1) / (rows[0] * term.extent))
+                elif term.axis in read.quotients:
+                    saved += loads * (1 - read.addresses(term.axis, term.extent) / term.extent)
+                else:
+                    continue
+                kept += int(loads)
+        return saved, kept
+
+    def _conversions(self, read: Read) -> float:
+        """The instructions that widen what a step loads, and then broadcast it if need be."""
+        producer, dtype = self._footprints.producers.get(read.buffer), read.buffer.dtype
+        if self._intrinsic:
+            is_narrow = dtype.bytes < self._intrinsic.operand_types[0].bytes
+            is_widened = is_narrow and not (producer and producer.widened)
+        else:
+            is_widened = dtype.is_half and not producer
+        is_vector = self.vector and read.strides[self.axis]
+        return self._loads(read, True) * (1 if is_vector else 2) if is_widened else 0
 
     def raggedness(self, step_cycles: float) -> tuple[float, float]:
         """The slowdown from tiles that are not whole, and the growth of the code from them."""
@@ -81,14 +128,18 @@ class InnerLoops:
 
     def entry_cycles(self) -> float:
         """The cycles that starting and ending the reduction loops takes, for one tile."""
+        if not self.nest.op.reducer:
+            return 0.5
         merges = 8 * self.height + self.vectors if self.vector and self.vector.loop.in_lanes else 0
-        return 12 + 1.5 * self.stores + merges if self.nest.op.reducer else 0.5
+        rolled = [x.extent for x in self.reduction if x not in self._unrolled]
+        starts = prod(rolled[:-1]) if rolled else 0  # Of the innermost loop.
+        return 12 + 3 * starts + 1.5 * self.stores + merges
 
     def _loads(self, read: Read, contiguous: bool) -> float:
         """The loads that a step takes for one read; for `write_of`, the stores."""
         stride = read.strides[self.axis] * self.vector.stride if self.vector else 0
-        run = prod(x.extent for x in self.rows if read.strides[x.axis] == 1)
-        each = core.access_cost(1 if contiguous else stride, min(self.lanes, self.length), run)
+        lanes = min(self.lanes, self.length)
+        each = core.access_cost(1 if contiguous else stride, lanes, self._run(read))
         count = prod(read.addresses(x.axis, x.extent) for x in self.rows)
         return read.count * count * (ceil_div(self.length, self.lanes) * each if stride else 1)
 

@@ -161,8 +161,9 @@ class CpuSketch:
         if (last := len(box) - 1) in MergeBox.of(self.footprints, op).repeated:
             return Tile(last, {last: box[last]})  # A whole row, which shares the merge's weights.
         unrounded = unrounded_tensors(self.footprints.programs.values())
-        # An operand that is packed for all blocks of keys cannot have a ragged tile in each.
+        # An operand that is packed for all of a stage's boxes cannot have a ragged tile in each.
         divides = any(merges_blocks(at.stage.compute) for at in stage.enclosing())
+        divides |= bool(stage.attach_point) and not self.prepacked.isdisjoint(op.inputs)
         return reduction_tile(self.chooser, op, box, self.cpu, self.prepacked, unrounded, divides)
 
     def _in_parallel(self, stage: Stage) -> bool:

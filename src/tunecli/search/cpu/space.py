@@ -10,6 +10,7 @@ from tunecli.search.cpu.estimate import describe
 from tunecli.search.cpu.online import ONLINE
 from tunecli.search.cpu.rewriting import AS_WRITTEN, REWRITTEN
 from tunecli.search.cpu.sketch import COMPUTED_BY, CpuSketch, prepacked_inputs
+from tunecli.search.rollout import Rollout
 from tunecli.search.space import Description, Schedule, replayed
 from tunecli.target.cpu import Cpu
 
@@ -20,6 +21,9 @@ class CpuSpace:
     cpu: Cpu
     libraries: tuple[str, ...] = ()
     rewrites: bool = True
+
+    def first_choice(self, deadline: float) -> Choices:
+        return Rollout(self, deadline).best()
 
     def required_choices(self) -> list[Choices]:
         """Each library on all that it can compute, so that the winner is never slower than it; and

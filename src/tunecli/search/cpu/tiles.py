@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 from math import prod
 
-from tunecli.dag.analysis import cached, vector_lanes
+from tunecli.dag.analysis import cached, case_periods, vector_lanes
 from tunecli.dag.operation import Compute
 from tunecli.intrinsics.intrinsic import Intrinsic
 from tunecli.intrinsics.match import matches
@@ -58,8 +58,10 @@ def reduction_tile(
     for role in ("rows",) if vector < len(box) else ("rows", "columns"):
         if weights := _row_axes(op, box, vector, rows):
             rows.append(pick_axis(chooser, op, role, weights))
-    shapes = _shapes(op, extents, vector, tuple(rows), cpu)
-    if divides:
+    shapes = _shapes(
+        op, extents, vector, tuple(rows), cpu, best[1] if best and vector < len(box) else None
+    )
+    if divides and extents[vector] < op.all_axes[vector].extent:
         shapes = {
             x: w for x, w in shapes.items() if not extents[vector] % int(x.split("x")[-1])
         } or shapes
@@ -143,29 +145,37 @@ def _row_axes(op: Compute, box: Sequence[int], vector: int, taken: list[int]) ->
 
 @cached
 def _shapes(
-    op: Compute, extents: tuple[int, ...], vector: int, rows: tuple[int, ...], cpu: Cpu
+    op: Compute,
+    extents: tuple[int, ...],
+    vector: int,
+    rows: tuple[int, ...],
+    cpu: Cpu,
+    intrinsic: Intrinsic | None,
 ) -> dict[str, float]:
     """The tiles that fit the register file, named by their lengths, and weighted by their speed."""
     lanes, registers = vector_lanes(op, cpu.vector_bytes), cpu.vector_registers
     most = min(ceil_div(extents[vector], lanes), registers - 2)
     along = [n for n in range(1, most + 1) if vector < len(op.axes) or n.bit_count() == 1]
     heights = [range(1, min(extents[axis], registers - 2) + 1) for axis in rows]
-    work = max(core.instructions(op), 1)
+    quotients = [read for read in reads_of(op) if read.quotients.keys() & case_periods(op).keys()]
     speeds = {}
     for shape in product(*heights, along):
         counts, total = dict(zip((*rows, vector), shape)), prod(shape)
-        operands = prod(shape[1:]) if total > shape[-1] else 0
-        needed = total * len(op.outputs) + operands + (2 if work > 1 else 1)
-        if total > 1 and (needed > registers or total * work > 512):
+        work = core.tile_operations(op, counts, intrinsic)
+        # What the unrolled cases of a term all read stays in registers between them.
+        kept = sum(prod(x.addresses(axis, n) for axis, n in counts.items()) for x in quotients)
+        needed = core.tile_registers(op, counts, vector, intrinsic) + kept
+        if total > 1 and (needed > registers or work > 512):
             continue
         loads = sum(
             read.count * prod(read.addresses(axis, n) for axis, n in counts.items())
             for read in reads_of(op)
         )
-        cycles = core.step_cycles(total * work, loads, reduces=True)
+        cycles = core.step_cycles(work, loads, reduces=True)
         least = core.LATENCY / cycles
         cycles *= core.raggedness(extents[vector], shape[-1] * lanes, lanes, least)
         cycles *= prod(core.raggedness(extents[a], counts[a], 1, least) for a in rows)
+        cycles *= 1.01 if extents[vector] % (shape[-1] * lanes) else 1  # A second version of it.
         speeds["x".join(map(str, (*shape[:-1], shape[-1] * lanes)))] = total / cycles
     best = max(speeds.values())
     return plausible({shape: (speed / best) ** 8 for shape, speed in speeds.items()})

@@ -17,6 +17,9 @@ class GpuSpace:
     gpu: Gpu
     rewrites: bool = True
 
+    def first_choice(self, deadline: float) -> Choices:
+        return {}
+
     def required_choices(self) -> list[Choices]:
         return []
 
