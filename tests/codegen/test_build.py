@@ -56,4 +56,4 @@ def test_the_ir_is_listed_after_each_pass():
     assert "B.packed[r, j.0 * 8 + j.1]" in after["build_nests"]
     assert "B.packed[j.0 * 48 + r * 8 + j.1]" in after["flatten"]
     assert after["hoist_reciprocals"].endswith("no change")
-    assert list(after)[-1] == "vectorize"
+    assert list(after)[-2:] == ["vectorize", "merge_strided_stores"]

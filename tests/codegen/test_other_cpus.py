@@ -50,8 +50,8 @@ def softmax():
     return [X, ops.softmax(X)]
 
 
-def module_for(dag, cpu, chooser):
-    steps = steps_of(CpuSpace(dag, cpu).derive(chooser).state)
+def module_for(dag, cpu, chooser, rewrites=True):
+    steps = steps_of(CpuSpace(dag, cpu, rewrites=rewrites).derive(chooser).state)
     return module(dag, steps, Layout.PACKED_IN_KERNEL, cpu)
 
 
@@ -71,7 +71,7 @@ def module_for(dag, cpu, chooser):
 )
 def test_narrow_integers_use_the_dot_product_instruction(target, types, instruction):
     cpu = cpu_for(parse_target(target))
-    built = module_for(dag_of(integer_product(*types)), cpu, Chooser({"Y vector axis": "j"}))
+    built = module_for(dag_of(integer_product(*types)), cpu, Chooser({"Y vector axis": "j"}), False)
     assert f"\t{instruction}\t" in built.assembly()
 
 

@@ -24,7 +24,7 @@ def test_the_listings_are_real(tmp_path):
     assert [line.split("  ")[-1].strip() for line in steps.splitlines()] == said
     assert loops == format_loops(replay(small.dag, small.schedule.steps))
     passes = listing(kernel, cpu, "passes")
-    assert passes.startswith(first) and passes.endswith(last)
+    assert passes.startswith(first) and f"\n\n{last}\n\n" in passes
     assert all(f"`{name}`" in page for name in re.findall(r"# \d+\. (\w+)", passes)[1:])
     assert llvm in listing(kernel, cpu, "llvm")
     # Registers and addressing vary with LLVM's version.

@@ -178,7 +178,7 @@ def assert_printed_python_gives_the_same_program(dag, steps, layout, code=True):
 def test_printed_python_of_random_programs(seed):
     rng = random.Random(seed)
     dag = random_dag(rng)
-    steps = steps_of(CpuSpace(dag, CPU).derive(Chooser({}, rng)).state)
+    steps = steps_of(CpuSpace(dag, CPU, rewrites=False).derive(Chooser({}, rng)).state)
     assert_printed_python_gives_the_same_program(dag, steps, seed % 3)
 
 

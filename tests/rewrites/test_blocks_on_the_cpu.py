@@ -79,7 +79,7 @@ def test_a_block_that_is_wholly_visible_takes_its_exponentials_without_the_mask(
     steps = steps_of(derived(dag := attention(256), ONLINE).state)
     lines = map(str.strip, loop_ir(dag, steps, target=SERIAL).splitlines())
     values = [x.partition(" = ")[2] for x in lines if x.startswith("top.online.block_exp[")]
-    assert {value.partition("(")[0] for value in values} == {"exp", "if_then_else"}
+    assert {value.partition("(")[0] for value in values} == {"exp_nonpositive", "if_then_else"}
 
 
 def test_the_rows_of_one_head_are_dealt_to_the_threads_in_turn():

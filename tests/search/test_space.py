@@ -9,7 +9,7 @@ from tunecli import ops, te
 from tunecli.dag.tensor import dag_of
 from tunecli.frontend.loader import load_workloads
 from tunecli.records.record import Candidate
-from tunecli.records.steps import steps_of
+from tunecli.records.steps import is_hint, steps_of
 from tunecli.schedule.bounds import infer_bounds
 from tunecli.search.choices import Chooser, every_outcome
 from tunecli.search.cpu.space import CpuSpace
@@ -67,7 +67,7 @@ def test_tiles_fill_the_register_file_and_fit_it(vector_bytes, registers):
 
 def test_hints_come_after_all_standard_steps():
     for schedule in samples(WORKLOADS[0].define().dag, 30):
-        hints = [step[0] == "PR" for step in steps_of(schedule.state)]
+        hints = [is_hint(step) for step in steps_of(schedule.state)]
         assert hints == sorted(hints)
 
 

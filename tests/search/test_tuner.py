@@ -185,7 +185,7 @@ def test_the_budget_drifts_to_the_variant_that_does_well():
         space = TemplateSpace(Workload(knobbed).define().template, partial(CpuSpace, cpu=CPU))
         log = tuned(
             Budget(trials=64),
-            seconds=lambda c, good=good: 1 + 2 * (c["scaled"] != good),
+            seconds=lambda c, good=good: 1 + 2 * (c.get("scaled") != good),
             space=space,
         )[2]
         assert sum(record.seconds == 1 for record in log.records[-32:]) > 24

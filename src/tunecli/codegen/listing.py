@@ -14,7 +14,8 @@ def listing(kernel: KernelSpec, target: Cpu | Gpu, form: str) -> str:
     if form in ("llvm", "asm"):
         return module.text if form == "llvm" else module.assembly()
     if form == "ir":
-        return str(after[list(after)[-2]])
+        names = list(after)
+        return str(after[names[names.index("vectorize") - 1]])
     parts, previous = [], ""
     for number, (name, program) in enumerate(after.items()):
         heading, text = f"# {number}. {name}", str(program)

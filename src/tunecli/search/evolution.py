@@ -148,7 +148,7 @@ class Evolution:
         self._score(self._pool.values())
         share = seconds / (2 + _GENERATIONS)
         is_first = not (self._pool or self._leaders)
-        if not self._has_first_choice and len(self._leaders) < _PARENTS:
+        if is_first or (seconds and not self._has_first_choice and len(self._leaders) < _PARENTS):
             self._add_first_choice(monotonic() + _FIRST_CHOICE_SHARE * seconds)
         draws = self._random_draws(_FIRST_SAMPLES if is_first else count)
         samples = self._add(draws, share if is_first else share / 2)

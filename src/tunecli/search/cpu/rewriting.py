@@ -90,7 +90,9 @@ def _winograd(site: _Site) -> Iterator[_Offer]:
 
 
 def _narrow_bounds(site: _Site) -> Iterator[_Offer]:
-    if op := narrowed(site.operations, site.outputs, site.stage):
+    """Only for a sum. A masked maximum is a softmax's as a rule, and a small part of its work."""
+    op = narrowed(site.operations, site.outputs, site.stage)
+    if op and op.reducer and op.reducer.op == "add":
         yield "narrowed", NarrowBounds(site.stage, 0), 1 / (visible_share(op) + _SKIPPING_COST)
 
 
