@@ -62,6 +62,7 @@ def replay(
     require_device: bool = False,
     flush_l2: bool = False,
     inputs: Inputs | None = None,
+    cold_weights: bool = False,
 ) -> list[recheck.Replayed]:
     """Checks records and times them in turns. With `estimate` it only asks the analytic model;
     with no GPU for a GPU's records, it checks them in the emulator and asks the model too."""
@@ -72,7 +73,9 @@ def replay(
         raise TunecliError("--estimate and --require-device exclude each other; give one of them")
     use = DeviceUse.REQUIRED if require_device else DeviceUse.IF_PRESENT
     use = DeviceUse.NEVER if estimate else use
-    device_of = partial(device_for_task, target=target, use=use, flush_l2=flush_l2)
+    device_of = partial(
+        device_for_task, target=target, use=use, flush_l2=flush_l2, cold_weights=cold_weights
+    )
     selection = Selection(record, top, all)
     groups = recheck.recorded_groups(log, selection, definitions, target, device_of)
     writer = LogWriter(log if append else None)

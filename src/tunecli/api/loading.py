@@ -30,6 +30,7 @@ def load(
     target: str | None = None,
     threads: int | None = None,
     rewrites: bool = True,
+    cold_weights: bool = False,
 ) -> Kernel:
     """The best kernel in a log, compiled for this machine.
 
@@ -38,6 +39,7 @@ def load(
     For a log from TVM, which holds no definition, `workload` is the function or `FILE.py[:NAME]`.
     By default it uses the threads that it was tuned with, within the cores and OMP_NUM_THREADS.
     Without `rewrites`, it passes over records that use one, such as online softmax.
+    With `cold_weights`, it prefers the records that were timed so.
     """
     require_in_range("threads", threads, 1, MOST_THREADS)
     defines = is_source(workload)
@@ -49,7 +51,7 @@ def load(
     fitting = named or records
     if named and args is not None:
         fitting = with_arguments(named, Arguments.of(args).by_position())
-    chosen = best_fits(fitting, target, False, threads)
+    chosen = best_fits(fitting, target, False, threads, cold_weights)
     definitions = Definitions(workload if defines else None, None if named else args)
     if len({each.task.name for each in chosen}) > 1:
         titles = ", ".join(each.task.title for each in chosen)

@@ -40,6 +40,7 @@ def tune(
     flush_l2: bool = False,
     cluster: str | None = None,
     rewrites: bool = True,
+    cold_weights: bool = False,
 ) -> Kernel:
     """Tunes a workload function, or `"FILE.py:NAME"`, and returns the fastest kernel.
 
@@ -51,6 +52,7 @@ def tune(
         *(target_host, seconds, trials, early_stopping, log, seed, threads, inputs),
         *(Timeouts(build_timeout, run_timeout), require_device, flush_l2, cluster),
         rewrites=rewrites,
+        cold_weights=cold_weights,
     )
     targets = target_set(options.targets)
     wanted = targets.for_device(device or targets.targets[0].device)

@@ -28,6 +28,7 @@ class DeviceOptions:
     threads: int | None = None
     use: DeviceUse = DeviceUse.IF_PRESENT
     flush_l2: bool = False
+    cold_weights: bool = False
 
 
 _DEFAULTS = DeviceOptions()
@@ -74,10 +75,10 @@ def device_on(host: Host, gpu: Gpu | None, target: Target, options: DeviceOption
     if target.kind == "llvm":
         from tunecli.backends.cpu import CpuDevice
 
-        return CpuDevice.of(target, options.threads, host)
+        return CpuDevice.of(target, options.threads, host, options.cold_weights)
     from tunecli.backends.cuda import CudaDevice
 
-    return CudaDevice.of(target, gpu, options.flush_l2)
+    return CudaDevice.of(target, gpu, options.flush_l2 or options.cold_weights)
 
 
 def device_for_task(
@@ -86,13 +87,16 @@ def device_for_task(
     use: DeviceUse = DeviceUse.IF_PRESENT,
     flush_l2: bool = False,
     threads: int | None = None,
+    cold_weights: bool = False,
 ) -> Device:
-    """The given target; else the task's own, or this machine's in place of one it cannot run."""
+    """The given target; else the task's own, or this machine's in place of one it cannot run.
+    A task that was timed with cold weights is always timed so."""
     kind, machine = task.kind, task.machine
     if machine and kind == "llvm" and not threads and "num-cores" not in (target or ""):
         most = MOST_THREADS if use is DeviceUse.NEVER else default_threads()
         threads = min(max(machine.threads, 1), most)
-    options = DeviceOptions(threads, use, flush_l2)
+    cold_weights |= bool(machine and machine.has_cold_weights)
+    options = DeviceOptions(threads, use, flush_l2, cold_weights)
     if target is not None:
         return device_for(target, options)
     try:

@@ -11,14 +11,16 @@ from tunecli.codegen.build import KernelSpec, build
 from tunecli.codegen.listing import listing
 from tunecli.dag.aliasing import in_place_pairs
 from tunecli.dag.graph import Dag
-from tunecli.dag.serial import Json
+from tunecli.dag.serial import Json, dag_from_json
+from tunecli.errors import warn
 from tunecli.exporters.cpu import c_files
 from tunecli.exporters.names import ExportInfo
 from tunecli.lower.packing import packed_input, precomputed_from, why_unpacked
 from tunecli.measure.cpu.builder import CpuBuilder
+from tunecli.measure.cpu.cold import pool_bytes
 from tunecli.measure.cpu.runner import CpuRunner
 from tunecli.measure.trial_setup import Factory, TrialSetup
-from tunecli.records.record import Candidate, Layout, Machine
+from tunecli.records.record import COLD_WEIGHTS, Candidate, Layout, Machine
 from tunecli.records.steps import replay
 from tunecli.reference.case import Case
 from tunecli.runtime.cpu.executable import CpuExecutable
@@ -36,22 +38,26 @@ class CpuDevice:
     target: Target
     cpu: Cpu
     host: Host
+    cold_weights: bool = False
 
     @staticmethod
-    def of(target: Target, threads: int | None, host: Host) -> CpuDevice:
+    def of(
+        target: Target, threads: int | None, host: Host, cold_weights: bool = False
+    ) -> CpuDevice:
         cpu = cpu_for(target, threads, host)
         link_openmp()
         target = target.with_defaults(keys="cpu", mcpu=cpu.name)
         if architecture(cpu.triple) != architecture(this_host().triple):
             target = target.with_defaults(mtriple=cpu.triple)
-        return CpuDevice(target, cpu, host)
+        return CpuDevice(target, cpu, host, cold_weights)
 
     @property
     def description(self) -> str:
         cpu = self.cpu
         model = architecture(cpu.triple) if cpu.lacking else self.host.model
         libraries = "".join(f", with {name}" for name in self.target.libraries)
-        return f"{model} ({cpu.name}, {cpu.threads} thread{'s' * (cpu.threads > 1)}{libraries})"
+        threads = f"{cpu.threads} thread{'s' * (cpu.threads > 1)}"
+        return f"{model} ({cpu.name}, {threads}{libraries}{COLD_WEIGHTS * self.cold_weights})"
 
     @property
     def why_not_timed(self) -> str:
@@ -66,6 +72,7 @@ class CpuDevice:
     @property
     def machine(self) -> Machine | None:
         features = hashlib.sha256(self.cpu.features.encode()).hexdigest()[:8]
+        features += COLD_WEIGHTS * self.cold_weights
         return None if self.cpu.lacking else Machine(self.host.model, features, self.cpu.threads)
 
     @property
@@ -81,11 +88,15 @@ class CpuDevice:
     ) -> TrialSetup:
         here = cpu_for(Target("llvm"), self.cpu.threads) if self.cpu.lacking else self.cpu
         runner, *others = (Factory(partial(CpuRunner, c, here), c.bytes) for c in cases)
+        if self.cold_weights:
+            cold = _weights(dag_from_json(definition))
+            copies = pool_bytes(here.cache_bytes[-1]) if cold else 0
+            runner = Factory(partial(CpuRunner, cases[0], here, cold), runner.bytes + copies)
         builder = Factory(partial(CpuBuilder, definition, self.cpu, here, searching))
         return TrialSetup(builder, runner, (*others,))
 
     def space(self, dag: Dag, rewrites: bool = True) -> Space:
-        return CpuSpace(dag, self.cpu, self.target.libraries, rewrites)
+        return CpuSpace(dag, self.cpu, self.target.libraries, rewrites, self.cold_weights)
 
     def executable(self, dag: Dag, candidate: Candidate) -> CpuExecutable:
         if self.cpu.lacking:
@@ -114,3 +125,13 @@ class CpuDevice:
             else:
                 notes.append(f"{tensor.name} is packed in every call, inside the time")
         return "; ".join(notes)
+
+
+def _weights(dag: Dag) -> list[int]:
+    """The positions of the layout-free inputs."""
+    if not dag.layout_free:
+        warn(
+            "--cold-weights has no effect on a workload with no layout-free input; "
+            'name its weights in attrs={"layout_free_placeholders": [...]}'
+        )
+    return list(map(dag.inputs.index, dag.layout_free))

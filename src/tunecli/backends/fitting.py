@@ -23,7 +23,11 @@ def for_target(
 
 
 def best_fits(
-    records: Sequence[Record], target: str | None, each_device: bool, threads: int | None = None
+    records: Sequence[Record],
+    target: str | None,
+    each_device: bool,
+    threads: int | None = None,
+    cold_weights: bool = False,
 ) -> list[Record]:
     """One for each workload and size, and with `each_device` for each kind of target too."""
     groups: dict[tuple[str, str], list[Record]] = {}
@@ -31,7 +35,8 @@ def best_fits(
         kind = record.task.kind if each_device else ""
         groups.setdefault((record.task.title, kind), []).append(record)
     use = DeviceUse.NEVER if each_device else DeviceUse.IF_PRESENT
-    return [_most_fitting(group, target, DeviceOptions(threads, use)) for group in groups.values()]
+    options = DeviceOptions(threads, use, cold_weights=cold_weights)
+    return [_most_fitting(group, target, options) for group in groups.values()]
 
 
 def _most_fitting(records: list[Record], target: str | None, options: DeviceOptions) -> Record:
@@ -53,7 +58,13 @@ def _most_fitting(records: list[Record], target: str | None, options: DeviceOpti
         except TargetError:
             return first
         same_model = bool(here and task.machine and here.model == task.machine.model)
-        closeness = (here is not None, same_model, here == task.machine)
+        is_cold = bool(task.machine and task.machine.has_cold_weights)
+        closeness = (
+            here is not None,
+            same_model,
+            here == task.machine,
+            is_cold == options.cold_weights,
+        )
         return *first, *closeness, bool(record.seconds), -(record.seconds or 0)
 
     return max(records, key=fit)

@@ -130,6 +130,9 @@ rewrites = click.option(
     callback=lambda context, parameter, given: not given,
     help="Keep the definition's algorithm: no online softmax.",
 )
+cold_weights = click.option(
+    "--cold-weights", is_flag=True, help="Time with the layout-free inputs outside the caches."
+)
 flush_l2 = click.option(
     "--flush-l2", is_flag=True, help="Empty the GPU's L2 cache before each timed call."
 )

@@ -10,7 +10,7 @@ from tunecli.dag.analysis import operation_count
 from tunecli.errors import WorkloadError, warn
 from tunecli.frontend.definitions import Definitions
 from tunecli.records.history import Survey, TaskHistory
-from tunecli.records.record import Machine, Record, Task
+from tunecli.records.record import COLD_WEIGHTS, Machine, Record, Task
 from tunecli.records.steps import rewrites_of
 
 _PLOT_WIDTH, _PLOT_HEIGHT = 56, 5
@@ -68,7 +68,8 @@ def place_of(task: Task) -> str:
 
 
 def describe_machine(machine: Machine) -> str:
-    return f"{machine.model}, {counted(machine.threads, 'thread')}"
+    cold = COLD_WEIGHTS * machine.has_cold_weights
+    return f"{machine.model}, {counted(machine.threads, 'thread')}{cold}"
 
 
 def describe_rewrites(record: Record) -> str:

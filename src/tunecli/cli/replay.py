@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 @options.inputs
 @options.require_device
 @options.flush_l2
+@options.cold_weights
 @reporting
 def replay(
     log: str, record: int | None, top: int | None, everything: bool, args: str | None, **rest: Any

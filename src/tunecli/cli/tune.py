@@ -54,6 +54,7 @@ from tunecli.stopwatch import Stopwatch
 @click.option("--run-timeout", type=options.Duration(), default="10s", show_default=True)
 @options.require_device
 @options.flush_l2
+@options.cold_weights
 @options.rewrites
 @click.option("--cluster", metavar="ADDRESS", help="Measure on the workers of this Dask scheduler.")
 @click.option("--evenly", is_flag=True, help="Give all tasks the same time.")

@@ -46,10 +46,10 @@ class _Loaded:
 
 
 class Runner(ABC, Generic[B]):
-    """`B` is the type of a device's binaries. Where `first_run_loads`, a kernel's first run may
-    include loading it onto the device, so its time says nothing."""
+    """`B` is the type of a device's binaries. Where `first_run_differs`, the time of a kernel's
+    first run says nothing: it loads the kernel onto a GPU, or finds its weights still cached."""
 
-    first_run_loads = False
+    first_run_differs = False
 
     def __init__(self, case: Case) -> None:
         self.case, self.arguments = case, GuardedArguments(case)
@@ -74,7 +74,9 @@ class Runner(ABC, Generic[B]):
         """Checks a kernel and returns one run's time. Of the others, only `keep` stay loaded."""
         self._loaded = {key: loaded for key, loaded in self._loaded.items() if key in keep}
         self._loaded[name] = loaded = self._checked(binary)
-        if self.first_run_loads:  # The check has to see the first run, on poisoned scratch memory.
+        if (
+            self.first_run_differs
+        ):  # The check has to see the first run, on poisoned scratch memory.
             loaded.seconds = loaded.run(1)
         return loaded.seconds
 

@@ -17,6 +17,8 @@ from tunecli.errors import VariantError
 NO_TIME = 1e10  # The cost that Ansor gives a record that has none.
 # A kernel that runs for longer than these seconds is timed only once where time is short.
 LONG_RUN = 0.1
+# Ends the features of a machine whose times were taken with the weights outside its caches.
+COLD_WEIGHTS = ", cold weights"
 
 Choices = dict[str, Any]
 Identity = tuple[int, bytes, str]
@@ -62,6 +64,10 @@ class Machine:
     model: str
     features: str
     threads: int
+
+    @property
+    def has_cold_weights(self) -> bool:
+        return self.features.endswith(COLD_WEIGHTS)
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ class TuneOptions:
     cluster: str | None = None
     evenly: bool = False
     rewrites: bool = True
+    cold_weights: bool = False
 
     def __post_init__(self) -> None:
         require_in_range("seconds", self.seconds, 1e-9, inf)
@@ -44,7 +45,7 @@ class TuneOptions:
     @property
     def device(self) -> DeviceOptions:
         use = DeviceUse.REQUIRED if self.require_device else DeviceUse.IF_PRESENT
-        return DeviceOptions(self.threads, use, self.flush_l2)
+        return DeviceOptions(self.threads, use, self.flush_l2, self.cold_weights)
 
 
 def require_in_range(name: str, value: object, least: float, most: float) -> None:

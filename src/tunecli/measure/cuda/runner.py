@@ -15,7 +15,7 @@ from tunecli.runtime.cuda.resources import Allocation, LoadedBinary
 class GpuRunner(Runner[Compiled]):
     """Each guarded array has a copy on the device, guard zones included."""
 
-    first_run_loads = True
+    first_run_differs = True
 
     def __init__(self, case: Case, flushed_bytes: int) -> None:
         super().__init__(case)

@@ -57,11 +57,14 @@ class StageCost(NamedTuple):
     streaming: bool
 
 
-def describe(footprints: Footprints, cpu: Cpu, prepacked: frozenset[Buffer]) -> Description:
+def describe(
+    footprints: Footprints, cpu: Cpu, prepacked: frozenset[Buffer], cold_weights: bool = False
+) -> Description:
+    cold = prepacked.union(footprints.state.dag.layout_free) if cold_weights else frozenset()
     packed = prepacked.union(*(stage.op.outputs for stage in footprints.programs if stage.packed))
     # The heaviest come first, so that a column means the same stage in most schedules.
     stages = sorted(footprints.programs, key=lambda stage: -footprints.programs[stage].points)
-    costs = [_cost(footprints, stage, cpu, packed) for stage in stages]
+    costs = [_cost(footprints, stage, cpu, packed, cold) for stage in stages]
     roots = [cost for cost, stage in zip(costs, stages) if stage.attach_point is None]
     launches = sum(cost.parallel_extent > 1 for cost in roots)
     cycles = sum(cost.cycles for cost in costs) + launches * core.LAUNCH_CYCLES + 20
@@ -69,7 +72,13 @@ def describe(footprints: Footprints, cpu: Cpu, prepacked: frozenset[Buffer]) -> 
     return Description(cycles / core.HERTZ, features, sum(cost.instructions for cost in costs))
 
 
-def _cost(footprints: Footprints, stage: Stage, cpu: Cpu, packed: frozenset[Buffer]) -> StageCost:
+def _cost(
+    footprints: Footprints,
+    stage: Stage,
+    cpu: Cpu,
+    packed: frozenset[Buffer],
+    cold: frozenset[Buffer],
+) -> StageCost:
     nest = footprints.nest(stage)
     blank = StageCost._make([0] * len(StageCost._fields))
     if stage.precomputed:
@@ -89,7 +98,8 @@ def _cost(footprints: Footprints, stage: Stage, cpu: Cpu, packed: frozenset[Buff
     traffic = Traffic(footprints, stage, packed, inner.tile_at)
     first, second, third = map(traffic.misses, cpu.cache_bytes)
     if sum(read.buffer.bytes for read in (*reads, write_of(nest.op))) <= cpu.cache_bytes[2]:
-        third = Misses(0, 0)  # It is all still cached from the run before.
+        # All but the cold weights are still cached from the run before.
+        third = Misses(sum(read.buffer.bytes for read in reads if read.buffer in cold), 0)
     levels = first, second, third
     memory = sum(x.bytes / rate for x, rate in zip(levels, _BANDWIDTHS))
     waiting = sum(x.jumps * cycles for x, cycles in zip(levels, _JUMP_CYCLES))

@@ -21,6 +21,7 @@ class CpuSpace:
     cpu: Cpu
     libraries: tuple[str, ...] = ()
     rewrites: bool = True
+    cold_weights: bool = False
 
     def first_choice(self, deadline: float) -> Choices:
         return Rollout(self, deadline).best()
@@ -53,4 +54,4 @@ class CpuSpace:
     def describe(self, schedule: Schedule) -> Description:
         plain = schedule.layout is Layout.PLAIN
         prepacked = frozenset() if plain else prepacked_inputs(schedule.footprints)
-        return describe(schedule.footprints, self.cpu, prepacked)
+        return describe(schedule.footprints, self.cpu, prepacked, self.cold_weights)
