@@ -50,6 +50,11 @@ def softmax():
     return [X, ops.softmax(X)]
 
 
+def transposed():
+    X = te.placeholder((21, 38))
+    return [X, ops.transpose(X)]
+
+
 def module_for(dag, cpu, chooser, rewrites=True):
     steps = steps_of(CpuSpace(dag, cpu, rewrites=rewrites).derive(chooser).state)
     return module(dag, steps, Layout.PACKED_IN_KERNEL, cpu)
@@ -66,7 +71,9 @@ def module_for(dag, cpu, chooser, rewrites=True):
         (f"{X86} -mcpu=znver5", ("int8", "int8"), "vpdpwssd"),
         (f"{ARM} -mcpu=neoverse-n1", ("int8", "int8"), "sdot"),
         (f"{ARM} -mattr=+dotprod", ("uint8", "uint8"), "udot"),
-        (f"{ARM} -mcpu=neoverse-v1", ("int8", "uint8"), "usdot"),
+        (f"{ARM} -mcpu=neoverse-v1", ("int8", "uint8"), "usmmla"),
+        (f"{ARM} -mcpu=neoverse-v1", ("int8", "int8"), "smmla"),
+        (f"{ARM} -mcpu=neoverse-v2", ("uint8", "uint8"), "ummla"),
     ],
 )
 def test_narrow_integers_use_the_dot_product_instruction(target, types, instruction):
@@ -85,25 +92,34 @@ def test_integer_products_are_exact_here(types, size):
 
 @pytest.mark.skipif(not (CC and QEMU), reason="needs qemu-user and gcc-aarch64-linux-gnu")
 @pytest.mark.parametrize(
-    "tensors",
+    ("model", "tensors", "instruction"),
     [
-        matmul(37, 29, 53, layout_free=True),
-        matmul(9, 40, 24, "float16"),
-        matmul(9, 40, 24, "bfloat16"),
-        softmax(),
-        integer_product("int8", "int8"),
-        integer_product("uint8", "uint8", 7, 20, 21),
-        integer_product("uint8", "int8"),
+        ("v1", matmul(37, 29, 53, layout_free=True), "fmla"),
+        ("v1", matmul(9, 40, 24, "float16"), "fmla"),
+        ("v1", matmul(9, 40, 24, "bfloat16"), "bfdot"),
+        ("v1", matmul(7, 4100, 37, "bfloat16", layout_free=True), "bfdot"),
+        ("v1", softmax(), "fmla"),
+        ("v1", transposed(), "zip1"),
+        ("n1", integer_product("int8", "int8"), "sdot"),
+        ("n1", integer_product("uint8", "int8"), "dot"),
+        ("v1", integer_product("uint8", "uint8", 7, 20, 21), "udot"),
+        ("v1", integer_product("uint8", "int8", 7, 20, 21), "usdot"),
+        ("v1", integer_product("int8", "int8"), "smmla"),
+        ("v1", integer_product("uint8", "uint8", 7, 24, 21), "ummla"),
+        ("v1", integer_product("uint8", "int8"), "usmmla"),
+        ("v1", integer_product("int8", "uint8", 13, 64, 30), "usmmla"),
     ],
 )
-def test_aarch64_objects_give_numpys_result(tensors, tmp_path):
-    dag, cpu = dag_of(tensors), cpu_for(parse_target(f"{ARM} -mcpu=neoverse-v1"), threads=1)
+def test_aarch64_objects_give_numpys_result(model, tensors, instruction, tmp_path):
+    dag, cpu = dag_of(tensors), cpu_for(parse_target(f"{ARM} -mcpu=neoverse-{model}"), threads=1)
+    along_columns = {"Y vector axis": "j", "Y.products vector axis": "j"}
+    assert f"{instruction}\t" in module_for(dag, cpu, Chooser(along_columns)).assembly()
     case = make_case(dag)
     arrays = [*case.inputs, *(expected.poison() for expected in case.expected)]
     starts = np.cumsum([0, *(array.nbytes for array in arrays)])
     pointers = ", ".join(f"memory + {start}" for start in starts[:-1])
     (tmp_path / "main.c").write_text(DRIVER.replace("ARGUMENTS", pointers))
-    for chooser in (Chooser(), Chooser({}, random.Random(1))):
+    for chooser in (Chooser(along_columns), Chooser({}, random.Random(1))):
         (tmp_path / "kernel.o").write_bytes(module_for(dag, cpu, chooser).code[0])
         subprocess.run([CC, "-static", "main.c", "kernel.o"], cwd=tmp_path, check=True)
         given = b"".join(array.tobytes() for array in arrays)

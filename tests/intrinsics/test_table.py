@@ -39,6 +39,10 @@ def product_for(row, n=32):
 
 
 def tensorized(row):
+    if row.is_block:
+        steps = [["SP", 2, 2, 16, [8], 1], ["SP", 2, 1, 32, [2], 1], ["SP", 2, 0, 4, [2], 1]]
+        steps += [["RE", 2, [0, 2, 4, 1, 3, 5]], ["FU", 2, [3, 4]], ["AN", 2, 3, 2]]
+        return [*steps, ["PR", 2, 4, f"tunecli.tensorize${row.name}"]]
     steps = [["SP", 2, 2, 16, [row.terms], 1], ["RE", 2, [0, 2, 1, 3]], ["AN", 2, 2, 2]]
     return [*steps, ["PR", 2, 3, f"tunecli.tensorize${row.name}"]]
 
@@ -53,7 +57,7 @@ def cpu_with(row, features):
 
 def fitting(dag):
     found = matches(dag.computes[-1], EVERY_FEATURE, unrounded_tensors(dag.computes))
-    return {match.intrinsic.name for match in found}
+    return {match.intrinsic.name for match in found if not match.intrinsic.is_block}
 
 
 @pytest.mark.parametrize(("row", "lanes", "features"), FORMS, ids=lambda x: getattr(x, "name", x))
@@ -67,8 +71,13 @@ def test_each_form_of_a_row_becomes_its_instruction(row, lanes, features):
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_the_sketch_finds_each_row(row):
-    dag, cpu = product_for(row), cpu_with(row, list(row.functions)[-1][1])
-    schedule = CpuSpace(dag, cpu).derive(Chooser({"Y vector axis": "j"}))
+    dag, cpu = (
+        product_for(row),
+        cpu_with(row, list(row.functions)[-1][1] + " dotprod" * row.is_block),
+    )
+    schedule = CpuSpace(dag, cpu).derive(
+        Chooser({"Y vector axis": "j", "Y in blocks": "yes" if row.is_block else "no"})
+    )
     steps = steps_of(schedule.state)
     assert f"tunecli.tensorize${row.name}" in [step[-1] for step in steps]
     assert f"{row.name}\t" in module(dag, steps, schedule.layout, cpu).assembly()

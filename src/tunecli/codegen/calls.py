@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tunecli.codegen import arithmetic
 from tunecli.codegen.builder import Builder, Operand, constant, type_of
-from tunecli.intrinsics.intrinsic import Fragment, Intrinsic, Passing
+from tunecli.intrinsics.intrinsic import BLOCK, Fragment, Intrinsic, Passing
 from tunecli.ir.dtype import DType
 
 _ADDRESS_SPACES = {Passing.GLOBAL: 1, Passing.SHARED: 3}
@@ -18,7 +18,8 @@ def emit_call(
     if row.computes:
         total, *terms = arguments
         total = builder.spread(total, lanes)
-        given = [_passed(builder, builder.spread(x, lanes * row.terms)) for x in terms]
+        length = (BLOCK if row.is_block else lanes) * row.terms
+        given = [_passed(builder, builder.spread(x, length)) for x in terms]
         accumulates = row.accumulates
         call = builder.call(total.type, function, [str(total), *given] if accumulates else given)
         result = total._replace(ref=builder.pure(call))

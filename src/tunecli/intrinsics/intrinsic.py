@@ -11,6 +11,7 @@ from tunecli.ir.expr import Load, binary, cast
 from tunecli.ir.index import Var
 
 MMA_ROWS, MMA_COLUMNS = 16, 8
+BLOCK = 2
 
 
 class Passing(Enum):
@@ -18,6 +19,9 @@ class Passing(Enum):
 
     VALUE = "value"  # One element for each lane.
     TERMS = "terms"  # The terms of the first lane side by side, then those of the second, ...
+    # The lanes are a block of BLOCK x BLOCK results, row by row. These have the terms of each of
+    # its rows side by side, or those of each of its columns.
+    ROWS, COLUMNS = "rows", "columns"
     WORDS = "words"  # A value of any type, as 32-bit words, with one instruction for each.
     ADDRESS = "address"  # The address of an element, which may lie outside its buffer.
     SHARED = "shared"  # The same in a GPU's shared memory, as an address of that space.
@@ -66,6 +70,11 @@ class Intrinsic:
     def accumulates(self) -> bool:
         """Whether the instruction itself adds its sum to the accumulator."""
         return len(self.operands) > len(self.operand_types)
+
+    @property
+    def is_block(self) -> bool:
+        """Whether its lanes are a small matrix of results."""
+        return Passing.ROWS in self.operands
 
     @property
     def is_warp_wide(self) -> bool:

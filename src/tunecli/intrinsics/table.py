@@ -72,6 +72,15 @@ def _mma(name: str, suffix: str, left: DType, right: DType, features: str = "mma
     )
 
 
+def _mmla(name: str, rows: DType, columns: DType) -> Intrinsic:
+    return Intrinsic(
+        name,
+        {(4, "i8mm"): f"llvm.aarch64.neon.{name}.v4i32.v16i8"},
+        (Passing.VALUE, Passing.ROWS, Passing.COLUMNS),
+        dot_product(rows, columns, 8, DType.INT32),
+    )
+
+
 _ROWS = (
     PREFETCH,
     STORE_FENCE,
@@ -141,6 +150,16 @@ _ROWS = (
         _ACCUMULATING,
         dot_product(DType.UINT8, DType.INT8, 4, DType.INT32),
     ),
+    # It rounds each product and each sum to odd, and takes subnormal operands and results as zero.
+    Intrinsic(
+        "bfdot",
+        {(4, "bf16"): "llvm.aarch64.neon.bfdot.v4f32.v8bf16"},
+        _ACCUMULATING,
+        dot_product(DType.BFLOAT16, DType.BFLOAT16, 2, DType.FLOAT32),
+    ),
+    _mmla("smmla", DType.INT8, DType.INT8),
+    _mmla("ummla", DType.UINT8, DType.UINT8),
+    _mmla("usmmla", DType.UINT8, DType.INT8),
 )
 
 INTRINSICS = {row.name: row for row in _ROWS}

@@ -4,9 +4,10 @@ It needs flat addresses, and each vector loop to be innermost and to count with 
 no access depends on anything but its own indices and mask, and no call binds a term.
 """
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 
+from tunecli.intrinsics.intrinsic import BLOCK
 from tunecli.intrinsics.table import INTRINSICS
 from tunecli.ir.buffer import Scope
 from tunecli.ir.dtype import DType
@@ -21,6 +22,7 @@ from tunecli.ir.expr import (
     lanes_of,
     loads,
     rewrite,
+    variables_in,
     walk,
     with_children,
 )
@@ -63,17 +65,39 @@ class _Vectorizer:
         this length, or some lanes are masked, the call is expanded instead."""
         if not isinstance(node, Call) or node.term is None:
             return node
-        lane, count = self.lane, node.term.extent
-        if (
-            self.mask
-            or not lane
-            or not INTRINSICS[node.intrinsic].function(lane.extent, self.features)
-        ):
+        lane, row = self.lane, INTRINSICS[node.intrinsic]
+        if self.mask or not lane or not row.function(lane.extent, self.features):
             return expanded(node)
-        wide = Index.of(Lane(lane.name, lane.extent * count))
-        operands = simplify(node.arguments[1:], {lane: wide // count, node.term: wide % count})
-        operands = rewrite(operands, lambda x: x.recombined() if isinstance(x, Index) else x)
-        return Call(node.intrinsic, (node.arguments[0], *operands), node.dtype)
+        total, *given = node.arguments
+        if not row.is_block:
+            operands = _with_terms(given, lane, node.term, lane.extent, 1)
+        elif sides := _sides_of_block(given, lane):
+            operands = _with_terms(sides[:1], lane, node.term, BLOCK, BLOCK)
+            operands += _with_terms(sides[1:], lane, node.term, BLOCK, 1)
+        else:
+            return expanded(node)
+        return Call(node.intrinsic, (total, *operands), node.dtype)
+
+
+def _with_terms(
+    operands: Sequence[Expr], lane: Var, term: Var, count: int, step: int
+) -> tuple[Expr, ...]:
+    """Vectors with all the terms of `count` lanes that lie `step` apart."""
+    wide = Index.of(Lane(lane.name, count * term.extent))
+    vectors = simplify(operands, {lane: wide // term.extent * step, term: wide % term.extent})
+    return rewrite(vectors, lambda x: x.recombined() if isinstance(x, Index) else x)
+
+
+def _sides_of_block(operands: Sequence[Expr], lane: Var) -> Sequence[Expr]:
+    """The operand that is the same along each row of a block, and the one that is along each
+    column; nothing if they are not so. Operands of one type may come in either order."""
+    row, column = Var("row", BLOCK), Var("column", BLOCK)
+    both = simplify(operands, {lane: Index.of(row) * BLOCK + Index.of(column)})
+    first, second = (variables_in([operand]) for operand in both)
+    if column not in first and row not in second:
+        return operands
+    is_swapped = row not in first and column not in second
+    return operands[::-1] if is_swapped and operands[0].dtype is operands[1].dtype else ()
 
 
 def _masked(root: Expr, mask: Expr | None, done: dict[int, Expr]) -> Expr:

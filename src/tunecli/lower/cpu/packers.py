@@ -15,6 +15,7 @@ from tunecli.lower.packing import packed_digits, packed_input, precomputed_from
 from tunecli.lower.storage import Storage
 from tunecli.schedule.bounds import Bounds
 from tunecli.schedule.state import Stage, State
+from tunecli.target.cpu import Cpu
 
 _PARALLEL_BYTES = 1 << 17
 
@@ -30,9 +31,9 @@ class Packer:
 
 
 def packer_of(
-    tensor: Buffer, state: State, bounds: Bounds, storage: Mapping[Buffer, Storage], vector: int
+    tensor: Buffer, state: State, bounds: Bounds, storage: Mapping[Buffer, Storage], cpu: Cpu
 ) -> Packer | None:
-    """None if the input is best read as it is. `vector` is the bytes of a vector."""
+    """None if the input is best read as it is."""
     if stage := precomputed_from(tensor, state, bounds):
         op = bounds[stage].op
         (result,), shape = op.outputs, op.shape
@@ -45,16 +46,23 @@ def packer_of(
 
         cases = {n for n, period in case_periods(op).items() if period == shape[n]}
         return Packer(
-            result, packed, _fill(packed, computed, vector_lanes(op, vector), cases), stage
+            result,
+            packed,
+            _fill(packed, computed, vector_lanes(op, cpu.vector_bytes), cases, cpu),
+            stage,
         )
     if copy := packed_input(tensor, bounds):
-        lanes = vector // tensor.dtype.bytes
-        return Packer(tensor, copy, _fill(copy, storage[tensor].element, lanes, ()))
+        lanes = cpu.vector_bytes // tensor.dtype.bytes
+        return Packer(tensor, copy, _fill(copy, storage[tensor].element, lanes, (), cpu))
     return None
 
 
 def _fill(
-    packed: Buffer, value: Callable[[Sequence[Index]], Expr], lanes: int, unrolled: Container[int]
+    packed: Buffer,
+    value: Callable[[Sequence[Index]], Expr],
+    lanes: int,
+    unrolled: Container[int],
+    cpu: Cpu,
 ) -> Stmt:
     """Writes in the order of the packed memory, except that the `unrolled` dimensions come just
     outside the vector."""
@@ -76,6 +84,6 @@ def _fill(
     for counter in reversed(cases):
         body = For(counter, body, LoopKind.UNROLLED)
     for counter in reversed(loops):
-        threaded = counter is loops[0] and packed.bytes >= _PARALLEL_BYTES
+        threaded = counter is loops[0] and cpu.threads > 1 and packed.bytes >= _PARALLEL_BYTES
         body = For(counter, body, LoopKind.PARALLEL if threaded else LoopKind.SERIAL)
     return body

@@ -77,9 +77,9 @@ class CpuRules:
     def program(self, name: str, nests: NestBuilder) -> Program:
         dag, packers = self.state.dag, {}
         buffers = [self.storage[tensor].memory for tensor in self.arguments]
-        roots, vector = list(self.state.trees()), self._cpu.vector_bytes
+        roots = list(self.state.trees())
         for tensor in dag.layout_free if self._layout is not Layout.PLAIN else ():
-            if packer := packer_of(tensor, self.state, self.bounds, self.storage, vector):
+            if packer := packer_of(tensor, self.state, self.bounds, self.storage, self._cpu):
                 position = dag.inputs.index(tensor)
                 both = buffers[position], packer.packed
                 packers[position] = Function(f"{name}.pack{position}", both, packer.body)

@@ -8,6 +8,8 @@ Every stage has the same tiling levels, outermost first, and any of them may be 
     terms           reduce, with the accumulators in registers; the innermost may be unrolled
     tile            unrolled rows, and a vector; inside that, the terms of one intrinsic
 
+For an intrinsic that computes a block of results, the vector fuses the two axes of that.
+
 The names of choices, which logs store, call a reduce block a "pass".
 """
 
@@ -18,6 +20,7 @@ from math import gcd, prod
 
 from tunecli.dag.analysis import cached, case_periods, vector_lanes
 from tunecli.dag.operation import Compute
+from tunecli.intrinsics.intrinsic import BLOCK
 from tunecli.schedule.hints import Tensorize, VectorizeReduction
 from tunecli.schedule.loop_steps import Reorder
 from tunecli.schedule.loops import Annotation, Loop, ceil_div
@@ -62,6 +65,8 @@ class Blocking:
             rows = {axis: rows[axis] for axis in rows if axis in case_periods(self.op)}
         for loop in (*unrolled.values(), *rows.values(), *intrinsic.values()):
             annotate(state, stage, loop, Annotation.UNROLL)
+        if self.tile.block_axes:
+            vector = {self.tile.block_axes[-1]: fuse(state, stage, list(vector.values()))}
         for axis, loop in vector.items():
             if axis < len(self.box):
                 annotate(state, stage, loop, Annotation.VECTORIZE)
@@ -110,6 +115,9 @@ class Blocking:
         vector = [piece for piece in pieces if piece.axis == self.vector_axis]
         intrinsic = [piece for piece in pieces if piece.axis == self.tile.intrinsic_axis]
         rows = [piece for piece in pieces if piece not in vector + intrinsic]
+        if self.tile.block_axes:
+            rows = [Piece(axis, extent // BLOCK) for axis, extent in rows + vector]
+            vector = [Piece(axis, BLOCK) for axis in self.tile.block_axes]
         return [blocks, reduce_blocks, tiles, terms, unrolled, rows, vector, intrinsic]
 
     @property

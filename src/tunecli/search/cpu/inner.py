@@ -44,7 +44,7 @@ class InnerLoops:
         self.loads = sum(self._loads(r, r.buffer in packed and self._is_tiled(r)) for r in reads)
         self.stores = self._stores()
         self._counts = {x.axis: x.extent for x in self.rows}
-        self._counts[self.axis] = ceil_div(self.length, self.lanes)
+        self._counts[self.axis] = self._counts.get(self.axis, 1) * ceil_div(self.length, self.lanes)
         self._intrinsic = next((INTRINSICS[x.intrinsic] for x in stage.loops if x.intrinsic), None)
         self.operations = core.tile_operations(nest.op, self._counts, self._intrinsic)
         for axis, period in case_periods(nest.op).items():

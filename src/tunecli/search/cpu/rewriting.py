@@ -16,7 +16,13 @@ from tunecli.rewrites.narrowing import narrowed
 from tunecli.rewrites.winograd import convolution_of
 from tunecli.rewrites.winograd_transforms import PAIRS, TAPS
 from tunecli.rewrites.zero_points import BYTES, offset_product
-from tunecli.schedule.rewrite_steps import NarrowBounds, Rewrite, Winograd, ZeroPoint
+from tunecli.schedule.rewrite_steps import (
+    ContractionOrder,
+    NarrowBounds,
+    Rewrite,
+    Winograd,
+    ZeroPoint,
+)
 from tunecli.schedule.state import State
 from tunecli.search.choices import Chooser
 from tunecli.search.contraction_order import cheapest_order
@@ -45,25 +51,41 @@ class _Site:
 
 # An option's name, its step, and a guess of how many times as fast it makes the stage.
 _Offer = tuple[str, Rewrite, float]
+_Rule = Callable[[_Site], Iterator[_Offer]]
 
 
 def choose_rewrites(chooser: Chooser, state: State, cpu: Cpu) -> None:
     """Each reduction of the definition gets one rewrite at most. Readers come first, since the
-    order of a contraction can take in its producers."""
+    order of a contraction can take in its producers. An integer sum that it makes, of the terms
+    that share a scale, may then lose a zero point."""
     choose_online_softmax(chooser, state, cpu)
+    for op in reversed(state.dag.computes):
+        before = state.operations
+        if isinstance(_choose(chooser, state, cpu, op, _RULES), ContractionOrder):
+            for part in [each for each in state.operations if each not in before]:
+                _choose(chooser, state, cpu, part, (_zero_point,))
+
+
+def _choose(
+    chooser: Chooser, state: State, cpu: Cpu, op: Operation, rules: tuple[_Rule, ...]
+) -> Rewrite | None:
     dag = state.dag
-    for op in reversed([op for op in dag.computes if op.reducer]):
-        if op not in (operations := state.operations):
-            continue
-        offers = _offers(_Site(operations, dag.outputs, dag.layout_free, operations.index(op), cpu))
-        weights = {AS_WRITTEN: 1.0} | {name: gain**2 for name, _, gain in offers}
-        chosen = chooser.pick(f"{op.name}{REWRITTEN}", weights)
-        state.apply(*(step for name, step, _ in offers if name == chosen))
+    if not (isinstance(op, Compute) and op.reducer) or op not in (operations := state.operations):
+        return None
+    site = _Site(operations, dag.outputs, dag.layout_free, operations.index(op), cpu)
+    offers = _offers(site, rules)
+    weights = {AS_WRITTEN: 1.0} | {name: gain**2 for name, _, gain in offers}
+    chosen = chooser.pick(f"{op.name}{REWRITTEN}", weights)
+    for name, step, _ in offers:
+        if name == chosen:
+            state.apply(step)
+            return step
+    return None
 
 
 @cached
-def _offers(site: _Site) -> list[_Offer]:
-    return [offer for rule in _RULES for offer in rule(site) if offer[-1] >= _LEAST_GAIN]
+def _offers(site: _Site, rules: tuple[_Rule, ...]) -> list[_Offer]:
+    return [offer for rule in rules for offer in rule(site) if offer[-1] >= _LEAST_GAIN]
 
 
 def _contraction_order(site: _Site) -> Iterator[_Offer]:
@@ -117,9 +139,4 @@ def _zero_point(site: _Site) -> Iterator[_Offer]:
                 return
 
 
-_RULES: tuple[Callable[[_Site], Iterator[_Offer]], ...] = (
-    _contraction_order,
-    _winograd,
-    _narrow_bounds,
-    _zero_point,
-)
+_RULES = _contraction_order, _winograd, _narrow_bounds, _zero_point

@@ -227,7 +227,7 @@ class CpuSketch:
             if tensor.dtype.is_half and tensor in self.state.dag.inputs:  # A copy is float32.
                 chance = 0.9
             if intrinsic_axis is not None:  # The terms that an intrinsic takes must be adjacent.
-                chance = 1 if stride or read.strides[intrinsic_axis] != 1 else 0
+                chance = 1 if stride or tile.block_axes or read.strides[intrinsic_axis] != 1 else 0
             packs = self.chooser.flip(f"{op.name} packs {tensor.name}", chance)
             widens = reads_int16 and not stride and tensor.dtype.bytes == 1
             source = self._private_source(stage, tensor) if packs or widens else stage

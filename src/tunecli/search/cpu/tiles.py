@@ -7,9 +7,10 @@ from math import prod
 
 from tunecli.dag.analysis import cached, case_periods, vector_lanes
 from tunecli.dag.operation import Compute
-from tunecli.intrinsics.intrinsic import Intrinsic
+from tunecli.intrinsics.intrinsic import BLOCK, Intrinsic
 from tunecli.intrinsics.match import matches
 from tunecli.ir.buffer import Buffer
+from tunecli.ir.expr import variables_in
 from tunecli.schedule.loops import ceil_div
 from tunecli.search.arrange import utilisation
 from tunecli.search.choices import Chooser, T
@@ -26,12 +27,14 @@ _AxisIntrinsic = tuple[int, Intrinsic]
 @dataclass(frozen=True)
 class Tile:
     """`lengths` is by axis; an axis that is not in it has length 1. Along `intrinsic_axis`, each
-    lane takes several terms in one call of `intrinsic`."""
+    lane takes several terms in one call of `intrinsic`. If that computes a block, its rows and its
+    columns run along the `block_axes`."""
 
     vector_axis: int | None
     lengths: Mapping[int, int]
     intrinsic_axis: int | None = None
     intrinsic: Intrinsic | None = None
+    block_axes: tuple[int, ...] = ()
 
     def length(self, axis: int) -> int:
         return self.lengths.get(axis, 1)
@@ -65,8 +68,13 @@ def reduction_tile(
         shapes = {
             x: w for x, w in shapes.items() if not extents[vector] % int(x.split("x")[-1])
         } or shapes
-    shape = chooser.pick(f"{op.name} tile", shapes)
+    even = {x: w for x, w in shapes.items() if _fits_in_blocks(x, cpu)}
+    block = best and vector < len(box) and _block(op, cpu, best[0], (*rows, vector), unrounded)
+    in_blocks = block and even and chooser.flip(f"{op.name} in blocks", 0.7)
+    shape = chooser.pick(f"{op.name} tile", even if in_blocks else shapes)
     lengths = dict(zip((*rows, vector), map(int, shape.split("x"))))
+    if best and block and in_blocks:
+        return Tile(vector, lengths | {best[0]: block[0].terms}, best[0], *block)
     if best and vector < len(box) and chooser.flip(f"{op.name} grouped", 0.97):
         axis, intrinsic = best
         return Tile(vector, lengths | {axis: intrinsic.terms}, axis, intrinsic)
@@ -83,6 +91,7 @@ def _best_intrinsic(op: Compute, cpu: Cpu, unrounded: frozenset[Buffer]) -> _Axi
         for match in matches(op, cpu.extensions, unrounded)
         for axis, var in enumerate(op.reduce_axes, start=len(op.axes))
         if var.extent % match.intrinsic.terms == 0
+        and not match.intrinsic.is_block
         and all(_can_be_innermost(r, axis) for r in reads)
     ]
 
@@ -91,6 +100,29 @@ def _best_intrinsic(op: Compute, cpu: Cpu, unrounded: frozenset[Buffer]) -> _Axi
         return sum(read.strides[axis] == 1 for read in reads), row.terms / row.cost, axis
 
     return max(options, key=merit, default=None)
+
+
+@cached
+def _block(
+    op: Compute, cpu: Cpu, summed: int, tiled: tuple[int, ...], unrounded: frozenset[Buffer]
+) -> tuple[Intrinsic, tuple[int, ...]] | None:
+    """An intrinsic that computes a block, and the two tiled axes in the order of its operands. Each
+    operand must depend on one of them alone."""
+    for match in matches(op, cpu.extensions, unrounded):
+        row = match.intrinsic
+        if row.is_block and row.computes and op.all_axes[summed].extent % row.terms == 0:
+            used = (variables_in([match.operands[x]]) for x in row.computes.inputs)
+            first, second = ([n for n in tiled if op.axes[n] in each] for each in used)
+            if len(first) == len(second) == 1 and first != second:
+                return row, (*first, *second)
+    return None
+
+
+def _fits_in_blocks(shape: str, cpu: Cpu) -> bool:
+    """Each pair of rows and each pair of columns is an operand of its own."""
+    lengths = [int(length) / BLOCK for length in shape.split("x")]
+    is_whole = all(length.is_integer() for length in lengths)
+    return is_whole and prod(lengths) + lengths[-1] + 1 <= cpu.vector_registers
 
 
 def _can_be_innermost(read: Read, axis: int) -> bool:
