@@ -58,8 +58,8 @@ class Recording:
             raise ScheduleError("this schedule was not timed")
         return self._numbers[candidate.identity]
 
-    def first_choice(self, deadline):
-        return {}
+    def first_choices(self, deadline):
+        return [{}]
 
     def required_choices(self):
         return []

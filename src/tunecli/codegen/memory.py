@@ -1,13 +1,13 @@
 """Emits loads and stores: scalar, contiguous, strided, gathered and masked."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from math import gcd
 
 from tunecli.codegen import arithmetic
 from tunecli.codegen.builder import Builder, Operand, constant, mangled, type_of
 from tunecli.codegen.indexing import Indexing
-from tunecli.codegen.transposes import Read, rows_of, runs_of
+from tunecli.codegen.transposes import rows_of, runs_of
 from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Load
@@ -93,10 +93,17 @@ class Memory:
             self._write(buffer, index, pointer, offset, run)
 
     def _read(
-        self, buffer: Buffer, index: Index | None, pointer: str, offset: int, count: int
+        self,
+        buffer: Buffer,
+        index: Index | None,
+        pointer: str,
+        offset: int,
+        count: int,
+        word: DType | None = None,
     ) -> Operand:
-        """`pointer` is to the first lane's element of `index`, here and in `_write`."""
-        dtype, at = stored_type(buffer), self._at(buffer, pointer, offset)
+        """`pointer` is to the first lane's element of `index`, here and in `_write`. It reads
+        `count` elements, or else that many of the type `word`."""
+        dtype, at = word or stored_type(buffer), self._at(buffer, pointer, offset)
         align = self._alignment(buffer, index, offset, buffer.alignment)
         instruction = f"load {type_of(dtype, count)}, ptr {at}, align {align}"
         return Operand(self.builder.read(buffer, instruction), dtype, count)
@@ -129,7 +136,7 @@ class Memory:
         pointer, offsets = self._start(buffer, index, extra) or ("", [])
         if offsets and not mask:
             read = partial(self._read, buffer, None if extra else index, pointer)
-            return self._collect(read, offsets)
+            return self._collect(read, dtype, offsets)
         lanes = max(_lanes(index), extra.lanes if extra else 1, mask.lanes if mask else 1)
         vector, suffix = type_of(dtype, lanes), mangled(dtype, lanes)
         if offsets == list(range(lanes)):
@@ -146,14 +153,14 @@ class Memory:
             builder.read(buffer, builder.call(vector, function, arguments)), dtype, lanes
         )
 
-    def _collect(self, read: Read, offsets: list[int]) -> Operand:
+    def _collect(self, read: Callable[..., Operand], dtype: DType, offsets: list[int]) -> Operand:
         """The elements at `offsets`, reading nothing before the first or after the last."""
         lanes, low, high = len(offsets), min(offsets), max(offsets)
         if low == high or offsets == list(range(low, low + lanes)):
             return read(low, high - low + 1)
         width = min(lanes, high - low + 1)
         if width < lanes and offsets == list(range(low, high + 1)) * (lanes // width):
-            return self._repeated(read(low, width), lanes)
+            return self._repeated(read, low, width, Operand("", dtype, lanes))
         last = high - width + 1
         if all(offset < low + width or offset >= last for offset in offsets):
             picks = [n - low if n < low + width else width + n - last for n in offsets]
@@ -162,15 +169,16 @@ class Memory:
             return self.builder.picked(read(low, high - low + 1), [n - low for n in offsets])
         return self.builder.vector([read(offset, 1) for offset in offsets])
 
-    def _repeated(self, run: Operand, lanes: int) -> Operand:
-        """As one integer, a short run is broadcast straight from memory."""
-        builder, bits = self.builder, run.lanes * run.dtype.bits
+    def _repeated(
+        self, read: Callable[..., Operand], low: int, width: int, like: Operand
+    ) -> Operand:
+        """A run of `width` elements, over and over in a vector of the type of `like`. Read as one
+        integer, a short run is broadcast straight from memory."""
+        builder, bits = self.builder, width * like.dtype.bits
         if bits not in (16, 32, 64):
-            return builder.shuffle(run, run, [n % run.lanes for n in range(lanes)])
-        word = Operand(builder.pure(f"bitcast {run} to i{bits}"), DType(f"int{bits}"))
-        words = builder.spread(word, lanes // run.lanes)
-        ref = builder.pure(f"bitcast {words} to {type_of(run.dtype, lanes)}")
-        return Operand(ref, run.dtype, lanes)
+            return builder.picked(read(low, width), [n % width for n in range(like.lanes)])
+        words = builder.spread(read(low, 1, DType(f"int{bits}")), like.lanes // width)
+        return like._replace(ref=builder.pure(f"bitcast {words} to {like.type}"))
 
     def _start(
         self, buffer: Buffer, index: Index, extra: Operand | None

@@ -49,7 +49,7 @@ class Evolution:
         self._pool: dict[int, Individual] = {}
         self._proposed: dict[int, Individual] = {}
         self._leaders: list[Individual] = []
-        self._fewest, self._has_first_choice = _FEWEST, False
+        self._fewest, self._has_started = _FEWEST, False
         self._descent = Descent(self._rng)
         # The penalty of each candidate in the pool for being like those that `best` has picked.
         self._likeness: defaultdict[int, float] = defaultdict(float)
@@ -117,7 +117,7 @@ class Evolution:
     def evolve_until_stale(self, seconds: float) -> None:
         """Evolves with no measurement in between, until that stops gaining or the time is up."""
         deadline, best, stale = monotonic() + seconds, inf, 0
-        self._add_first_choice(inf)
+        self._add_first_choices(inf)
         while True:
             left = max(deadline - monotonic(), 0)
             self._add(self._random_draws(_FIRST_SAMPLES), left / 6)
@@ -148,8 +148,8 @@ class Evolution:
         self._score(self._pool.values())
         share = seconds / (2 + _GENERATIONS)
         is_first = not (self._pool or self._leaders)
-        if is_first or (seconds and not self._has_first_choice and len(self._leaders) < _PARENTS):
-            self._add_first_choice(monotonic() + _FIRST_CHOICE_SHARE * seconds)
+        if is_first or (seconds and not self._has_started and len(self._leaders) < _PARENTS):
+            self._add_first_choices(monotonic() + _FIRST_CHOICE_SHARE * seconds)
         draws = self._random_draws(_FIRST_SAMPLES if is_first else count)
         samples = self._add(draws, share if is_first else share / 2)
         leaders = self._leaders[:_DESCENT_LEADERS]
@@ -171,9 +171,10 @@ class Evolution:
         self._pool = {x.key: x for x in left[:_POOL] if x.key not in self._taken}
         return chosen
 
-    def _add_first_choice(self, deadline: float) -> None:
-        self._has_first_choice = True
-        self._add([(self._space.derive, Chooser(self._space.first_choice(deadline)))], inf)
+    def _add_first_choices(self, deadline: float) -> None:
+        self._has_started = True
+        starts = self._space.first_choices(deadline)
+        self._add(((self._space.derive, Chooser(choices)) for choices in starts), inf)
 
     def _ranked(self) -> list[Individual]:
         return sorted(self._pool.values(), key=_by_score)

@@ -57,8 +57,8 @@ def feature_row(totals: list[float], parts: Sequence[Sequence[float]], count: in
 
 
 class Space(Protocol):
-    def first_choice(self, deadline: float) -> Choices:
-        """The choices to start from, before anything is measured."""
+    def first_choices(self, deadline: float) -> list[Choices]:
+        """Choices to start from, before anything is measured. There is at least one."""
 
     def required_choices(self) -> list[Choices]:
         """Choices that must be measured, however the model ranks them."""

@@ -42,9 +42,9 @@ class TemplateSpace:
     template: TemplateLike
     space_of: Callable[[Dag], Space]
 
-    def first_choice(self, deadline: float) -> Choices:
+    def first_choices(self, deadline: float) -> list[Choices]:
         """The template's defaults. Each definition that it samples is measured anyway."""
-        return {}
+        return [{}]
 
     def required_choices(self) -> list[Choices]:
         """Each definition gets a trial, however poor its estimate."""

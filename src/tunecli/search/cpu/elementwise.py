@@ -36,6 +36,8 @@ def elementwise_tile(
         axis: (utilisation(box[axis], lanes) / _cost(op, accesses, axis, box, lanes)) ** 3
         for axis in axes
     }
+    straight = [x for x in axes if box[x] >= lanes and _transposed_axis(accesses, x, box) is None]
+    weights = {x: w / 8 if straight and x not in straight else w for x, w in weights.items()}
     vector = pick_axis(chooser, op, "vector", plausible(weights))
     lengths = {axis: min(n, box[axis]) for axis, n in periods.items() if axis != vector}
     across = _transposed_axis(accesses, vector, box)

@@ -132,8 +132,9 @@ class InnerLoops:
             return 0.5
         merges = 8 * self.height + self.vectors if self.vector and self.vector.loop.in_lanes else 0
         rolled = [x.extent for x in self.reduction if x not in self._unrolled]
-        starts = prod(rolled[:-1]) if rolled else 0  # Of the innermost loop.
-        return 12 + 3 * starts + 1.5 * self.stores + merges
+        if not rolled:  # With no loop between them, one tile's stores overlap the next one's terms.
+            return 0.5 * self.stores + merges
+        return 12 + 3 * prod(rolled[:-1]) + 1.5 * self.stores + merges
 
     def _loads(self, read: Read, contiguous: bool) -> float:
         """The loads that a step takes for one read; for `write_of`, the stores."""

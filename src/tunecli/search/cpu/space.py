@@ -23,8 +23,8 @@ class CpuSpace:
     rewrites: bool = True
     cold_weights: bool = False
 
-    def first_choice(self, deadline: float) -> Choices:
-        return Rollout(self, deadline).best()
+    def first_choices(self, deadline: float) -> list[Choices]:
+        return Rollout(self, deadline).schedules()
 
     def required_choices(self) -> list[Choices]:
         """Each library on all that it can compute, so that the winner is never slower than it; and

@@ -17,8 +17,8 @@ class GpuSpace:
     gpu: Gpu
     rewrites: bool = True
 
-    def first_choice(self, deadline: float) -> Choices:
-        return {}
+    def first_choices(self, deadline: float) -> list[Choices]:
+        return [{}]
 
     def required_choices(self) -> list[Choices]:
         return []
