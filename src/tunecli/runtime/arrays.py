@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any, cast
@@ -19,12 +19,22 @@ _ALIGNMENT = 64
 _ON_GPU = (2, 13)  # DLPack's numbers for device memory and for managed memory.
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _BOOL = 6
+_LARGE = 1 << 17  # In elements.
 
 
 def aligned_zeros(shape: Sequence[int], dtype: str = "uint8") -> Array:
     """An array that starts on a cache line."""
+    return _aligned(np.zeros, shape, dtype)
+
+
+def new_output(shape: Sequence[int], dtype: str) -> Array:
+    """A large one starts on a cache line, as streaming stores need. That takes a microsecond."""
+    return _aligned(np.empty, shape, dtype) if prod(shape) >= _LARGE else np.empty(shape, dtype)
+
+
+def _aligned(allocate: Callable[..., Array], shape: Sequence[int], dtype: str) -> Array:
     size = prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _ALIGNMENT, np.uint8)
+    raw = allocate(size + _ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
 

@@ -19,6 +19,7 @@ from tunecli.runtime.arrays import (
     input_array,
     is_foreign,
     is_on_gpu,
+    new_output,
     output_array,
     overlap,
 )
@@ -194,7 +195,7 @@ class Kernel:
     def _new_outputs(self, inputs: list[Any]) -> list[Any]:
         for value in filter(is_on_gpu, inputs):
             return [empty_on_gpu(value, each.shape, each.dtype) for each in self.outputs]
-        return [np.empty(each.shape, each.dtype) for each in self.outputs]
+        return [new_output(each.shape, each.dtype) for each in self.outputs]
 
     def _writable(self, outputs: list[Any], stream: Stream) -> list[AnyArray]:
         arrays: list[AnyArray] = []

@@ -1,6 +1,6 @@
 """The innermost loops of a stage, as the core runs them: a register tile, and reduction loops."""
 
-from math import prod
+from math import gcd, prod
 
 from tunecli.dag.analysis import case_periods, profile, vector_lanes
 from tunecli.intrinsics.table import INTRINSICS
@@ -72,7 +72,8 @@ class InnerLoops:
             return False
         write = write_of(self.nest.op)
         run = self._run(write) if write.strides[self.axis] > 1 else min(self.length, self.lanes)
-        return self.height == 1 or run * write.buffer.dtype.bytes % core.LINE == 0
+        pieces = gcd(run, write.buffer.shape[-1]) * write.buffer.dtype.bytes
+        return self.height == 1 or pieces % core.LINE == 0
 
     def _run(self, read: Read) -> int:
         """How many of the tile's rows are neighbours in memory."""

@@ -92,7 +92,7 @@ def _best_intrinsic(op: Compute, cpu: Cpu, unrounded: frozenset[Buffer]) -> _Axi
         for axis, var in enumerate(op.reduce_axes, start=len(op.axes))
         if var.extent % match.intrinsic.terms == 0
         and not match.intrinsic.is_block
-        and all(_can_be_innermost(r, axis) for r in reads)
+        and all(_can_be_innermost(r, axis, var.extent) for r in reads)
     ]
 
     def merit(option: _AxisIntrinsic) -> tuple[int, float, int]:
@@ -125,10 +125,14 @@ def _fits_in_blocks(shape: str, cpu: Cpu) -> bool:
     return is_whole and prod(lengths) + lengths[-1] + 1 <= cpu.vector_registers
 
 
-def _can_be_innermost(read: Read, axis: int) -> bool:
-    """Whether packing can put the axis innermost: it moves a dimension by itself, or none."""
-    alone = (d.terms[0] for d in read.dimensions if len(d.terms) == 1)
-    return not read.strides[axis] or any(moved == axis and step <= 1 for moved, step in alone)
+def _can_be_innermost(read: Read, axis: int, extent: int) -> bool:
+    """Whether packing can put the axis innermost: it moves no dimension, or one in which any other
+    axis counts whole groups of it."""
+    return not read.strides[axis] or any(
+        0 < (step := dict(dimension.terms).get(axis, 0)) <= 1
+        and all(other == axis or weight >= step * extent for other, weight in dimension.terms)
+        for dimension in read.dimensions
+    )
 
 
 def pick_axis(chooser: Chooser, op: Compute, role: str, weights: Mapping[int, float]) -> int:
