@@ -20,6 +20,7 @@ from unittest.mock import patch
 from random_gpu_programs import disturbed, random_rows, random_transposes
 from random_products import random_gpu, random_matrix_graph, retiled
 from random_programs import HARSH, iterations, random_dag, random_dot_product, random_steps
+from random_rewritable import any_rewrites, random_rewritable
 from random_softmaxes import RandomSoftmax, random_rewrites
 from support import CPU, emulated_mismatch, module
 from tunecli.errors import CheckError, ScheduleError
@@ -44,6 +45,8 @@ CHUNK = 250
 
 
 def graph(rng, seed):
+    if seed % 7 in (2, 5):
+        return random_rewritable(rng)
     if seed % 13 == 6:
         return RandomSoftmax(rng).dag()
     return random_dag(rng, *((4, None), (4, HARSH), (14, HARSH), (14, None), (4, None))[seed % 5])
@@ -104,7 +107,9 @@ def check(seed):
     if seed % 4 == 3:
         steps = steps_of(CpuSpace(dag, CPU).derive(Chooser({}, rng)).state)
     else:
-        steps = random_steps(rng, dag, rng.randint(0, 24), first=random_rewrites(rng, dag))
+        rewrites = random_rewrites(rng, dag)
+        rewrites = any_rewrites(rng, dag, rewrites) if rng.random() < 0.7 else rewrites
+        steps = random_steps(rng, dag, rng.randint(0, 24), first=rewrites)
         while iterations(dag, steps) > 2e7 and steps:  # Recomputation can take minutes.
             steps.pop()
     binary = module(dag, steps, Layout(seed // 4 % 3)).compiled()

@@ -83,7 +83,11 @@ def test_a_block_that_is_wholly_visible_takes_its_exponentials_without_the_mask(
 
 
 def test_the_rows_of_one_head_are_dealt_to_the_threads_in_turn():
-    schedule = derived(dag := attention(300), ONLINE | {"attention parallel": "yes"}, CPU)
+    schedule = derived(
+        dag := attention(300),
+        ONLINE | {"attention parallel": "yes", "attention block of i1": 64},
+        CPU,
+    )
     levels = schedule.footprints.nest(schedule.state.stages[-1]).levels
     assert [(level.stride, level.extent) for level in levels[:2]] == [(64, 2), (128, 3)]
     assert mismatch(dag, steps_of(schedule.state)) is None

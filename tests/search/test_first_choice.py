@@ -1,0 +1,48 @@
+"""The schedule that the estimate alone leads to."""
+
+from dataclasses import replace
+
+import pytest
+
+from support import CPU, matmul
+from tunecli import ops, te
+from tunecli.dag.tensor import dag_of
+from tunecli.records.steps import rewrites_of, steps_of
+from tunecli.search.choices import Chooser
+from tunecli.search.cpu.space import CpuSpace
+
+
+def first_choice(tensors, cpu=CPU):
+    space = CpuSpace(dag_of(tensors), cpu)
+    return space, space.derive(Chooser(space.first_choices(float("inf"))[0]))
+
+
+def softmax(shape):
+    X = te.placeholder(shape, name="X")
+    return [X, ops.softmax(X)]
+
+
+def test_it_is_the_same_in_each_run_and_beats_the_sketchs_defaults():
+    (space, first), (_, again) = (first_choice(softmax((512, 768))) for _ in range(2))
+    assert steps_of(first.state) == steps_of(again.state)
+    assert space.describe(first).seconds < 0.9 * space.describe(space.derive(Chooser())).seconds
+
+
+def test_the_stages_of_a_row_stay_together_in_the_first_cache():
+    footprints = first_choice(softmax((512, 768)))[1].footprints
+    *inner, _ = footprints.programs
+    assert all(x.attach_point and footprints.nest(x).box[0] <= 4 for x in inner)
+
+
+@pytest.mark.parametrize("threads", [2, 6, 16])
+def test_the_default_blocks_keep_all_threads_busy(threads):
+    dag = dag_of(matmul(384, 256, 768))
+    serial, parallel = (CpuSpace(dag, replace(CPU, threads=n)) for n in (1, threads))
+    before, after = (x.describe(x.derive(Chooser())).seconds for x in (serial, parallel))
+    assert before / after > 0.6 * threads
+
+
+def test_causal_attention_skips_its_hidden_blocks():
+    Q, K, V = (te.placeholder((2, 1024, 64), name=name) for name in "QKV")
+    schedule = first_choice([Q, K, V, ops.attention(Q, K, V, causal=True)])[1]
+    assert rewrites_of(steps_of(schedule.state)) == ["online_softmax"]
