@@ -7,7 +7,7 @@ from math import gcd
 from tunecli.codegen import arithmetic
 from tunecli.codegen.builder import Builder, Operand, constant, mangled, type_of
 from tunecli.codegen.indexing import Indexing
-from tunecli.codegen.transposes import rows_of, runs_of
+from tunecli.codegen.transposes import picked_from, rows_of, runs_of
 from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Load
@@ -166,7 +166,8 @@ class Memory:
             picks = [n - low if n < low + width else width + n - last for n in offsets]
             return self.builder.shuffle(read(low, width), read(last, width), picks)
         if high - low < _WIDEST_SPAN * lanes and not self.builder.gpu_arch:
-            return self.builder.picked(read(low, high - low + 1), [n - low for n in offsets])
+            picks = [n - low for n in offsets]
+            return picked_from(self.builder, lambda at, n: read(low + at, n), high - low + 1, picks)
         return self.builder.vector([read(offset, 1) for offset in offsets])
 
     def _repeated(

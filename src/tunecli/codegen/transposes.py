@@ -7,7 +7,8 @@ contiguous, and are called its *run*.
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
-from tunecli.codegen.builder import Builder, Operand
+from tunecli.codegen.builder import Builder, Operand, constant, type_of
+from tunecli.ir.dtype import DType
 
 # Reads so many elements at an offset.
 Read = Callable[[int, int], Operand]
@@ -38,8 +39,8 @@ def runs_of(builder: Builder, rows: Sequence[Operand], stride: int) -> list[tupl
 def rows_of(builder: Builder, read: Read, height: int, stride: int, lanes: int) -> list[Operand]:
     """The inverse of `runs_of`. It reads no element but those of the rows."""
     if _is_interleaved(height, stride, lanes):
-        whole = read(0, height * lanes)
-        return [builder.picked(whole, range(row, whole.lanes, stride)) for row in range(height)]
+        span = height * lanes
+        return [picked_from(builder, read, span, range(row, span, stride)) for row in range(height)]
     rows = []
     for first, count in _chunks(height, lanes):
         runs = [read(first + lane * stride, count) for lane in range(lanes)]
@@ -51,6 +52,26 @@ def rows_of(builder: Builder, read: Read, height: int, stride: int, lanes: int) 
             vectors = _exchanged(builder, vectors, distance, tuple(map(picks.index, sorted(picks))))
         rows += vectors
     return rows
+
+
+def picked_from(builder: Builder, read: Read, span: int, offsets: Sequence[int]) -> Operand:
+    """The elements at `offsets`, from a contiguous read of the first `span`.
+
+    A few bytes are about to be widened. One shuffle within each part of a vector gives them a word
+    each, where LLVM would first gather them with several.
+    """
+    whole, size = read(0, span), _PART_BITS // 8
+    groups = [offsets[n : n + 4] for n in range(0, len(offsets), 4)]
+    starts = [min(*group, span - size) for group in groups]
+    is_narrow = whole.dtype is DType.UINT8 and len(offsets) in (8, 16) and span >= size
+    if not is_narrow or any(max(group) >= start + size for group, start in zip(groups, starts)):
+        return builder.picked(whole, offsets)
+    parts = _joined(builder, [read(start, size) for start in starts])
+    own = (n * size + x - starts[n] for n, group in enumerate(groups) for x in group)
+    picks = [pick for byte in own for pick in (byte, *[parts.lanes] * 3)]
+    spread = builder.shuffle(parts, constant(0, parts.dtype, parts.lanes), picks)
+    words = builder.pure(f"bitcast {spread} to {type_of(DType.UINT32, len(offsets))}")
+    return builder.convert("trunc", Operand(words, DType.UINT32, len(offsets)), whole.dtype)
 
 
 def _is_interleaved(height: int, stride: int, lanes: int) -> bool:

@@ -60,9 +60,8 @@ class StageEvaluation:
                 if part.error is not None and self._is_bounded:
                     error[at] = part.error
         if self.winograd and self._is_bounded:
-            errors[0] += winograd_error(
-                self.winograd, self._accumulator, op.terms, self._greatest_norms()
-            )
+            norms = self._greatest_norms()
+            errors[0] += winograd_error(self.winograd, self._accumulator, self._sum_epsilons, norms)
         return [Bounded(v, e if e.any() else None) for v, e in zip(values, errors)]
 
     def _greatest_norms(self) -> list[float]:

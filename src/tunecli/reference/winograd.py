@@ -4,11 +4,11 @@ Its transforms mix all the data of a tile, so a result's error depends on its ne
 well as its own. The bound is therefore the same for all results of a stage. The channels' errors
 are independent, so they add up to a multiple of the root of the sum of `(data * weight) ** 2`, for
 any pairing of the two. By Hölder's inequality that is at most the product of their 4-norms.
-Summing the channels rounds too, which adds a part that grows with the root of their number.
+Summing the channels rounds too, which adds a part that grows as the bound of a plain sum does.
 """
 
 from collections.abc import Sequence
-from math import inf, prod, sqrt
+from math import inf, prod
 
 import numpy as np
 
@@ -42,10 +42,11 @@ def greatest_norm(factor: Array, shape: Sequence[int], summed: tuple[int, ...]) 
     return scale * float((np.square(np.square(factor / scale)).sum(summed).max() * repeats) ** 0.25)
 
 
-def winograd_error(size: int, dtype: DType, terms: int, norms: Sequence[float]) -> float:
-    """A NaN or an infinity in a factor can reach any result of its tile, so it allows anything."""
+def winograd_error(size: int, dtype: DType, sum_epsilons: float, norms: Sequence[float]) -> float:
+    """A NaN or an infinity in a factor can reach any result of its tile, so it allows anything.
+    `sum_epsilons` is the factor in the bound of the plain sum."""
     if inf in norms:
         return inf
     return (
-        WINOGRAD_EPSILONS[size] * (1 + sqrt(terms) / 16) * float(dtype.precision.eps) * prod(norms)
+        WINOGRAD_EPSILONS[size] * (1 + sum_epsilons / 32) * float(dtype.precision.eps) * prod(norms)
     )
