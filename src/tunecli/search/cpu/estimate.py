@@ -23,6 +23,8 @@ _LIBRARY_SHARE = 0.7  # Of the peak.
 # For a miss in each level of the cache, on top of those above it: bytes a cycle, and the cycles
 # that the core waits for a line which was not prefetched.
 _BANDWIDTHS, _JUMP_CYCLES = (32, 40, 6), (2, 4, 20)
+_OWN_SHARE = 0.5  # Of the last level of the cache, which other cores use too.
+_PARTIAL_LINES = 1.3  # The slowdown of a copy that comes back to finish the lines that it writes.
 
 
 class StageCost(NamedTuple):
@@ -97,11 +99,14 @@ def _cost(
     runs = prod(x.extent for x in nest.levels[: nest.own])
     traffic = Traffic(footprints, stage, packed, inner.tile_at)
     first, second, third = map(traffic.misses, cpu.cache_bytes)
-    if sum(read.buffer.bytes for read in (*reads, write_of(nest.op))) <= cpu.cache_bytes[2]:
+    size = sum(read.buffer.bytes for read in (*reads, write_of(nest.op)))
+    if size <= _OWN_SHARE * cpu.cache_bytes[2]:
         # All but the cold weights are still cached from the run before.
         third = Misses(sum(read.buffer.bytes for read in reads if read.buffer in cold), 0)
     levels = first, second, third
     memory = sum(x.bytes / rate for x, rate in zip(levels, _BANDWIDTHS))
+    if not nest.op.reducer and not inner.writes_whole_lines():
+        memory *= _PARTIAL_LINES
     waiting = sum(x.jumps * cycles for x, cycles in zip(levels, _JUMP_CYCLES))
     extent, speedup, parallel_axis = _parallelism(footprints, stage, cpu.threads)
     total = max(core_cycles, memory) + 0.3 * min(core_cycles, memory) + waiting + 5 * runs
@@ -109,7 +114,7 @@ def _cost(
     if nest.op.is_guarded and not merges_blocks(nest.op):
         total *= visible_share(nest.op, tuple(nest.spans[inner.tile_at]))
     if stage.streaming:
-        total *= 0.7 if third.bytes and inner.writes_whole_lines() else 1.5
+        total *= 0.7 if size > cpu.cache_bytes[2] and inner.writes_whole_lines() else 1.5
     if stage.prefetching:
         is_small = traffic.occupied[nest.own] < cpu.cache_bytes[0]
         total *= 0.9 if is_small and _has_several_stages(footprints, stage) else 1.05

@@ -71,7 +71,12 @@ class InnerLoops:
         if not self.vector:
             return False
         write = write_of(self.nest.op)
-        run = self._run(write) if write.strides[self.axis] > 1 else min(self.length, self.lanes)
+        if write.strides[self.axis] > 1:
+            run = self._run(write)
+        elif any(self._run(read) > 4 for read in reads_of(self.nest.op)):
+            run = min(self.length, self.lanes)  # Rows that are loaded together are stored together.
+        else:
+            run = self.length
         pieces = gcd(run, write.buffer.shape[-1]) * write.buffer.dtype.bytes
         return self.height == 1 or pieces % core.LINE == 0
 
