@@ -109,7 +109,10 @@ def _cost(
         memory *= _PARTIAL_LINES
     waiting = sum(x.jumps * cycles for x, cycles in zip(levels, _JUMP_CYCLES))
     extent, speedup, parallel_axis = _parallelism(footprints, stage, cpu.threads)
-    total = max(core_cycles, memory) + 0.3 * min(core_cycles, memory) + waiting + 5 * runs
+    # Of arithmetic and fetching, this share of the shorter is not hidden by the longer. A tile with
+    # enough accumulators to fill the ports runs furthest ahead of its loads.
+    exposed = 0.15 if nest.op.reducer and inner.vectors >= core.LATENCY * core.PORTS else 0.3
+    total = max(core_cycles, memory) + exposed * min(core_cycles, memory) + waiting + 5 * runs
     total *= _unskipped_share(footprints, stage)
     if nest.op.is_guarded and not merges_blocks(nest.op):
         total *= visible_share(nest.op, tuple(nest.spans[inner.tile_at]))
