@@ -57,11 +57,14 @@ def test_a_square_tile_moves_whole_vectors_with_few_shuffles(vector_axis, model,
     assert built.text.count("shufflevector") == lanes * (lanes.bit_length() - 1)
 
 
-def test_interleaved_channels_are_read_once_and_whole():
-    X = te.placeholder((64, 3), "uint8", name="X")
+@pytest.mark.parametrize(
+    ("dtype", "loads"), [("int16", {"<24 x i16>"}), ("uint8", {"<24 x i8>", "<16 x i8>"})]
+)
+def test_interleaved_channels_are_read_in_contiguous_vectors(dtype, loads):
+    X = te.placeholder((64, 3), dtype, name="X")
     gray = te.compute((64,), lambda x: X[x, 0] * 0.3 + X[x, 1] * 0.6 + X[x, 2] * 0.1)
     dag, steps = dag_of([X, gray]), [["SP", 1, 0, 64, [8], 1], ["AN", 1, 1, 2]]
-    assert re.findall(r"load (<\d+ x i8>|i8)", module(dag, steps).text) == ["<24 x i8>"]
+    assert set(re.findall(r"load (<\d+ x i(?:8|16)>|i8|i16)", module(dag, steps).text)) == loads
     assert mismatch(dag, steps) is None
 
 

@@ -54,7 +54,7 @@ def both(rewritten):
 def test_the_summaries_name_the_rewrite(first_trial):
     folder, summary = first_trial
     for text in (summary, cli("inspect", cwd=folder).stdout):
-        assert "online softmax, which reorders" in text
+        assert "online softmax, which changes the arithmetic" in text
     shown = cli_json("inspect", "--best", cwd=folder)
     assert shown["tasks"][0]["rewrites"] == shown["shown"][0]["rewrites"] == ["online_softmax"]
 

@@ -128,7 +128,7 @@ rewrites = click.option(
     "rewrites",
     is_flag=True,
     callback=lambda context, parameter, given: not given,
-    help="Keep the definition's algorithm: no online softmax.",
+    help="Keep the definition's algorithm: no Winograd, online softmax or other rewrite.",
 )
 cold_weights = click.option(
     "--cold-weights", is_flag=True, help="Time with the layout-free inputs outside the caches."

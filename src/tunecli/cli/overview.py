@@ -74,7 +74,7 @@ def describe_machine(machine: Machine) -> str:
 
 def describe_rewrites(record: Record) -> str:
     names = ", ".join(rewrites_of(record.candidate.steps)).replace("_", " ")
-    return names and f"{names}, which reorders the arithmetic; --no-rewrites rules it out"
+    return names and f"{names}, which changes the arithmetic; --no-rewrites rules it out"
 
 
 def _title(task: Task) -> str:
