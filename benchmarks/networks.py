@@ -1,5 +1,5 @@
 """Tunes the layers of a network under one budget, shared by expected gain and shared evenly, and
-sets the weighted totals beside PyTorch's.
+sets the weighted totals beside those of the first choices and of PyTorch.
 
     python benchmarks/networks.py [resnet50 | bert_base] [--time 5m] [--keep FOLDER]
 
@@ -18,11 +18,12 @@ from rivals import relative_error
 
 from tunecli.frontend.definitions import definitions_of
 from tunecli.records.record import Task
+from tunecli.reference.arithmetic import Arithmetic
 from tunecli.reference.case import make_case
 from tunecli.target.host import this_host
 
 NETWORKS = Path(__file__).parent.parent / "workloads" / "networks"
-SHARINGS = {"by gain": [], "evenly": ["--evenly"]}
+RUNS = {"by gain": [], "evenly": ["--evenly"], "no tuning": ["--trials", 0]}
 ROUNDS = 7
 
 
@@ -58,7 +59,8 @@ def torch_layer(name, arguments, inputs):
 
 
 def race(definition, logs, started):
-    (name, arguments), case = Task(definition.key, "").call, make_case(definition.dag, seed=7)
+    name, arguments = Task(definition.key, "").call
+    case = make_case(definition.dag, seed=7, arithmetic=Arithmetic(winograd=4))
     makers = {
         who: partial(our_call, log, workload=name, args=arguments) for who, log in logs.items()
     }
@@ -79,12 +81,12 @@ def main():
     parser.add_argument("--time", default="5m")
     parser.add_argument("--keep", metavar="FOLDER", help="where to leave the logs")
     options = parser.parse_args()
-    file, names = NETWORKS / f"{options.network}.py", [*SHARINGS, "PyTorch"]
+    file, names = NETWORKS / f"{options.network}.py", [*RUNS, "PyTorch"]
     with contenders(names) as started, tempfile.TemporaryDirectory() as folder:
-        logs = {who: Path(options.keep or folder, f"{file.stem} {who}.json") for who in SHARINGS}
+        logs = {who: Path(options.keep or folder, f"{file.stem} {who}.json") for who in RUNS}
         for who, log in logs.items():
             log.unlink(missing_ok=True)
-            summary = tune(file, "--time", options.time, "--log", log, *SHARINGS[who])
+            summary = tune(file, "--time", options.time, "--log", log, *RUNS[who])
             trials = [task["trials"] for task in summary["tasks"]]
             print(
                 f"{who}: {summary['seconds']:.0f} s, {min(trials)} to {max(trials)} trials a layer"
