@@ -176,6 +176,7 @@ def _propose(rng, state, steps, gpu):
         (1, ["PR", s, 0, f"auto_unroll_max_step${rng.choice((0, 16, 64))}"]),
         (2, ["PR", s, 0, "tunecli.pack"]),
         (1, ["PR", s, 0, rng.choice(("tunecli.prefetch", "tunecli.widen"))]),
+        (1, ["PR", s, 0, "tunecli.prefetch_panels"]),
         (1, ["PR", s, 0, "tunecli.stream" if state.is_output(stage) else "tunecli.precompute"]),
         (3, ["PR", s, count - 1, "tunecli.lanes"]),
         (1, ["PR", s, count - 1, "tunecli.tensorize$pmaddwd"]),

@@ -28,7 +28,8 @@ class Workspace:
 class Function:
     """A function for a GPU has a `launch`. One for the CPU has a `workspace`, and the `offsets` of
     its scratch buffers in the parts of that, once they have been planned. It may write the
-    `streamed` parameters, which are flat, past the caches."""
+    `streamed` parameters past the caches, and fetch panels of the `prefetched` buffers ahead. Both
+    sets hold flat buffers."""
 
     name: str
     parameters: tuple[Buffer, ...]
@@ -37,6 +38,7 @@ class Function:
     workspace: Workspace = field(default_factory=Workspace)
     offsets: Mapping[Buffer, int] = field(default_factory=dict)
     streamed: frozenset[Buffer] = frozenset()
+    prefetched: frozenset[Buffer] = frozenset()
 
     def scratch(self, scope: Scope) -> list[Buffer]:
         allocations = (each for each in statements_in(self.body) if isinstance(each, Allocate))

@@ -40,6 +40,7 @@ PRAGMAS: dict[str, type[Step]] = {
     "tunecli.pack": hints.Pack,
     "tunecli.double_buffer": hints.DoubleBuffer,
     "tunecli.prefetch": hints.Prefetch,
+    "tunecli.prefetch_panels": hints.PrefetchPanels,
     "tunecli.widen": hints.Widen,
     "tunecli.precompute": hints.Precompute,
     "tunecli.stream": hints.Stream,

@@ -60,6 +60,18 @@ class Prefetch(Hint):
 
 
 @dataclass(frozen=True)
+class PrefetchPanels(Hint):
+    """`for j: for i: for k: C[i, j] += A[i, k] * W[j, k]` also prefetches `W[j + 1]`, a part for
+    each `i`."""
+
+    def apply(self, state: State) -> None:
+        self.located(state)[0].prefetching_panels = True
+
+    def sentence(self, names: Names) -> str:
+        return f"fetch the next panel of each operand of {names.stage(self.stage)} ahead"
+
+
+@dataclass(frozen=True)
 class Widen(Hint):
     """A temporary of int8 or uint8 is stored as int16."""
 

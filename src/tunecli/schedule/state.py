@@ -52,7 +52,7 @@ class Stage:
         self.placed_by = 0  # The number of the step that set the attach point.
         self.inlined = False
         self.packed = self.double_buffered = self.prefetching = self.widened = False
-        self.precomputed = self.streaming = False
+        self.precomputed = self.streaming = self.prefetching_panels = False
         self.library = ""
         self.tiles: Tiles | None = None
         self.alignments: dict[int, tuple[int, int]] = {}

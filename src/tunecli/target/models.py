@@ -37,6 +37,20 @@ MODELS = {
     for architecture, groups in (("x86_64", _X86), ("aarch64", _ARM))
 }
 
+# Xeons whose cores reach the last cache over a mesh, at a fraction of the usual speed.
+MESH_MODELS = frozenset(
+    [
+        "skylake-avx512",
+        "skx",
+        "cascadelake",
+        "cooperlake",
+        "icelake-server",
+        "sapphirerapids",
+        "emeraldrapids",
+        "graniterapids",
+    ]
+)
+
 # Each key implies its value: enabling it enables the value, and disabling the value disables it.
 NEEDS = {
     "avx": "sse2",

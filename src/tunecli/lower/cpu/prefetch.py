@@ -5,6 +5,7 @@ the last waits again. The hardware fetches ahead only within each; this overlaps
 """
 
 from collections.abc import Mapping
+from enum import IntEnum
 
 from tunecli.dag.analysis import accesses
 from tunecli.intrinsics.table import PREFETCH
@@ -19,7 +20,18 @@ from tunecli.lower.storage import Storage
 from tunecli.schedule.bounds import Bounds
 from tunecli.schedule.state import Stage, State
 
-_READ_DATA_INTO_ALL_LEVELS = tuple(Const(n, DType.INT32) for n in (0, 3, 1))
+
+class Level(IntEnum):
+    """The nearest cache that a prefetch fills, as LLVM's degree of locality."""
+
+    FIRST = 3
+    SECOND = 2
+
+
+def prefetch_of(element: Load, level: Level) -> Call:
+    """For reading, as data. The element need not exist."""
+    options = (Const(n, DType.INT32) for n in (0, level.value, 1))
+    return Call(PREFETCH.name, (element, *options), element.dtype)
 
 
 def prefetches(
@@ -44,9 +56,7 @@ def prefetches(
     for tensor in stage.enclosing()[0].stage.op.outputs:
         if tensor.shape == tuple(axis.extent for axis in own.op.all_axes):
             elements[tensor] = storage[tensor].element(here)
-    return [
-        Call(PREFETCH.name, (x, *_READ_DATA_INTO_ALL_LEVELS), x.dtype) for x in elements.values()
-    ]
+    return [prefetch_of(element, Level.FIRST) for element in elements.values()]
 
 
 def place_prefetches(statement: Stmt, lane: Var | None = None) -> Stmt:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial, wraps
 from math import prod
 
 from tunecli.dag.analysis import profile, vector_lanes
@@ -11,6 +12,7 @@ from tunecli.ir.expr import TRUE, Expr
 from tunecli.ir.stmt import Allocate, For, LoopKind, Stmt, block
 from tunecli.lower.cpu.exponentials import with_nonpositive_exponents
 from tunecli.lower.cpu.packers import packer_of
+from tunecli.lower.cpu.panels import prefetch_panels
 from tunecli.lower.cpu.prefetch import place_prefetches, prefetches
 from tunecli.lower.cpu.reduction import register_reduction
 from tunecli.lower.cpu.transposes import merge_strided_stores
@@ -70,6 +72,7 @@ class CpuRules:
             plan_workspace,
             on_body(unroll),
             on_body(place_prefetches),
+            wraps(prefetch_panels)(partial(prefetch_panels, cache_bytes=self._cpu.cache_bytes[1])),
             on_body(vectorize, self._cpu.extensions),
             on_body(merge_strided_stores),
         )
@@ -99,7 +102,13 @@ class CpuRules:
             for tensor in stage.op.outputs
             if stage.streaming and tensor in dag.outputs
         )
-        main = Function(name, tuple(buffers), body, streamed=streamed)
+        prefetched = frozenset(
+            self.storage[tensor].memory.flat
+            for stage, own in self.bounds.items()
+            for tensor in own.op.inputs
+            if stage.prefetching_panels
+        )
+        main = Function(name, tuple(buffers), body, streamed=streamed, prefetched=prefetched)
         return Program(name, main.parameters, len(dag.inputs), (main,), packers)
 
     def parallel_loops(self, stage: Stage) -> Mapping[Loop, LoopKind]:

@@ -18,10 +18,12 @@ _WRITE_COST = 2.5  # A written line is fetched, and later written back.
 
 
 class Misses(NamedTuple):
-    """`jumps` is how many of the fetches start where the hardware does not expect them."""
+    """`jumps` is how many of the fetches start where the hardware does not expect them. Of the
+    bytes, `bursts` are of panels that several tiles share, so that the first waits for them all."""
 
     bytes: float
     jumps: float
+    bursts: float
 
 
 class _Extent(NamedTuple):
@@ -43,21 +45,30 @@ class _Access(NamedTuple):
     cached_bytes: float
     jump: float
     weight: float
+    is_shared_panel: bool
 
 
 class Traffic:
     """`packed` has the tensors that are stored in the order in which they are read. The register
-    tile starts at the depth `tile_at`, and uses all of a line at once."""
+    tile starts at the depth `tile_at`, and uses all of a line at once. Its results stay in registers
+    from the depth `reduction_at`."""
 
     def __init__(
-        self, footprints: Footprints, stage: Stage, packed: frozenset[Buffer], tile_at: int
+        self,
+        footprints: Footprints,
+        stage: Stage,
+        packed: frozenset[Buffer],
+        reduction_at: int,
+        tile_at: int,
     ) -> None:
-        self._footprints, self._stage = footprints, stage
+        self._footprints, self._stage, self._reduction_at = footprints, stage, reduction_at
         self._nest = nest = footprints.nest(stage)
-        self._accesses = [self._access(x, x.buffer in packed, 1) for x in reads_of(nest.op)]
-        self._accesses.append(self._access(write_of(nest.op), stage.packed, _WRITE_COST))
+        self._reads = {x: self._access(x, x.buffer in packed, 1) for x in reads_of(nest.op)}
+        self._write = self._access(write_of(nest.op), stage.packed, _WRITE_COST)
+        self.shared_panels = {x.buffer for x, own in self._reads.items() if own.is_shared_panel}
         self.occupied = [
-            sum(access.extents[depth].occupied for access in self._accesses)
+            sum(access.extents[depth].occupied for access in self._reads.values())
+            + self._write.extents[depth].occupied * (depth <= reduction_at)
             for depth in range(tile_at + 1)
         ]
 
@@ -65,14 +76,15 @@ class Traffic:
         """What fits stays for the next iteration of the loop around."""
         fits = (n for n, size in enumerate(self.occupied) if size <= 0.8 * capacity)
         depth = max(next(fits, len(self.occupied)) - 1, 0)
-        repeats = prod(level.extent for level in self._nest.levels[:depth])
-        fetched = jumps = 0.0
-        for access in self._accesses:
-            extent = access.extents[depth]
+        fetched = jumps = bursts = 0.0
+        for access in (*self._reads.values(), self._write):
+            at = min(depth, self._reduction_at) if access is self._write else depth
+            extent, repeats = access.extents[at], prod(x.extent for x in self._nest.levels[:at])
             evicted = min(max(0.7 * (access.cached_bytes / capacity - 0.7), 0), 1)
             size = repeats * extent.runs * extent.run * evicted * access.weight
             fetched, jumps = fetched + size, jumps + size / access.jump
-        return Misses(fetched, jumps)
+            bursts += size * access.is_shared_panel
+        return Misses(fetched, jumps, bursts)
 
     def _access(self, read: Read, is_packed: bool, weight: float) -> _Access:
         nest, producer = self._nest, self._footprints.producers.get(read.buffer)
@@ -87,7 +99,9 @@ class Traffic:
         cached: float = prod(box) * read.buffer.dtype.bytes if box else inf
         if (depth := self._shared_depth(read.buffer)) is not None:
             cached = min(cached, extents[depth].occupied)
-        return _Access(extents, cached, jump, weight)
+        around = nest.levels[: self._reduction_at][-1:]
+        is_shared = any(level.axis not in read.moves for level in around)
+        return _Access(extents, cached, jump, weight, is_packed and is_shared and not box)
 
     def _shared_depth(self, tensor: Buffer) -> int | None:
         """That of the innermost loop in which an earlier stage has read the tensor too."""

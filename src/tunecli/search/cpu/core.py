@@ -6,6 +6,7 @@ It need only rank choices sensibly. The learned model corrects it as times come 
 from collections.abc import Mapping
 from math import log2, prod
 
+from tunecli.dag.analysis import vector_lanes
 from tunecli.dag.operation import Compute
 from tunecli.intrinsics.intrinsic import Intrinsic
 from tunecli.schedule.loops import ceil_div
@@ -21,6 +22,12 @@ LAUNCH_CYCLES = 2500  # Waking the other threads and waiting for them.
 def instructions(op: Compute) -> float:
     """The cost of one evaluation of a body, in multiply-adds."""
     return body_of(op).cost({})
+
+
+def least_cycles(op: Compute, vector_bytes: int) -> float:
+    """Of a whole stage on one core, if it never waits for memory."""
+    work = instructions(op) + (0 if op.reducer else 3)
+    return op.points * work / (PORTS * vector_lanes(op, vector_bytes))
 
 
 def tile_operations(op: Compute, counts: Mapping[int, int], row: Intrinsic | None) -> float:

@@ -17,12 +17,15 @@ from tunecli.search.footprint import NO_AXIS, Footprints, Level, Nest
 from tunecli.search.reads import reads_of, write_of
 from tunecli.search.space import Description, feature_row
 from tunecli.target.cpu import Cpu
+from tunecli.target.models import MESH_MODELS
 
 _DESCRIBED_STAGES = 4
 _LIBRARY_SHARE = 0.7  # Of the peak.
 # For a miss in each level of the cache, on top of those above it: bytes a cycle, and the cycles
 # that the core waits for a line which was not prefetched.
 _BANDWIDTHS, _JUMP_CYCLES = (32, 40, 6), (2, 4, 20)
+_MESH_BANDWIDTHS, _MESH_JUMP_CYCLES = (32, 10, 8), (2, 14, 14)
+_PREFETCH_CYCLES = 0.25  # For each iteration of the innermost loop.
 _OWN_SHARE = 0.5  # Of the last level of the cache, which other cores use too.
 _PARTIAL_LINES = 1.3  # The slowdown of a copy that comes back to finish the lines that it writes.
 
@@ -57,6 +60,7 @@ class StageCost(NamedTuple):
     instructions: float
     prefetching: bool
     streaming: bool
+    prefetching_panels: bool
 
 
 def describe(
@@ -97,17 +101,26 @@ def _cost(
     entry = steps / terms * inner.entry_cycles()
     core_cycles = steps * (step + 0.4 / inner.unroll) + entry
     runs = prod(x.extent for x in nest.levels[: nest.own])
-    traffic = Traffic(footprints, stage, packed, inner.tile_at)
+    traffic = Traffic(footprints, stage, packed, inner.reduction_at, inner.tile_at)
     first, second, third = map(traffic.misses, cpu.cache_bytes)
     size = sum(read.buffer.bytes for read in (*reads, write_of(nest.op)))
     if size <= _OWN_SHARE * cpu.cache_bytes[2]:
         # All but the cold weights are still cached from the run before.
-        third = Misses(sum(read.buffer.bytes for read in reads if read.buffer in cold), 0)
-    levels = first, second, third
-    memory = sum(x.bytes / rate for x, rate in zip(levels, _BANDWIDTHS))
+        fetched = {read.buffer for read in reads} & cold
+        bursts = sum(x.bytes for x in fetched & traffic.shared_panels)
+        third = Misses(sum(x.bytes for x in fetched), 0, bursts)
+    levels, is_mesh = (first, second, third), cpu.name in MESH_MODELS
+    rates = _MESH_BANDWIDTHS if is_mesh else _BANDWIDTHS
+    memory = sum(x.bytes / rate for x, rate in zip(levels, rates))
     if not nest.op.reducer and not inner.writes_whole_lines():
         memory *= _PARTIAL_LINES
-    waiting = sum(x.jumps * cycles for x, cycles in zip(levels, _JUMP_CYCLES))
+    delays = _MESH_JUMP_CYCLES if is_mesh else _JUMP_CYCLES
+    waiting = sum(x.jumps * cycles for x, cycles in zip(levels, delays))
+    if stage.prefetching_panels:
+        core_cycles += steps / inner.unroll * _PREFETCH_CYCLES
+    elif cold or size > cpu.cache_bytes[1]:
+        stalled = second.bursts / rates[1] + third.bursts / rates[2]
+        memory, waiting = memory - stalled, waiting + stalled
     extent, speedup, parallel_axis = _parallelism(footprints, stage, cpu.threads)
     # Of arithmetic and fetching, this share of the shorter is not hidden by the longer. A tile with
     # enough accumulators to fill the ports runs furthest ahead of its loads.
@@ -140,6 +153,7 @@ def _cost(
         instructions=(inner.unroll + versions - 1) * code + 2 * versions * inner.stores,
         prefetching=stage.prefetching,
         streaming=stage.streaming,
+        prefetching_panels=stage.prefetching_panels,
     )
 
 

@@ -8,16 +8,14 @@ from collections.abc import Sequence
 from functools import partial
 from math import prod
 
-from tunecli.dag.analysis import vector_lanes
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
 from tunecli.intrinsics.match import unrounded_tensors
-from tunecli.intrinsics.table import STORE_FENCE
 from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.dtype import DType
 from tunecli.libraries.registry import known_libraries
 from tunecli.records.record import Layout
-from tunecli.schedule.hints import CallLibrary, Pack, Precompute, Prefetch, Stream, Widen
+from tunecli.schedule.hints import CallLibrary, Pack, Precompute, Widen
 from tunecli.schedule.loops import Loop, Role
 from tunecli.schedule.stage_steps import CacheRead, CacheWrite
 from tunecli.schedule.state import AttachPoint, Stage, State
@@ -26,6 +24,11 @@ from tunecli.search.choices import Chooser
 from tunecli.search.cpu import core
 from tunecli.search.cpu.blocks import Blocking
 from tunecli.search.cpu.elementwise import elementwise_tile
+from tunecli.search.cpu.memory_hints import (
+    choose_panel_prefetches,
+    choose_prefetches,
+    choose_streaming,
+)
 from tunecli.search.cpu.online import MergeBox, merges_blocks
 from tunecli.search.cpu.rewriting import choose_rewrites
 from tunecli.search.cpu.tiles import Tile, reduction_tile
@@ -78,16 +81,16 @@ class CpuSketch:
         while waiting := [stage for stage in footprints.programs if stage not in self._done]:
             self._schedule(waiting[-1])
             self._done.add(waiting[-1])
-        self._prefetch()
-        self._stream()
+        choose_prefetches(self.chooser, footprints, self.cpu)
+        choose_panel_prefetches(self.chooser, footprints, self.cpu, self.prepacked)
+        choose_streaming(self.chooser, footprints, self.cpu)
         for stage in self._packed:
             state.defer(Pack, stage)
         state.apply(*state.deferred_steps())
         return Schedule(footprints, Layout.PREPACKED if self.prepacked else Layout.PLAIN)
 
     def _cycles(self, op: Compute) -> float:
-        work = core.instructions(op) + (0 if op.reducer else 3)
-        return op.points * work / (core.PORTS * vector_lanes(op, self.cpu.vector_bytes))
+        return core.least_cycles(op, self.cpu.vector_bytes)
 
     def _precompute(self, stage: Stage) -> None:
         """Where the stage is a function of one layout-free input, which nothing else reads."""
@@ -246,39 +249,6 @@ class CpuSketch:
         state.apply(CacheRead(number, Scope.LOCAL, (state.stages.index(reader),)))
         footprints.refresh()
         return state.stages[number + 1]
-
-    def _prefetch(self) -> None:
-        """In each loop nest, the busiest stage that streams an input may prefetch for all."""
-        programs, inputs = self.footprints.programs, self.state.dag.inputs
-        large = {tensor for tensor in inputs if tensor.bytes > self.cpu.cache_bytes[1]}
-        for root, stages in self.state.trees().items():
-            streaming = [
-                stage
-                for stage in stages[:-1]
-                if any(x.buffer in large and not x.is_reused for x in reads_of(programs[stage]))
-            ]
-            busiest = max(streaming, key=lambda stage: self._cycles(programs[stage]), default=None)
-            chance = 0.7 if len(stages) > 2 else 0.3
-            if busiest and self.chooser.flip(f"{root.name} prefetched", chance):
-                self.state.defer(Prefetch, busiest)
-
-    def _stream(self) -> None:
-        """A large elementwise output that nothing reads need not pass through the caches. That
-        saves reading each of its lines first, but costs time if it would have stayed in them."""
-        if not STORE_FENCE.is_available(self.cpu.extensions):
-            return
-        dag, (_, second, third) = self.state.dag, self.cpu.cache_bytes
-        chance = 0.7 if sum(tensor.bytes for tensor in dag.inputs + dag.outputs) > third else 0.15
-        for stage, op in self.footprints.programs.items():
-            is_last = self.state.is_output(stage) and not self.footprints.readers[stage]
-            is_large = op.outputs[0].bytes > 2 * second * self.cpu.threads
-            if (
-                is_last
-                and is_large
-                and not op.reducer
-                and self.chooser.flip(f"{op.name} streamed", chance)
-            ):
-                self.state.defer(Stream, stage)
 
 
 def prepacked_inputs(footprints: Footprints) -> frozenset[Buffer]:
