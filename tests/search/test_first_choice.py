@@ -10,6 +10,8 @@ from tunecli.dag.tensor import dag_of
 from tunecli.records.steps import rewrites_of, steps_of
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
+from tunecli.target.cpu import cpu_for
+from tunecli.target.target import parse_target
 
 
 def first_choice(tensors, cpu=CPU):
@@ -46,3 +48,13 @@ def test_causal_attention_skips_its_hidden_blocks():
     Q, K, V = (te.placeholder((2, 1024, 64), name=name) for name in "QKV")
     schedule = first_choice([Q, K, V, ops.attention(Q, K, V, causal=True)])[1]
     assert rewrites_of(steps_of(schedule.state)) == ["online_softmax"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"), [((128, 768, 3072), "yes"), ((64, 64, 64), "no")], ids=["large", "small"]
+)
+def test_weights_that_leave_the_second_cache_are_prefetched(shape, expected):
+    xeon = cpu_for(parse_target("llvm -mtriple=x86_64-linux-gnu -mcpu=icelake-server"))
+    xeon = replace(xeon, threads=2, cache_bytes=(48 << 10, 1 << 20, 48 << 20))
+    space = CpuSpace(dag_of(matmul(*shape, layout_free=True)), xeon)
+    assert space.first_choices(float("inf"))[0]["C prefetches panels"] == expected

@@ -1,4 +1,4 @@
-"""The workloads that the benchmarks set against numpy, PyTorch and ONNX Runtime."""
+"""The workloads that the benchmarks set against libraries and compilers."""
 
 from tunecli import ops, te, workload
 

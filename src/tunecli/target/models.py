@@ -38,18 +38,11 @@ MODELS = {
 }
 
 # Xeons whose cores reach the last cache over a mesh, at a fraction of the usual speed.
-MESH_MODELS = frozenset(
-    [
-        "skylake-avx512",
-        "skx",
-        "cascadelake",
-        "cooperlake",
-        "icelake-server",
-        "sapphirerapids",
-        "emeraldrapids",
-        "graniterapids",
-    ]
+_MESH = (
+    "skylake-avx512 skx cascadelake cooperlake icelake-server sapphirerapids emeraldrapids "
+    "graniterapids"
 )
+MESH_MODELS = frozenset(_MESH.split())
 
 # Each key implies its value: enabling it enables the value, and disabling the value disables it.
 NEEDS = {

@@ -50,8 +50,8 @@ class _Access(NamedTuple):
 
 class Traffic:
     """`packed` has the tensors that are stored in the order in which they are read. The register
-    tile starts at the depth `tile_at`, and uses all of a line at once. Its results stay in registers
-    from the depth `reduction_at`."""
+    tile starts at the depth `tile_at`, and uses all of a line at once. Its results stay in
+    registers from the depth `reduction_at`."""
 
     def __init__(
         self,
