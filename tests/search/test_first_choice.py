@@ -10,6 +10,7 @@ from tunecli.dag.tensor import dag_of
 from tunecli.records.steps import rewrites_of, steps_of
 from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
+from tunecli.search.reads import reads_of
 from tunecli.target.cpu import cpu_for
 from tunecli.target.target import parse_target
 
@@ -58,3 +59,19 @@ def test_weights_that_leave_the_second_cache_are_prefetched(shape, expected):
     xeon = replace(xeon, threads=2, cache_bytes=(48 << 10, 1 << 20, 48 << 20))
     space = CpuSpace(dag_of(matmul(*shape, layout_free=True)), xeon)
     assert space.first_choices(float("inf"))[0]["C prefetches panels"] == expected
+
+
+def test_the_rows_of_a_stencils_tile_share_their_loads():
+    X = te.placeholder((34, 34), name="X")
+    cross = [(0, 1), (1, 0), (1, 1), (1, 2), (2, 1)]
+    Y = te.compute((32, 32), lambda y, x: sum(X[y + a, x + b] for a, b in cross), name="Y")
+    (read,) = reads_of(dag_of([X, Y]).computes[0])
+    assert [read.places([(0, rows)]) for rows in (1, 4)] == [5, 4 + 6 + 4]
+
+
+def test_a_transposition_leaves_streams_for_both_of_its_tensors():
+    zen = cpu_for(parse_target("llvm -mtriple=x86_64-linux-gnu -mcpu=znver5"))
+    zen = replace(zen, threads=2, cache_bytes=(48 << 10, 1 << 20, 32 << 20))
+    X = te.placeholder((1024, 1024), name="X")
+    space = CpuSpace(dag_of([X, te.compute(X.shape, lambda j, i: X[i, j], name="Y")]), zen)
+    assert space.first_choices(float("inf"))[0]["Y rows"] == 16

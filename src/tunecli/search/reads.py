@@ -1,8 +1,8 @@
 """The reads of a compute in plain numbers, with axes known by their positions."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import inf
+from math import inf, prod
 
 from tunecli.dag.analysis import LONGEST_PERIOD, Access, accesses, cached
 from tunecli.dag.operation import Compute
@@ -32,6 +32,7 @@ class Dimension:
 class Read:
     """`count` reads of a buffer that differ only in constants, as those of a stencil do.
 
+    `offsets` has the constants of each, by dimension.
     `strides` has each axis's step in row-major elements: 0 if unused, infinite if irregular.
     `moves` has, for each axis, the first dimension that it moves and by how much. A read
     `is_regular` if each index is a weighted sum of axes; `is_exact` if those axes are also distinct
@@ -47,6 +48,7 @@ class Read:
     is_exact: bool
     is_reused: bool
     quotients: dict[int, int]
+    offsets: frozenset[tuple[int, ...]]
     count: int = 1
 
     def addresses(self, axis: int, count: int) -> int:
@@ -55,6 +57,21 @@ class Read:
             return 1
         divisor = self.quotients.get(axis, 1)
         return count if count % divisor and divisor % count else max(count // divisor, 1)
+
+    def places(self, rows: Iterable[tuple[int, int]]) -> int:
+        """How many places are read by a tile that unrolls each of those axes so many times. The
+        windows of a stencil's neighbouring rows overlap."""
+        if len(self.offsets) == 1 or not self.is_regular:
+            return self.count * prod(self.addresses(axis, count) for axis, count in rows)
+        places: Collection[tuple[float, ...]] = self.offsets
+        for axis, count in rows:
+            step = [dict(dimension.terms).get(axis, 0) for dimension in self.dimensions]
+            places = {
+                tuple(start + n * each for start, each in zip(place, step))
+                for place in places
+                for n in range(count)
+            }
+        return len(places)
 
     def slides(self, first: Container[int], second: Container[int]) -> bool:
         """Whether one index sums an axis of each set, as that of a sliding window does."""
@@ -79,7 +96,10 @@ def reads_of(op: Compute) -> tuple[Read, ...]:
                 replace(a, low=min(a.low, b.low), high=max(a.high, b.high))
                 for a, b in zip(read.dimensions, earlier.dimensions)
             )
-            read = replace(read, dimensions=dimensions, is_exact=False, count=earlier.count + 1)
+            offsets, count = earlier.offsets | read.offsets, earlier.count + 1
+            read = replace(
+                read, dimensions=dimensions, is_exact=False, offsets=offsets, count=count
+            )
         merged[pattern] = read
     return tuple(merged.values())
 
@@ -139,7 +159,8 @@ def _read(access: Access, op: Compute) -> Read:
         if sum(var in other.variables for other in atoms) == 1
     }
     kinds = is_regular, is_exact, is_reused
-    return Read(buffer, (*dimensions,), (*strides,), moves, *kinds, quotients)
+    offsets = frozenset([tuple(dimension.low for dimension in dimensions)])
+    return Read(buffer, (*dimensions,), (*strides,), moves, *kinds, quotients, offsets)
 
 
 def _slopes(index: Index) -> Iterator[tuple[Var, float]]:

@@ -63,7 +63,12 @@ class Traffic:
     ) -> None:
         self._footprints, self._stage, self._reduction_at = footprints, stage, reduction_at
         self._nest = nest = footprints.nest(stage)
-        self._reads = {x: self._access(x, x.buffer in packed, 1) for x in reads_of(nest.op)}
+        reads = reads_of(nest.op)
+        # An elementwise stage works on all of its tensors at once, so they share the streams.
+        # A streaming store fetches nothing.
+        tensors = 1 if nest.op.reducer else len(reads) + (not stage.streaming)
+        self._streams = _STREAMS / max(tensors, 1)
+        self._reads = {x: self._access(x, x.buffer in packed, 1) for x in reads}
         self._write = self._access(write_of(nest.op), stage.packed, _WRITE_COST)
         self.shared_panels = {x.buffer for x, own in self._reads.items() if own.is_shared_panel}
         self.occupied = [
@@ -93,7 +98,7 @@ class Traffic:
         for level, spans in zip(nest.levels[::-1], nest.spans[-2::-1]):
             is_moved = level.axis in read.moves
             extents.append(_extent(read, spans, box, is_packed) if is_moved else extents[-1])
-        scattered = (extent for extent in extents if extent.runs > _STREAMS)
+        scattered = (extent for extent in extents if extent.runs > self._streams)
         jump = next((x.run * (1 if x.stride >= _FAR else 1.6) for x in scattered), inf)
         extents.reverse()
         cached: float = prod(box) * read.buffer.dtype.bytes if box else inf

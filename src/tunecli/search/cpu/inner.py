@@ -147,8 +147,8 @@ class InnerLoops:
         stride = read.strides[self.axis] * self.vector.stride if self.vector else 0
         lanes = min(self.lanes, self.length)
         each = core.access_cost(1 if contiguous else stride, lanes, self._run(read))
-        count = prod(read.addresses(x.axis, x.extent) for x in self.rows)
-        return read.count * count * (ceil_div(self.length, self.lanes) * each if stride else 1)
+        count = read.places((x.axis, x.extent) for x in self.rows)
+        return count * (ceil_div(self.length, self.lanes) * each if stride else 1)
 
     def _stores(self) -> float:
         packed = self._stage.packed
