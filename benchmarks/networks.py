@@ -83,6 +83,7 @@ def main():
     options = parser.parse_args()
     file, names = NETWORKS / f"{options.network}.py", [*RUNS, "PyTorch"]
     with contenders(names) as started, tempfile.TemporaryDirectory() as folder:
+        Path(options.keep or folder).mkdir(parents=True, exist_ok=True)
         logs = {who: Path(options.keep or folder, f"{file.stem} {who}.json") for who in RUNS}
         for who, log in logs.items():
             log.unlink(missing_ok=True)
