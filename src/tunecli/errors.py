@@ -16,6 +16,10 @@ class WorkloadError(TunecliError):
     """A workload cannot be found, called or understood."""
 
 
+class ModelError(WorkloadError):
+    """A model's file cannot be read, or has what tunecli does not support."""
+
+
 class TargetError(TunecliError):
     """A target is malformed, or cannot be used on this machine."""
 
