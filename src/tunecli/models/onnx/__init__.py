@@ -1,0 +1,1 @@
+"""ONNX files: reading one, and importing its operators as a graph."""
