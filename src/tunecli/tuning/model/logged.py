@@ -1,0 +1,70 @@
+"""Finds the records of a model's layers in a log."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+
+from tunecli.backends.choice import DeviceOptions, DeviceUse
+from tunecli.backends.fitting import best_fits, versions_by_workload
+from tunecli.dag.graph import Dag
+from tunecli.dag.serial import dag_to_json, digest
+from tunecli.errors import WorkloadError
+from tunecli.models.plan import Layer, Plan
+from tunecli.records.record import Candidate, Record, Task
+from tunecli.tuning.model.tasks import definition_at
+
+
+def records_by_layer(plan: Plan, records: Iterable[Record]) -> dict[Layer, list[Record]]:
+    """Those of any target, machine and sizes whose definition is a layer's. A layer that has
+    none is left out."""
+    by_title: dict[str, list[Layer]] = {}
+    for layer in plan.layers:
+        by_title.setdefault(Task(layer.key, "").title, []).append(layer)
+
+    @cache
+    def layer_of(task: Task) -> Layer | None:
+        return next((x for x in by_title.get(task.workload_title, ()) if _defines(x, task)), None)
+
+    found: dict[Layer, list[Record]] = {}
+    for record in records:
+        if layer := layer_of(record.task):
+            found.setdefault(layer, []).append(record)
+    return found
+
+
+def _defines(layer: Layer, task: Task) -> bool:
+    if list(task.sizes) == [size.name for size in layer.dag.sizes]:
+        with suppress(WorkloadError):
+            return digest(dag_to_json(graph_of(layer, task))) == task.digest
+    return False
+
+
+def graph_of(layer: Layer, task: Task) -> Dag:
+    return definition_at(layer, task.sizes.values()).dag
+
+
+def fitting_records(
+    plan: Plan,
+    best: Iterable[Record],
+    target: str | None,
+    threads: int | None = None,
+    use: DeviceUse = DeviceUse.IF_PRESENT,
+) -> dict[Layer, list[Record]]:
+    """Of the `best` records of a log's tasks, those that suit the target and this machine most:
+    one for each set of a layer's sizes, smallest first. A layer that has none is left out."""
+    options, each_device = DeviceOptions(threads, use), use is DeviceUse.NEVER
+    return {
+        layer: versions_by_workload(best_fits(own, target, each_device, threads), target, options)[
+            0
+        ]
+        for layer, own in records_by_layer(plan, best).items()
+    }
+
+
+def logged_schedules(
+    records: Mapping[Layer, Sequence[Record]],
+) -> dict[Layer, list[tuple[Dag, Candidate]]]:
+    return {
+        layer: [(graph_of(layer, record.task), record.candidate) for record in own]
+        for layer, own in records.items()
+    }

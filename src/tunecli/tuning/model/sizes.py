@@ -1,0 +1,137 @@
+"""Chooses the values of a model's symbolic dimensions that it is tuned and checked for."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tunecli.dag.operation import Requirement
+from tunecli.dag.sizes import format_sizes
+from tunecli.errors import WorkloadError, warn
+from tunecli.frontend.tuned_sizes import MOST_POINTS, SizeValues
+from tunecli.ir.buffer import Buffer
+from tunecli.ir.index import Index, Size, Var
+from tunecli.models.plan import Plan
+from tunecli.target.target import suggestion
+
+# A value for each of a model's sizes, by name.
+Point = dict[str, int]
+
+_BATCH, _CHANNELS, _SEQUENCE, _IMAGE, _VOLUME, _SAMPLES = 1, 3, 128, 224, 32, 16_000
+_FURTHEST = 1024  # Values are tried one by one up to this far from the wanted one.
+
+
+def model_points(plan: Plan, given: SizeValues | None, says_so: bool = True) -> list[Point]:
+    """Each combination of the given values, with usual values for the other sizes."""
+    values = {name: _as_values(plan, name, each) for name, each in (given or {}).items()}
+    if (count := prod(map(len, values.values()))) > MOST_POINTS:
+        raise WorkloadError(
+            f"{plan.name} would be tuned at {count:,} combinations of sizes; "
+            f"the limit is {MOST_POINTS}"
+        )
+    points = [completed(plan, dict(zip(values, each))) for each in product(*values.values())]
+    free = [size.name for size in plan.sizes if size.name not in values]
+    if free and says_so:
+        chosen = "; ".join(dict.fromkeys(format_sizes({x: p[x] for x in free}) for p in points))
+        warn(f"{plan.name} is tuned for {chosen}; choose other values with --size {free[0]}=V,V")
+    return points
+
+
+def values_at(plan: Plan, point: Point) -> dict[Var, int]:
+    return {size: point[size.name] for size in plan.sizes}
+
+
+def completed(plan: Plan, given: Point) -> Point:
+    """With values for the other sizes that the model allows, and that leave no output empty."""
+    free = [size for size in plan.sizes if size.name not in given]
+    if not plan.sizes:
+        return {}
+    wanted = {size.name: min(_usual_value(plan, size), size.limit) for size in free} | given
+    conditions = [*plan.requirements, *not_empty(plan.outputs.values())]
+    values = allowed_near(values_at(plan, wanted), free, conditions)
+    point = {size.name: values[size] for size in plan.sizes}
+    if fault := next((each.text for each in conditions if not each.holds(values)), None):
+        remedy = "".join(f" --size {size.name}=V" for size in free)
+        raise WorkloadError(
+            f"{plan.name} cannot be tuned with {format_sizes(point)}: {fault}"
+            + (remedy and f"; give{remedy}")
+        )
+    return point
+
+
+def not_empty(tensors: Iterable[Buffer]) -> list[Requirement]:
+    return [
+        Requirement(-length, (), f"{tensor.name} is empty")
+        for tensor in tensors
+        for length in tensor.lengths
+        if isinstance(length, Index)
+    ]
+
+
+def allowed_near(
+    wanted: Mapping[Var, int], free: Sequence[Size], conditions: Sequence[Requirement]
+) -> dict[Var, int]:
+    """Changes one free size at a time, by as little as meets one more condition without breaking
+    another. Some conditions may stay unmet."""
+    values = dict(wanted)
+    for condition in conditions * 2:
+        if condition.holds(values):
+            continue
+        met = [condition, *(each for each in conditions if each.holds(values))]
+        involved = [size for size in reversed(free) if size in condition.excess.variables]
+        trials = (values | {size: x} for size in involved for x in _around(values[size], size))
+        values = next((x for x in trials if all(each.holds(x) for each in met)), values)
+    return values
+
+
+def _around(value: int, size: Size) -> Iterator[int]:
+    near = (value + sign * distance for distance in range(1, _FURTHEST) for sign in (1, -1))
+    far = (1 << n for n in range(_FURTHEST.bit_length() - 1, size.limit.bit_length()))
+    return (x for each in (near, far) for x in each if 1 <= x <= size.limit)
+
+
+def _usual_value(plan: Plan, size: Size) -> int:
+    """By its name, or else by its place in the first input that has it."""
+    name = size.name.lower()
+    if "batch" in name:
+        return _BATCH
+    if "channel" in name:
+        return _CHANNELS
+    if "sample" in name:
+        return _SAMPLES
+    if any(word in name for word in ("seq", "len", "token", "past", "time", "frame")):
+        return _SEQUENCE
+    for tensor in plan.inputs.values():
+        varying = [n for n, x in enumerate(tensor.lengths) if isinstance(x, Index)]
+        for n in varying:
+            if size in Index.of(tensor.lengths[n]).variables:
+                return _usual_at(n, len(tensor.lengths), varying)
+    return _SEQUENCE
+
+
+def _usual_at(dimension: int, rank: int, varying: Sequence[int]) -> int:
+    if dimension == 0 and rank > 1:
+        return _BATCH
+    if rank < 4 or len(set(varying) - {0}) < 2:
+        return _SEQUENCE
+    if dimension == 1 and set(range(1, rank)) <= set(varying):
+        return _CHANNELS
+    return _IMAGE if rank == 4 else _VOLUME
+
+
+def _as_values(plan: Plan, name: str, given: object) -> list[int]:
+    """Unlike a workload's size, a model's may be 0, as the length of an empty cache is."""
+    known = [size.name for size in plan.sizes]
+    if name not in known:
+        listed = f"; its sizes are {', '.join(known)}" if known else "; all its shapes are fixed"
+        others = suggestion(name, known) or listed
+        raise WorkloadError(f"{plan.name} has no size named {name!r}{others}")
+    values: list[Any]
+    values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not values or not all(isinstance(x, int | np.integer) and x >= 0 for x in values):
+        raise WorkloadError(
+            f"the values of {name} to tune for must be integers from 0 up, not {given!r}"
+        )
+    return sorted(set(map(int, values)))

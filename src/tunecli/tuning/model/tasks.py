@@ -1,0 +1,63 @@
+"""The tasks of a model: each of its layers, at each set of its own sizes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tunecli.dag.graph import Dag
+from tunecli.dag.operation import Requirement
+from tunecli.dag.sizes import requirements
+from tunecli.frontend.workload import Definition
+from tunecli.ir.index import Index, Var
+from tunecli.models.plan import Layer, Plan
+from tunecli.records.record import Candidate
+from tunecli.tuning.model.sizes import Point, allowed_near, not_empty, values_at
+
+
+@dataclass(frozen=True, eq=False)
+class LayerTask:
+    """`calls` has the position of a point, and of a call in the plan, for each use of the task.
+    Their number is the weight of the definition."""
+
+    layer: Layer
+    definition: Definition
+    calls: tuple[tuple[int, int], ...] = ()
+
+
+def layer_tasks(plan: Plan, points: Sequence[Point]) -> list[LayerTask]:
+    """In the order of their first calls."""
+    uses: dict[tuple[Layer, tuple[int, ...]], list[tuple[int, int]]] = {}
+    for p, point in enumerate(points):
+        values = values_at(plan, point)
+        for c, call in enumerate(plan.calls):
+            uses.setdefault((call.layer, tuple(call.sizes_at(values).values())), []).append((p, c))
+    merged: dict[tuple[Layer, tuple[int, ...]], list[tuple[int, int]]] = {}
+    for (layer, sizes), calls in uses.items():
+        merged.setdefault((layer, _without_empty(layer.dag, sizes)), []).extend(calls)
+    return [
+        LayerTask(layer, replace(definition_at(layer, sizes), weight=len(calls)), tuple(calls))
+        for (layer, sizes), calls in merged.items()
+    ]
+
+
+def definition_at(layer: Layer, sizes: Iterable[int]) -> Definition:
+    definition, names = Definition(layer.key, layer.dag), [size.name for size in layer.dag.sizes]
+    return definition.at(dict(zip(names, sizes))) if names else definition
+
+
+def schedules_of(chosen: Mapping[LayerTask, Candidate]) -> dict[Layer, list[tuple[Dag, Candidate]]]:
+    schedules: dict[Layer, list[tuple[Dag, Candidate]]] = {}
+    for task in sorted(chosen, key=lambda task: task.definition.dag.values):
+        schedules.setdefault(task.layer, []).append((task.definition.dag, chosen[task]))
+    return schedules
+
+
+def _without_empty(dag: Dag, sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """The nearest sizes at which no tensor or sum is empty, since only those can be searched.
+    A schedule is right at every size, so it serves the empty case too."""
+    if not sizes:
+        return sizes
+    axes = (axis for op in dag.all_computes for axis in op.reduce_axes if axis.varies)
+    sums = [Requirement(-Index.of(axis.length), (), "a sum is empty") for axis in axes]
+    wanted: dict[Var, int] = {size: max(value, 1) for size, value in zip(dag.sizes, sizes)}
+    conditions = [*not_empty(dag.tensors), *sums, *requirements(dag)]
+    return tuple(allowed_near(wanted, dag.sizes, conditions).values())
