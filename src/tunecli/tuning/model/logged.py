@@ -27,8 +27,8 @@ def records_by_layer(plan: Plan, records: Iterable[Record]) -> dict[Layer, list[
 
     found: dict[Layer, list[Record]] = {}
     for record in records:
-        if layer := layer_of(record.task):
-            found.setdefault(layer, []).append(record)
+        if owner := layer_of(record.task):
+            found.setdefault(owner, []).append(record)
     return found
 
 

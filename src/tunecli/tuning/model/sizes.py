@@ -76,7 +76,7 @@ def allowed_near(
     """Changes one free size at a time, by as little as meets one more condition without breaking
     another. Some conditions may stay unmet."""
     values = dict(wanted)
-    for condition in conditions * 2:
+    for condition in conditions:
         if condition.holds(values):
             continue
         met = [condition, *(each for each in conditions if each.holds(values))]
