@@ -1,0 +1,63 @@
+"""What a model should give. It is plain data, so another process can compute it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tunecli.ir.index import Var
+from tunecli.models.onnx.file import OnnxFile
+from tunecli.models.plan import Plan
+from tunecli.validation.models.inputs import Arrays, model_inputs
+
+# Where sizes vary, a model is also checked at small odd ones: the first of these that it takes.
+_OTHER_SIZES = (3, 13, 33, 65)
+
+
+@dataclass(frozen=True)
+class Expected:
+    """The outputs of the file's nodes for the `inputs`, or the `fault` that the evaluator met."""
+
+    inputs: Arrays
+    outputs: Arrays = field(default_factory=dict)
+    fault: str = ""
+    sizes: Mapping[str, int] = field(default_factory=dict)
+
+
+def reference(file: OnnxFile, inputs: Arrays, sizes: Mapping[str, int] | None = None) -> Expected:
+    from tunecli.validation.models.evaluator import EvaluationError, Evaluator
+
+    evaluator = Evaluator(file)
+    try:
+        return Expected(inputs, evaluator.run(inputs, evaluator.outputs), sizes=sizes or {})
+    except EvaluationError as error:
+        return Expected(inputs, fault=str(error), sizes=sizes or {})
+
+
+def references(
+    file: OnnxFile,
+    plan: Plan,
+    sizes: Sequence[Mapping[str, int]],
+    given: Arrays | None = None,
+    seed: int = 0,
+) -> list[Expected]:
+    """At each set of `sizes`, and at one other. `given` has the user's data, and the values that
+    the model was imported with."""
+    found = [reference(file, model_inputs(file, plan, x, given, seed), x) for x in sizes or [{}]]
+    for other in _other_sizes(plan, sizes or [{}]):
+        expected = reference(file, model_inputs(file, plan, other, given, seed), other)
+        if not expected.fault:
+            return [*found, expected]
+    return found
+
+
+def _other_sizes(plan: Plan, tuned: Sequence[Mapping[str, int]]) -> Iterator[dict[str, int]]:
+    """The sizes differ from each other, so that one cannot be taken for another unnoticed."""
+    largest = {size: max(each.get(size.name, 1) for each in tuned) for size in plan.sizes}
+    ordered = sorted(largest, key=largest.__getitem__)
+    for start in _OTHER_SIZES:
+        values: dict[Var, int] = {
+            size: min(start + 2 * n if largest[size] >= start else 3 + 2 * n, size.limit)
+            for n, size in enumerate(ordered)
+        }
+        named = {size.name: values[size] for size in plan.sizes}
+        if named and named not in tuned and all(x.holds(values) for x in plan.requirements):
+            yield named
