@@ -1,45 +1,81 @@
-"""Opens an ONNX model, and reads its tensors when they are asked for."""
+"""Opens an ONNX model, and reads its tensors when they are asked for.
+
+Importing this module does not import onnx.
+"""
 
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tunecli.reference.values import Array
+from tunecli.errors import ModelError
 
 if TYPE_CHECKING:
-    from onnx import ModelProto, TensorProto
+    from onnx import ModelProto, SparseTensorProto, TensorProto
+
+    from tunecli.models.onnx.storage import Store
+    from tunecli.reference.values import Array
 
 
 @dataclass(frozen=True, eq=False)
 class OnnxFile:
+    """Every tensor of `proto` has been checked. The data of a large one is external there, and
+    `stores` has what each location stands for."""
+
     name: str
     path: Path | None
-    proto: ModelProto
-    fingerprint: str
+    proto: ModelProto = field(repr=False)
+    stores: Mapping[str, Store] = field(repr=False)
 
-    def array(self, tensor: TensorProto) -> Array:
-        from onnx import numpy_helper
+    def array(self, tensor: TensorProto | SparseTensorProto) -> Array:
+        """It may be read-only, unaligned, and mapped from the file until it is dropped. Elements
+        of less than a byte get a byte each, and a sparse tensor becomes dense."""
+        from tunecli.models.onnx.tensors import array_of
 
-        return numpy_helper.to_array(tensor)
+        return array_of(tensor, self.stores)
+
+    def raw_data(self, tensor: TensorProto) -> memoryview:
+        """The bytes of a tensor of numbers. Elements that share a byte start at its low bits."""
+        from tunecli.models.onnx.tensors import raw_data_of
+
+        return raw_data_of(tensor, self.stores)
 
     def with_weights(self) -> ModelProto:
-        return self.proto
+        """A copy in which every tensor holds its data."""
+        from tunecli.models.onnx.parsing import with_all_data
+
+        return with_all_data(self.proto, self.stores)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """It changes when the model or its weights do, and when one of its files is rewritten."""
+        digest = hashlib.sha256(self.proto.SerializeToString())
+        for store in self.stores.values():
+            digest.update(store.identity)
+        return digest.hexdigest()
 
 
 def is_model(what: object) -> bool:
-    """Whether it is a path that ends in .onnx, or a ModelProto. It does not import onnx."""
-    if isinstance(what, str | Path):
-        return str(what).lower().endswith(".onnx")
-    return getattr(getattr(what, "DESCRIPTOR", None), "full_name", "") == "onnx.ModelProto"
+    """Whether it is a path that ends in .onnx, or a ModelProto."""
+    if isinstance(what, str | os.PathLike):
+        return os.fsdecode(what).lower().endswith(".onnx")
+    descriptor = getattr(type(what), "DESCRIPTOR", None)
+    return getattr(descriptor, "full_name", "") == "onnx.ModelProto"
 
 
-def open_model(what: str | Path | ModelProto) -> OnnxFile:
-    import onnx
+def open_model(what: str | os.PathLike[str] | ModelProto) -> OnnxFile:
+    """A ModelProto is copied, so it is not changed, and later changes to it have no effect."""
+    if not find_spec("onnx"):
+        raise ModelError("ONNX models need the onnx package: pip install 'tunecli[onnx]'")
+    from tunecli.models.onnx.parsing import parse_file, parse_proto
 
-    path = Path(what) if isinstance(what, str | Path) else None
-    proto = onnx.load(what) if isinstance(what, str | Path) else what
-    fingerprint = hashlib.sha256(proto.SerializeToString()).hexdigest()
-    return OnnxFile(path.stem if path else "model", path, proto, fingerprint)
+    if isinstance(what, str | os.PathLike):
+        path = Path(what)
+        return OnnxFile(path.stem, path, *parse_file(path))
+    return OnnxFile("model", None, *parse_proto(what))
