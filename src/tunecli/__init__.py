@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from tunecli.frontend.workload import workload
     from tunecli.frontend.workload import workload as template
     from tunecli.runtime.kernel import Kernel
+    from tunecli.runtime.model.model import Model
 
 __all__ = [
     "ArgumentError",
@@ -36,6 +37,7 @@ __all__ = [
     "ClusterError",
     "DeviceError",
     "Kernel",
+    "Model",
     "ModelError",
     "RecordError",
     "ScheduleError",
@@ -59,6 +61,7 @@ __all__ = [
 _MODULES = {"ops": "ops", "te": "frontend.te"}
 _MEMBERS = {
     "Kernel": "runtime.kernel",
+    "Model": "runtime.model.model",
     "export": "api.exporting",
     "get_config": "frontend.knobs",
     "load": "api.loading",

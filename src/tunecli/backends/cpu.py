@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from tunecli.codegen.build import KernelSpec, build
 from tunecli.codegen.listing import listing
+from tunecli.codegen.model.kernels import LayerKernel, layer_kernel
+from tunecli.codegen.model.program import link
 from tunecli.dag.aliasing import in_place_pairs
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json, dag_from_json
@@ -20,11 +22,13 @@ from tunecli.measure.cpu.builder import CpuBuilder
 from tunecli.measure.cpu.cold import pool_bytes
 from tunecli.measure.cpu.runner import CpuRunner
 from tunecli.measure.trial_setup import Factory, TrialSetup
+from tunecli.models.plan import Plan, Schedules
 from tunecli.records.record import COLD_WEIGHTS, Candidate, Layout, Machine
 from tunecli.records.steps import replay
 from tunecli.reference.case import Case
 from tunecli.runtime.cpu.executable import CpuExecutable
 from tunecli.runtime.cpu.native import link_openmp
+from tunecli.runtime.model.cpu import CpuModel
 from tunecli.schedule.bounds import infer_bounds
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.space import Space
@@ -103,6 +107,15 @@ class CpuDevice:
             raise cannot_run(self.target, self.cpu)
         binary = build([KernelSpec(dag, candidate)], self.cpu).compiled()
         return CpuExecutable(binary, self.cpu, len(dag.inputs), in_place_pairs(dag))
+
+    @property
+    def layer_builder(self) -> Callable[[Dag, Candidate], LayerKernel]:
+        return partial(layer_kernel, target=self.cpu)
+
+    def model(self, plan: Plan, schedules: Schedules) -> CpuModel:
+        if self.cpu.lacking:
+            raise cannot_run(self.target, self.cpu)
+        return CpuModel(plan, link(plan, schedules, self.layer_builder, self.cpu.threads), self.cpu)
 
     def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
         return listing(KernelSpec(dag, candidate, "compute"), self.cpu, form)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from tunecli.codegen.build import KernelSpec, build
 from tunecli.codegen.listing import listing
+from tunecli.codegen.model.kernels import LayerKernel, layer_kernel
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json
-from tunecli.errors import warn
+from tunecli.errors import TargetError, warn
 from tunecli.exporters.cuda import ptx_files
 from tunecli.exporters.names import ExportInfo
 from tunecli.measure.cuda.assembler import why_no_spill_counts, with_cubin
@@ -18,11 +19,13 @@ from tunecli.measure.cuda.builder import EmulationBuilder, GpuBuilder
 from tunecli.measure.cuda.emulation import EmulationRunner
 from tunecli.measure.cuda.runner import GpuRunner
 from tunecli.measure.trial_setup import Factory, TrialSetup
+from tunecli.models.plan import Plan, Schedules
 from tunecli.records.record import Candidate, Machine
 from tunecli.reference.case import Case
 from tunecli.runtime.cuda.context import Emulation
 from tunecli.runtime.cuda.driver import Driver
 from tunecli.runtime.cuda.executable import GpuExecutable
+from tunecli.runtime.model.executable import ModelExecutable
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import STATIC_SHARED_BYTES, WARP, Gpu, gpu_for
 from tunecli.target.target import Target
@@ -111,6 +114,13 @@ class CudaDevice:
             return GpuExecutable(with_cubin(binary, self.gpu), Driver(), len(dag.inputs))
         warn("there is no GPU, so the kernel runs in the emulator, which is right but slow")
         return GpuExecutable(binary, Emulation(), len(dag.inputs))
+
+    @property
+    def layer_builder(self) -> Callable[[Dag, Candidate], LayerKernel]:
+        return partial(layer_kernel, target=self.gpu)
+
+    def model(self, plan: Plan, schedules: Schedules) -> ModelExecutable:
+        raise TargetError("a model runs only on a CPU")
 
     def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
         return listing(KernelSpec(dag, candidate), self.gpu, form)

@@ -1,15 +1,17 @@
 """What the rest of tunecli needs of a back end."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json
 from tunecli.exporters.names import ExportInfo
 from tunecli.measure.trial_setup import TrialSetup
+from tunecli.models.plan import Plan, Schedules
 from tunecli.records.record import Candidate, Machine
 from tunecli.reference.case import Case
 from tunecli.runtime.kernel import Executable
+from tunecli.runtime.model.executable import ModelExecutable
 from tunecli.search.space import Space
 from tunecli.target.target import Target
 
@@ -49,6 +51,13 @@ class Device(Protocol):
         """Kernels are checked on all the cases, and timed on the first."""
 
     def executable(self, dag: Dag, candidate: Candidate) -> Executable: ...
+
+    @property
+    def layer_builder(self) -> Callable[[Dag, Candidate], object]:
+        """Compiles a layer into the cache, where `model` finds it. It can be pickled."""
+
+    def model(self, plan: Plan, schedules: Schedules) -> ModelExecutable:
+        """Compiles the layers that the cache lacks, and packs the weights."""
 
     def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
         """A candidate's code as `ir`, `passes`, `llvm` or `asm`."""

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from tunecli.codegen import cpu
 from tunecli.codegen.build import Module
-from tunecli.codegen.builder import Builder, constant
+from tunecli.codegen.builder import Builder
 from tunecli.codegen.compiled import packing_symbol
 from tunecli.codegen.dispatch import emit_nearest
 from tunecli.codegen.indexing import Indexing
+from tunecli.codegen.requirements import return_if, return_unless_met
 from tunecli.dag.graph import Dag
 from tunecli.dag.sizes import requirements
-from tunecli.ir.dtype import DType
 from tunecli.ir.index import Index, Length
 from tunecli.lower.cpu.workspace import CACHE_LINE, whole_lines
 from tunecli.lower.program import Program
@@ -87,9 +87,7 @@ class _EntryWriter:
             if size:
                 wanted = [f"i64 {CACHE_LINE}", f"i64 {_number(sizes, size)}"]
                 memory = builder.fresh(builder.call("ptr", "aligned_alloc", wanted))
-                _return_if(
-                    builder, builder.fresh(f"icmp eq ptr {memory}, null"), f"i32 {NO_MEMORY}"
-                )
+                return_if(builder, builder.fresh(f"icmp eq ptr {memory}, null"), f"i32 {NO_MEMORY}")
             packed = [builder.fresh(f"getelementptr i8, ptr {memory}, i64 {at}") for at in starts]
             callee = packing_symbol(program.name) if packed else program.name
             arguments = self._arguments(builder, None if packs else number)
@@ -143,16 +141,10 @@ class _EntryWriter:
 
     def _begin(self, refusal: str) -> Indexing:
         """Starts a function, which returns `refusal` at sizes that the kernel must not run with."""
-        sizes = Indexing(builder := Builder(self.declarations))
+        sizes = Indexing(Builder(self.declarations))
         for size, name in zip(self._dag.sizes, self._sizes):
             sizes.set_counter(size, name)
-        zero = constant(0, DType.INT64)
-        for requirement in requirements(self._dag):
-            fails = builder.binary("icmp sge", sizes.value(requirement.excess), zero)
-            for length in requirement.lengths:
-                is_read = builder.binary("icmp sgt", sizes.value(length), zero)
-                fails = builder.binary("and", fails, is_read)
-            _return_if(builder, fails.ref, refusal)
+        return_unless_met(sizes, requirements(self._dag), refusal)
         return sizes
 
     def _defined(
@@ -195,14 +187,6 @@ class _EntryWriter:
 
 def _number(sizes: Indexing, length: Length) -> str:
     return sizes.value(Index.of(length)).ref
-
-
-def _return_if(builder: Builder, condition: str, result: str) -> None:
-    failed, fine = builder.name("failed"), builder.name("fine")
-    builder.do(f"br i1 {condition}, label %{failed}, label %{fine}")
-    builder.start(failed)
-    builder.do(f"ret {result}")
-    builder.start(fine)
 
 
 def _threads(builder: Builder) -> str:

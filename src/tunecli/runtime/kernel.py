@@ -85,12 +85,13 @@ def parameters_of(
     dag: Dag, positions: Sequence[int]
 ) -> tuple[tuple[Parameter, ...], tuple[Parameter, ...]]:
     """The inputs at the positions, and the outputs."""
+    inputs = (parameter_of(dag.inputs[n], dag.inputs[n] in dag.layout_free) for n in positions)
+    return tuple(inputs), tuple(map(parameter_of, dag.outputs))
 
-    def parameter(tensor: Buffer) -> Parameter:
-        shape = (x if isinstance(x, int) else format_length(x) for x in tensor.lengths)
-        return Parameter(tensor.name, tuple(shape), tensor.dtype.value, tensor in dag.layout_free)
 
-    return tuple(parameter(dag.inputs[n]) for n in positions), tuple(map(parameter, dag.outputs))
+def parameter_of(tensor: Buffer, layout_free: bool = False) -> Parameter:
+    shape = (x if isinstance(x, int) else format_length(x) for x in tensor.lengths)
+    return Parameter(tensor.name, tuple(shape), tensor.dtype.value, layout_free)
 
 
 class Kernel:

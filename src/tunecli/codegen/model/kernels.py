@@ -1,0 +1,80 @@
+"""Compiles the kernel of one layer, through the cache on disk."""
+
+import hashlib
+import pickle
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+
+import llvmlite
+
+from tunecli import cache
+from tunecli.codegen import cpu, llvm
+from tunecli.codegen.build import KernelSpec, Module, build
+from tunecli.codegen.compiled import Compiled
+from tunecli.dag.aliasing import in_place_pairs
+from tunecli.dag.graph import Dag
+from tunecli.dag.serial import dag_to_json
+from tunecli.lower.program import Function, Program
+from tunecli.records.record import Candidate
+from tunecli.target.cpu import Cpu
+from tunecli.target.gpu import Gpu
+
+
+@dataclass(frozen=True)
+class Packer:
+    """An object file, whose function writes `bytes`. Equal packers have one `symbol`."""
+
+    symbol: str
+    code: bytes
+    bytes: int
+
+
+@dataclass(frozen=True)
+class LayerKernel:
+    """`compiled` takes the inputs at the positions in `packers` packed. Its symbol is that of no
+    other kernel. `in_place` has the positions of an input and an output that may be one array."""
+
+    compiled: Compiled
+    packers: Mapping[int, Packer]
+    in_place: frozenset[tuple[int, int]] = frozenset()
+
+
+def layer_kernel(dag: Dag, candidate: Candidate, target: Cpu | Gpu) -> LayerKernel:
+    """A process that calls this ahead of time fills the cache for all others."""
+    key = _key(target, dag_to_json(dag.general), candidate.steps, candidate.layout)
+
+    def pickled() -> bytes:
+        module = build([KernelSpec(dag.general, candidate, f"layer_{key[:20]}")], target)
+        if isinstance(target, Gpu):
+            return pickle.dumps(LayerKernel(module.compiled(), {}))
+        return pickle.dumps(cpu_kernel(dag, module.programs[0], target))
+
+    kernel: LayerKernel = pickle.loads(cache.get_or_make(key, pickled))
+    return kernel
+
+
+def cpu_kernel(dag: Dag, program: Program, target: Cpu) -> LayerKernel:
+    packers = {n: _packer(function, target) for n, function in program.packers.items()}
+    compiled = Module((replace(program, packers={}),), target).compiled()
+    return LayerKernel(compiled, packers, in_place_pairs(dag.general))
+
+
+def cached_object_code(text: str, target: Cpu) -> bytes:
+    return cache.get_or_make(_key(target, text), lambda: llvm.object_code(text, target))
+
+
+def _packer(function: Function, target: Cpu) -> Packer:
+    def text(symbol: str) -> str:
+        alone = Program(symbol, function.parameters, 1, (replace(function, name=symbol),))
+        return cpu.module_text([alone], (), target)
+
+    unnamed = text("packer")
+    symbol = f"packer_{hashlib.sha256(unnamed.encode()).hexdigest()[:20]}"
+    code = cached_object_code(unnamed.replace("@packer", f"@{symbol}"), target)
+    return Packer(symbol, code, function.parameters[1].bytes)
+
+
+def _key(target: Cpu | Gpu, *parts: object) -> str:
+    """llvmlite's version fixes that of its LLVM."""
+    hardware = {k: sorted(x) if isinstance(x, frozenset) else x for k, x in asdict(target).items()}
+    return cache.key_of("code", llvmlite.__version__, hardware, *parts)

@@ -1,0 +1,61 @@
+"""What is common to a model's executables on all devices."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tunecli.codegen.model.program import ModelProgram
+from tunecli.models.plan import Call, Plan
+from tunecli.runtime.arrays import AnyArray, Array, new_output
+from tunecli.runtime.model.signature import Signature
+from tunecli.runtime.streams import stream_for
+
+_MOST_RUNS = 1000
+
+
+class ModelExecutable(ABC):
+    """A loaded model with its weights. Several threads may use it at once.
+
+    `arrays` are the inputs and then the outputs. They are C-contiguous and right for the `sizes`,
+    which meet the plan's requirements.
+    """
+
+    def __init__(self, plan: Plan, program: ModelProgram) -> None:
+        self.program, self._signature = program, Signature(plan)
+
+    @abstractmethod
+    def run(self, arrays: Sequence[AnyArray], sizes: tuple[int, ...]) -> None: ...
+
+    @abstractmethod
+    def _timed(self, arrays: Sequence[AnyArray], sizes: tuple[int, ...]) -> Array:
+        """Runs once, and gives the seconds of each call."""
+
+    @abstractmethod
+    def _results(self, arrays: Sequence[AnyArray], sizes: tuple[int, ...]) -> Iterator[list[Array]]:
+        """Makes the calls one by one, and gives copies of the outputs of each."""
+
+    def profile(self, inputs: Mapping[str, Any], seconds: float) -> list[float]:
+        """The seconds of each of the plan's calls within whole inferences, which are repeated for
+        `seconds`. They are medians, scaled so that their sum is the median of the whole."""
+        arrays, sizes = self._arguments(inputs)
+        end = time.perf_counter() + seconds
+        self._timed(arrays, sizes)  # The first run faults the arena in.
+        runs = [self._timed(arrays, sizes)]
+        while time.perf_counter() < end and len(runs) < _MOST_RUNS:
+            runs.append(self._timed(arrays, sizes))
+        each, whole = np.median(runs, axis=0), np.median(np.sum(runs, axis=1))
+        return [float(x) for x in each * (whole / each.sum() if each.any() else 1)]
+
+    def trace(self, inputs: Mapping[str, Any]) -> Iterator[tuple[Call, list[Array]]]:
+        """Runs the model a call at a time, and gives each with copies of its outputs, in the shapes
+        of `call.outputs`."""
+        calls = (call for call, _ in self.program.calls)
+        return zip(calls, self._results(*self._arguments(inputs)))
+
+    def _arguments(self, inputs: Mapping[str, Any]) -> tuple[list[AnyArray], tuple[int, ...]]:
+        arrays = self._signature.arrays(self._signature.in_order((), inputs), stream_for([], None))
+        shapes = self._signature.shapes(arrays)
+        return [*arrays, *(new_output(*each) for each in shapes.outputs)], shapes.sizes

@@ -1,0 +1,34 @@
+"""Large memory straight from the system, on huge pages where Linux allows."""
+
+import ctypes
+import mmap
+from contextlib import suppress
+
+import numpy as np
+
+from tunecli.errors import DeviceError
+from tunecli.runtime.arrays import Array
+
+_HUGE_PAGE = 2 << 20
+
+
+def mapped_zeros(size: int, purpose: str) -> Array:
+    """Bytes that start on a page. They take memory only once written, and it goes back to the
+    system with the last view of them. A forked child gets a copy."""
+    is_huge = size >= _HUGE_PAGE // 4 and hasattr(mmap, "MADV_HUGEPAGE")
+    page = _HUGE_PAGE if is_huge else mmap.PAGESIZE
+    try:
+        memory = mmap.mmap(-1, size + 2 * page, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        raise DeviceError(f"there is no memory for {purpose}: {size / 1e9:,.1f} GB") from None
+    if is_huge:
+        with suppress(OSError):  # The kernel was built without them.
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    whole = np.frombuffer(memory, np.uint8)
+    return whole[-whole.ctypes.data % page :][:size]
+
+
+def release_free_memory() -> None:
+    """GNU's allocator would keep what compiling and packing have freed."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
