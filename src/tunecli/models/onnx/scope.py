@@ -1,0 +1,242 @@
+"""Imports the nodes of one graph, subgraph or function body."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+
+import numpy as np
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    helper,
+)
+
+from tunecli.dag.tensor import Tensor
+from tunecli.errors import WorkloadError
+from tunecli.ir.dtype import DType
+from tunecli.ir.index import Index, Size, as_length
+from tunecli.models.graph import Node, Source
+from tunecli.models.onnx.builder import Builder, NeedsValues, dtype_of, is_empty, source_tensor
+from tunecli.models.onnx.context import NodeContext, Operand, Results, Stored
+from tunecli.models.onnx.ordering import needed_nodes
+from tunecli.models.onnx.registry import implementations
+from tunecli.models.onnx.schemas import Opsets, Schema, domain_of, opsets_of, schema_of
+from tunecli.models.onnx.support import Functions, function_key
+from tunecli.ops.arguments import require
+
+# What Python raises where a node breaks a rule of ONNX that its implementation relies on.
+_MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
+# Attributes that are too large to compare, or that read names from around them.
+_UNCOMPARED = (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR, AttributeProto.GRAPH)
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """Inside a subgraph or a function, `caller` is the node of the main graph that it belongs to,
+    and `arguments` are the attributes of the function. All scopes share `loaded`, and `imported`,
+    by which equal nodes are imported once."""
+
+    builder: Builder
+    functions: Functions
+    opsets: Opsets
+    values: ChainMap[str, Stored] = field(default_factory=ChainMap)
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+    caller: Node | None = None
+    loaded: dict[int, tuple[TensorProto, Tensor]] = field(default_factory=dict)
+    imported: dict[object, list[Operand]] = field(default_factory=dict)
+
+    def run_graph(self, graph: GraphProto, inputs: Mapping[str, Operand]) -> list[Operand]:
+        own: dict[str, Stored] = {each.name: each for each in graph.initializer}
+        own |= {each.values.name: self.builder.stored(each) for each in graph.sparse_initializer}
+        inner = replace(self, values=self.values.new_child({**own, **inputs}))
+        return inner._run(graph.node, [each.name for each in graph.output])
+
+    def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Operand]:
+        for node, proto in needed_nodes(nodes, outputs):
+            try:
+                self._import(node, proto)
+            except NeedsValues as error:
+                raise NeedsValues(f"in the {node}, {error}", error.names) from None
+            except WorkloadError as error:
+                raise WorkloadError(f"in the {node}, {error}") from None
+            except _MALFORMED as error:
+                fault = f"the {node} has inputs or attributes that do not fit together ({error})"
+                raise WorkloadError(fault) from error
+        return [self._load(self._read(name, "output")) for name in outputs]
+
+    def _read(self, name: str, role: str) -> Stored:
+        try:
+            return self.values[name] if name else None
+        except KeyError:
+            raise WorkloadError(f"nothing defines the {role} {name!r}") from None
+
+    def _load(self, value: Stored) -> Operand:
+        if not isinstance(value, TensorProto):
+            return value
+        if id(value) not in self.loaded:
+            self.loaded[id(value)] = value, self.builder.stored(value)
+        return self.loaded[id(value)][1]
+
+    def _import(self, node: Node, proto: NodeProto) -> None:
+        origin = self.caller or node
+        self.builder.sizes.place = f"in the {origin}"
+        operands = [self._read(name, "input") for name in proto.input]
+        attributes = self._attributes(proto)
+        key: object = object()
+        if not any(each.type in _UNCOMPARED for each in attributes.values()):
+            settings = tuple((name, x.SerializeToString()) for name, x in attributes.items())
+            wanted = tuple(map(bool, proto.output))
+            opset = self.opsets.get(domain_of(proto))
+            key = (function_key(proto), opset, settings, wanted, *map(_identity, operands))
+        if key not in self.imported:
+            self.imported[key] = self._results(origin, proto, attributes, operands)
+        for name, result in zip(proto.output, self.imported[key]):
+            self.values[name] = result
+            is_named = name and not self.caller
+            if (
+                is_named
+                and isinstance(result, Tensor)
+                and self.builder.sources.get(result) == Source(node)
+            ):
+                self.builder.sources[result], result.name = Source(node, name), name
+
+    def _attributes(self, proto: NodeProto) -> dict[str, AttributeProto]:
+        found = {
+            each.name: self.arguments.get(each.ref_attr_name) if each.ref_attr_name else each
+            for each in proto.attribute
+        }
+        return {name: each for name, each in found.items() if each is not None}
+
+    def _results(
+        self,
+        origin: Node,
+        proto: NodeProto,
+        attributes: Mapping[str, AttributeProto],
+        operands: Sequence[Stored],
+    ) -> list[Operand]:
+        domain, function = domain_of(proto), self.functions.get(function_key(proto))
+        opset = self.opsets.get(domain, 1)
+        require(domain or "" in self.opsets, "the model does not say which opset it has")
+        inner = replace(self, caller=origin)
+        if schema := schema_of(domain, proto.op_type, opset):
+            schema.check(proto, attributes)
+            schema.check_types([_dtype(x) for x in operands])
+            attributes = {**schema.defaults, **attributes}
+        node = NodeContext(
+            proto, opset, attributes, operands, self.builder, origin, self._load, inner._run_body
+        )
+        if implementation := implementations().get((domain, proto.op_type)):
+            results = _applied(implementation, node)
+        else:
+            results = inner._call(function or _body(schema, node), node)
+        require(
+            len(results) >= len(proto.output) or not any(proto.output[len(results) :]),
+            f"only its first {len(results)} outputs are supported",
+        )
+        return [self._finished(x, origin) for _, x in zip(proto.output, results)]
+
+    def _finished(self, result: Operand, origin: Node) -> Operand:
+        if isinstance(result, list):
+            return [self.builder.folded(each, origin) for each in result]
+        return None if result is None else self.builder.folded(result, origin)
+
+    def _run_body(self, graph: GraphProto, inputs: Sequence[Operand]) -> list[Operand]:
+        counts = len(graph.input), len(inputs)
+        require(counts[0] == counts[1], "a subgraph takes {} inputs, and gets {}".format(*counts))
+        return self.run_graph(graph, {each.name: x for each, x in zip(graph.input, inputs)})
+
+    def _call(self, function: FunctionProto, node: NodeContext) -> list[Operand]:
+        most = len(function.input)
+        require(len(node.operands) <= most, f"the function takes at most {most} inputs")
+        inner = replace(
+            self,
+            opsets={**self.opsets, **opsets_of(function.opset_import)},
+            values=ChainMap(dict(zip_longest(function.input, node.operands))),
+            arguments={**{x.name: x for x in function.attribute_proto}, **node.attributes},
+        )
+        wanted = [name if node.wants(n) else "" for n, name in enumerate(function.output)]
+        return inner._run(function.node, wanted)
+
+
+def _identity(operand: Stored) -> object:
+    """A list or an initializer is held by the key, so that its address is not used again."""
+    if isinstance(operand, TensorProto):
+        return _Held(id(operand), operand)
+    return tuple(operand) if isinstance(operand, list) else operand
+
+
+@dataclass(frozen=True)
+class _Held:
+    address: int
+    initializer: TensorProto = field(compare=False)
+
+
+def _dtype(operand: Stored) -> DType | None:
+    """None for what is no tensor of a type that computes have."""
+    if isinstance(operand, TensorProto):
+        with suppress(WorkloadError):
+            return dtype_of(operand.data_type)
+    return operand.dtype if isinstance(operand, Tensor) else None
+
+
+def _body(schema: Schema | None, node: NodeContext) -> FunctionProto:
+    """ONNX's definition of the node by other operators."""
+    given = NodeProto(op_type=node.type, input=node.proto.input, output=node.proto.output)
+    for name, attribute in node.attributes.items():
+        given.attribute.append(attribute)
+        given.attribute[-1].name = name
+    types = [_type_of(node.operand(n)) for n in range(len(node.operands))]
+    body = schema.body(given, types) if schema and schema.has_body else None
+    if body is None:
+        raise WorkloadError(f"this form of {node.type} is not supported")
+    return body
+
+
+def _type_of(operand: Operand) -> TypeProto:
+    if isinstance(operand, list):
+        return helper.make_sequence_type_proto(_type_of(operand[0] if operand else None))
+    if operand is None:
+        return TypeProto()
+    shape = [int(length) if isinstance(length, int) else None for length in operand.lengths]
+    element_type = helper.np_dtype_to_tensor_dtype(np.dtype(operand.dtype.value))
+    return helper.make_tensor_type_proto(element_type, shape)
+
+
+def _applied(implementation: Callable[[NodeContext], Results], node: NodeContext) -> list[Operand]:
+    """No compute can be empty. So where an empty input stops an implementation, it is run with a
+    size in place of each 0, for the shapes of its results, which must be empty too."""
+    try:
+        return _listed(implementation(node))
+    except WorkloadError:
+        operands = [node.operand(n) for n in range(len(node.operands))]
+        if not any(isinstance(x, Tensor) and is_empty(x) for x in operands):
+            raise
+    zero, builder = Size("0"), node.builder
+
+    def stand_in(x: Operand) -> Operand:
+        if not (isinstance(x, Tensor) and is_empty(x)):
+            return x
+        return source_tensor(x.name, [Index.of(zero) if n == 0 else n for n in x.lengths], x.dtype)
+
+    def emptied(x: Operand) -> Operand:
+        if not isinstance(x, Tensor):
+            return None
+        lengths = [as_length(Index.of(n).substitute({zero: Index.of(0)})) for n in x.lengths]
+        require(0 in lengths, "this use of an empty tensor is not supported")
+        return builder.empty(lengths, x.dtype)
+
+    results = implementation(replace(node, operands=list(map(stand_in, operands))))
+    builder.sizes.forget(zero)
+    return list(map(emptied, _listed(results)))
+
+
+def _listed(results: Results) -> list[Operand]:
+    return list(results) if isinstance(results, tuple) else [results]
