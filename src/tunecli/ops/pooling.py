@@ -53,14 +53,14 @@ def pool(
     def average(*at: Value) -> Value:
         count = as_value(count_of(sizes))
         if source is not data and (ceil_mode or not count_include_pad):
-            sides = (_covered(window, n, at, k, count_include_pad) for n, k in enumerate(sizes))
+            sides = (covered(window, n, at, k, count_include_pad) for n, k in enumerate(sizes))
             count = reduce(mul, sides)
         return truncdiv(pooled(*at), apply("max", count, 1)).astype(data.dtype, rounds=False)
 
     return numbered(window.shape, average, f"{name}_avg")
 
 
-def _covered(window: Window, n: int, at: tuple[Value, ...], size: int, with_padding: bool) -> Value:
+def covered(window: Window, n: int, at: tuple[Value, ...], size: int, with_padding: bool) -> Value:
     """How many of the window's elements along one axis lie in the data, or in its padding too."""
     start, step = at[window.axes[n]] * window.strides[n], window.dilations[n]
     end = window.before[n] + window.x.shape[window.axes[n]]

@@ -1,0 +1,47 @@
+"""Evaluates a model's graph in numpy, so that the importer is tested without the compiler."""
+
+import numpy as np
+
+from tunecli.dag.graph import Copy, Dag
+from tunecli.dag.operation import Placeholder
+from tunecli.dag.size_inference import SizeInference
+from tunecli.errors import ArgumentError
+from tunecli.ir.buffer import Buffer
+from tunecli.ir.index import length_at
+from tunecli.models.evaluation import can_evaluate, evaluate
+from tunecli.models.graph import Graph
+from tunecli.reference.evaluate import Effort, Evaluation
+
+
+def evaluated(graph: Graph, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+    inference = SizeInference()
+    inference.read({tensor: inputs[name].shape for name, tensor in graph.inputs.items()})
+    sizes = inference.values
+    for requirement in graph.requirements:
+        if not requirement.holds(sizes):
+            raise ArgumentError(requirement.text)
+    fixed = {
+        t: Buffer.of(t.name, [length_at(n, sizes) for n in t.lengths], t.dtype)
+        for t in (*graph.inputs.values(), *graph.constants, *graph.producers)
+    }
+    arrays = {fixed[tensor]: inputs[name] for name, tensor in graph.inputs.items()}
+    arrays |= {fixed[tensor]: array for tensor, array in graph.constants.items()}
+    copy = Copy(fixed, lambda length, _: length_at(length, sizes), sizes, ())
+    for op in copy.dag(Dag(graph.operations, (), ())).operations:
+        arrays.update(zip(op.outputs, _results(op, arrays)))
+    return [arrays[fixed[tensor]] for tensor in graph.outputs.values()]
+
+
+def _results(op, arrays):
+    if 0 in op.outputs[0].shape:
+        return [np.zeros(tensor.shape, tensor.dtype.value) for tensor in op.outputs]
+    if can_evaluate(op):
+        # A branch that is not taken may read an empty tensor.
+        read = {
+            t: np.zeros([n or 1 for n in t.shape], t.dtype.value) if 0 in t.shape else arrays[t]
+            for t in op.inputs
+        }
+        return evaluate(op, read)
+    alone = Dag((*map(Placeholder, op.inputs), op), op.inputs, op.outputs)
+    _, results = Evaluation(alone, [arrays[t] for t in op.inputs], Effort()).outputs()
+    return [x.value.reshape(t.shape).astype(t.dtype.value) for x, t in zip(results, op.outputs)]
