@@ -40,7 +40,8 @@ class Source:
 @dataclass(frozen=True, eq=False)
 class Graph:
     """Producers come before their readers. A tensor that no operation gives is an input or a
-    constant. An output may be any tensor, and two outputs may be the same one.
+    constant. One that an operation gives may be in `constants` too, if its value is known but is
+    not worth storing. An output may be any tensor, and two outputs may be the same one.
 
     `requirements` are on the sizes, beyond those that the operations imply.
     """
@@ -75,6 +76,9 @@ class Graph:
     @cached_property
     def returned(self) -> frozenset[Buffer]:
         return frozenset(self.outputs.values())
+
+    def is_stored_constant(self, tensor: Buffer) -> bool:
+        return tensor in self.constants and tensor not in self.producers
 
     def with_operations(self, operations: Iterable[Computed]) -> Graph:
         """Those that no output needs are left out."""
