@@ -4,21 +4,40 @@ from dataclasses import replace
 
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import Buffer
-from tunecli.ir.expr import Load
-from tunecli.ir.index import Var
+from tunecli.models.duplicates import join_moves, merge_duplicates
+from tunecli.models.folding import fold_constants
 from tunecli.models.graph import Graph
+from tunecli.models.grouping import groups_of
 from tunecli.models.layers import call_of
+from tunecli.models.layouts import choose_layouts
+from tunecli.models.patterns import copy_of, simplified
 from tunecli.models.plan import Layer, Plan
+from tunecli.models.scales import fold_scales
+from tunecli.models.views import Views
 
 
 def plan_of(graph: Graph) -> Plan:
+    graph = fold_constants(graph.with_operations(graph.operations))
+    graph = _with_simple_indices(graph)
+    graph = merge_duplicates(graph)
+    graph = join_moves(graph)
+    graph = fold_scales(graph)
+    graph = choose_layouts(graph)
     graph = _with_own_outputs(graph)
-    known: dict[str, Layer] = {}
-    calls = tuple(call_of(graph, [op], known) for op in graph.operations)
+    views, layers = Views(graph), dict[str, Layer]()
+    groups = (group for group in groups_of(graph) if not views.takes(group))
+    calls = tuple(call_of(graph, group, layers) for group in groups)
+    read = (tensor for call in calls for tensor in call.inputs)
+    constants = graph.constants.only(filter(graph.is_stored_constant, read))
     return Plan(
         *(graph.name, graph.inputs, graph.outputs, graph.sizes, calls),
-        *(graph.constants, {}, graph.sources, graph.requirements),
+        *(constants, views.resolved(), graph.sources, graph.requirements),
     )
+
+
+def _with_simple_indices(graph: Graph) -> Graph:
+    operations = (simplified(op) if isinstance(op, Compute) else op for op in graph.operations)
+    return graph.with_operations(operations)
 
 
 def _with_own_outputs(graph: Graph) -> Graph:
@@ -27,9 +46,7 @@ def _with_own_outputs(graph: Graph) -> Graph:
     operations = list(graph.operations)
     for name, tensor in graph.outputs.items():
         if tensor not in graph.producers or tensor in outputs.values():
-            axes = tuple(Var(f"i{n}", length) for n, length in enumerate(tensor.lengths))
-            copy = Buffer.of(name, tensor.lengths, tensor.dtype)
-            operations.append(Compute(name, (copy,), axes, (Load(tensor, axes),)))
-            tensor = copy
+            operations.append(copy_of(tensor, Buffer.of(name, tensor.lengths, tensor.dtype)))
+            tensor = operations[-1].outputs[0]
         outputs[name] = tensor
     return replace(graph, outputs=outputs).with_operations(operations)

@@ -1,0 +1,177 @@
+"""Groups a model's operations into kernels, by their access patterns.
+
+An *anchor* is a product or a reduction over a window. It takes its *epilogue*: the maps after it
+that use each of its results once. Two products with a softmax between them are one anchor. Any
+other operation joins the group that reads it, if there is only one; a move joins each that does.
+The last operation of a group is its *root*, and only that one's results are stored.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from heapq import heappop, heappush
+from itertools import islice
+
+from tunecli.dag.analysis import profile
+from tunecli.dag.operation import Compute, Operation
+from tunecli.models.graph import Computed, Graph
+from tunecli.models.patterns import (
+    has_divisions,
+    has_window,
+    is_product,
+    is_reshape,
+    loads_of,
+    moved,
+    only_selects,
+    operands_of,
+    reads_each_once,
+)
+
+_LARGEST_GROUP = 40
+_MOST_REDUCTIONS = 3  # In a group with no anchor. Each makes its schedules harder to search.
+_CHEAP_OPERATIONS = 8
+
+
+def groups_of(graph: Graph) -> list[list[Computed]]:
+    """In an order in which they can run, and each in the graph's order."""
+    grouping = _Grouping(graph)
+    for op in reversed(graph.operations):
+        if isinstance(op, Compute) and is_anchor(op) and op not in grouping.claimed:
+            grouping.claim(op)
+    return grouping.groups()
+
+
+def is_anchor(op: Operation) -> bool:
+    return is_product(op) or (isinstance(op, Compute) and bool(op.reducer) and has_window(op))
+
+
+def _is_map(op: Operation) -> bool:
+    return isinstance(op, Compute) and not op.reducer
+
+
+class _Grouping:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._positions = {op: n for n, op in enumerate(graph.operations)}
+        self.claimed: dict[Computed, Computed] = {}  # The root for an anchor and its epilogue.
+
+    def claim(self, anchor: Compute) -> None:
+        """Later anchors come first, so a sum of two results goes to the one computed last."""
+        if between := self._up_to_second_product(anchor):
+            self.claimed |= dict.fromkeys(between[:-1], self.claimed[between[-1]])
+        else:
+            group = self._with_epilogue(anchor)
+            self.claimed |= dict.fromkeys(group, group[-1])
+
+    def _readers(self, op: Computed) -> list[Computed]:
+        return [reader for tensor in op.outputs for reader in self._graph.readers[tensor]]
+
+    def _is_returned(self, op: Computed) -> bool:
+        return not self._graph.returned.isdisjoint(op.outputs)
+
+    def _onward(self, first: Computed) -> Iterator[tuple[Computed, bool]]:
+        """What depends on `first`, in order, up to an output. With each comes whether all paths
+        from `first` lead through it."""
+        waiting, seen, op = list[int](), {first}, first
+        while not self._is_returned(op):
+            for reader in self._readers(op):
+                if reader not in seen:
+                    seen.add(reader)
+                    heappush(waiting, self._positions[reader])
+            op = self._graph.operations[heappop(waiting)]
+            yield op, not waiting
+
+    def _with_epilogue(self, anchor: Compute) -> list[Computed]:
+        group: list[Computed] = [anchor]
+        length, made = 1, set(anchor.outputs)
+        for op, is_only_path in islice(self._onward(anchor), _LARGEST_GROUP // 2):
+            if not isinstance(op, Compute) or op.reducer or op in self.claimed:
+                break
+            own = [load for load in loads_of(op) if load.buffer in made]
+            if not all(reads_each_once(op, load) for load in own):
+                break
+            if len({load.indices for load in own}) > 1:
+                break
+            group.append(op)
+            made.update(op.outputs)
+            if is_only_path and not is_reshape(op):
+                length = len(group)
+        return group[:length]
+
+    def _up_to_second_product(self, first: Compute) -> list[Computed]:
+        """Where all of a product of data goes through a maximum into another, as in attention."""
+        if not is_product(first) or self._has_weights(first):
+            return []
+        group: list[Computed] = [first]
+        for op, is_only_path in islice(self._onward(first), _LARGEST_GROUP // 2):
+            if not isinstance(op, Compute):
+                break
+            group.append(op)
+            if is_product(op):
+                has_maximum = any(_reduces_by(each, "max") for each in group)
+                is_single = sum(map(is_product, self._sharing_a_root(op))) == 1
+                fits = is_only_path and has_maximum and is_single and not self._has_weights(op)
+                return group if fits else []
+            if op in self.claimed or is_anchor(op) or any(map(has_divisions, loads_of(op))):
+                break
+        return []
+
+    def _sharing_a_root(self, op: Computed) -> list[Computed]:
+        return [each for each, root in self.claimed.items() if root is self.claimed[op]]
+
+    def _has_weights(self, op: Compute) -> bool:
+        return any(load.buffer in self._graph.constants for load in operands_of(op))
+
+    def groups(self) -> list[list[Computed]]:
+        members: dict[Computed, list[Computed]] = {}
+        roots: dict[Computed, Sequence[Computed]] = {}
+        normalising, anchored = self._normalising(), set(self.claimed.values())
+        reductions = Counter[Computed]()
+        for op in reversed(self._graph.operations):
+            wanting = list(dict.fromkeys(x for reader in self._readers(op) for x in roots[reader]))
+            if op in self.claimed:
+                roots[op] = [self.claimed[op]]
+            elif not isinstance(op, Compute) or self._must_be_stored(op, wanting):
+                roots[op] = [op]
+            elif self._is_free_to_repeat(op):
+                roots[op] = wanting
+            else:
+                (root, *others), is_light = wanting, op.reducer or op in normalising
+                has_room = len(members[root]) < _LARGEST_GROUP
+                has_room &= not op.reducer or reductions[root] < _MOST_REDUCTIONS
+                joins = not others and has_room and not (is_light and root in anchored)
+                roots[op] = [root if joins else op]
+                reductions[roots[op][0]] += bool(op.reducer)
+            for root in roots[op]:
+                members.setdefault(root, []).append(op)
+        return [members[root][::-1] for root in sorted(members, key=self._positions.__getitem__)]
+
+    def _must_be_stored(self, op: Compute, wanting: Sequence[Computed]) -> bool:
+        """A reshape with divisions is a view, and so what it reads is in memory. So is what any
+        other reshape reads, where that is a root."""
+        if self._is_returned(op) or any(not isinstance(root, Compute) for root in wanting):
+            return True
+        if op.outputs[0] in self._graph.constants:
+            return False
+        if is_reshape(op) and has_divisions(loads_of(op)[0]):
+            return True
+        return any(reader in wanting and is_reshape(reader) for reader in self._readers(op))
+
+    def _is_free_to_repeat(self, op: Compute) -> bool:
+        if op.outputs[0] in self._graph.constants:
+            return True
+        if load := moved(op):
+            return not has_divisions(load)
+        return not op.inputs and not op.reducer and profile(op).operations <= _CHEAP_OPERATIONS
+
+    def _normalising(self) -> set[Computed]:
+        """The maps that use a reduction which is no anchor, as the last stage of a layer norm does.
+        They stay with that reduction. Only a padding or the like goes on to the next anchor."""
+        found: set[Computed] = set()
+        for op in (op for op in self._graph.operations if op not in self.claimed):
+            if _reduces_by(op) or any(self._graph.producers.get(x) in found for x in op.inputs):
+                found.add(op)
+        return {op for op in found if _is_map(op) and not only_selects(op)}
+
+
+def _reduces_by(op: Operation, how: str | None = None) -> bool:
+    return isinstance(op, Compute) and op.reducer is not None and how in (None, op.reducer.op)
