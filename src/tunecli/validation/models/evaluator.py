@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, helper
+from onnx import FunctionProto, GraphProto, NodeProto, helper
 from onnx.reference import ReferenceEvaluator
 
 from tunecli.models.graph import Node
@@ -37,13 +38,14 @@ class Evaluator:
 
     def __init__(self, file: OnnxFile) -> None:
         self._file, graph = file, file.proto.graph
-        self.nodes = {Node(n, x.name, x.op_type): x for n, x in enumerate(graph.node)}
+        self.nodes = _in_order({Node(n, x.name, x.op_type): x for n, x in enumerate(graph.node)})
         self.outputs = [value.name for value in graph.output]
         self._reads = {node: _names_read(proto) for node, proto in self.nodes.items()}
         self._weights = {tensor.name: tensor for tensor in graph.initializer}
         self._opsets = {_domain(x.domain): x.version for x in file.proto.opset_import}
         self._widens = all(node.operator != "BitCast" for node in self.nodes)
-        self._functions: list[Any] = []
+        self._definitions = {(x.domain, x.name): x for x in file.proto.functions}
+        self._functions: dict[tuple[str, str], ReferenceEvaluator] = {}
 
     def run(
         self,
@@ -104,17 +106,39 @@ class Evaluator:
         graph.node[0].domain = _domain(proto.domain)
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-                results = self._evaluator(graph).run(None, feeds)
+                results = self._evaluator(graph, self._opsets).run(None, feeds)
         except Exception as error:  # onnx's operators raise errors of every kind.
             reason = (str(error).strip() or type(error).__name__).splitlines()[0][:120]
             raise EvaluationError(f"onnx's evaluator cannot run the {node}: {reason}") from error
         return zip(names, results)
 
-    def _evaluator(self, graph: GraphProto) -> ReferenceEvaluator:
-        operators, functions = own_operators(), self._functions
-        for function in self._file.proto.functions[len(functions) :]:
-            functions.append(ReferenceEvaluator(function, None, list(functions), new_ops=operators))
-        return ReferenceEvaluator(graph, self._opsets, functions, new_ops=operators)
+    def _evaluator(
+        self, body: GraphProto | FunctionProto, opsets: dict[str, int] | None = None
+    ) -> ReferenceEvaluator:
+        called = self._definitions.keys() & {(x.domain, x.op_type) for x in _nested(body.node)}
+        for key in called - self._functions.keys():
+            self._functions[key] = self._evaluator(self._definitions[key])
+        functions: list[Any] = [self._functions[key] for key in called]
+        return ReferenceEvaluator(body, opsets, functions, new_ops=own_operators())
+
+
+def _in_order(nodes: dict[Node, NodeProto]) -> dict[Node, NodeProto]:
+    """That of the file, unless it has a reader before a producer."""
+    producers = {name: node for node, proto in nodes.items() for name in proto.output}
+    earlier = {
+        node: [producers[name] for name in _names_read(proto) if name in producers]
+        for node, proto in nodes.items()
+    }
+    if all(producer < node for node in nodes for producer in earlier[node]):
+        return nodes
+    return {node: nodes[node] for node in TopologicalSorter(earlier).static_order()}
+
+
+def _nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from _nested(attribute.g.node)
 
 
 def _domain(name: str) -> str:
