@@ -21,6 +21,7 @@ from tunecli.ir.index import (
     Index,
     Length,
     Product,
+    Size,
     Var,
     VariableExtent,
     length_at,
@@ -66,11 +67,7 @@ def unmet(dag: Dag, sizes: Mapping[Var, int]) -> str | None:
 @cached
 def requirements(dag: Dag) -> tuple[Requirement, ...]:
     """The limits come first, since the arithmetic of the others may rely on them."""
-    found = [
-        Requirement(excess, (), f"{size.name} is not from 0 to its limit of {size.limit}")
-        for size in dag.sizes
-        for excess in (-Index.of(size) - 1, Index.of(size) - size.limit - 1)
-    ]
+    found = size_limits(dag.sizes)
     for tensor in dag.tensors:
         found += _product_limits(tensor.lengths, f"the lengths of {tensor.name}")
     stages = (*dag.computes, *(op for each in dag.primitives for op in each.running_body))
@@ -82,6 +79,14 @@ def requirements(dag: Dag) -> tuple[Requirement, ...]:
             found += _product_limits([x for x in lengths if x.is_of_sizes], f"sizes in {op.name}")
     found += (each for op in stages if op.varies for each in read_requirements(op))
     return tuple(dict.fromkeys([*found, *(x for op in dag.primitives for x in op.requirements())]))
+
+
+def size_limits(sizes: Sequence[Size]) -> list[Requirement]:
+    return [
+        Requirement(excess, (), f"{size.name} is not from 0 to its limit of {size.limit}")
+        for size in sizes
+        for excess in (-Index.of(size) - 1, Index.of(size) - size.limit - 1)
+    ]
 
 
 def _product_limits(lengths: Sequence[Length], what: str) -> Iterator[Requirement]:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Requirement
-from tunecli.dag.sizes import requirements
+from tunecli.dag.sizes import requirements, size_limits
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import Index, Length, Size, Var, length_at
 from tunecli.models.constants import Constants
@@ -84,7 +84,7 @@ class Plan:
     @cached_property
     def requirements(self) -> tuple[Requirement, ...]:
         """On the model's sizes, for every call to stay within its tensors."""
-        found = list(self.own_requirements)
+        found = [*size_limits(self.sizes), *self.own_requirements]
         for call in self.calls:
             values = dict[Var, Index](zip(call.layer.dag.sizes, map(Index.of, call.sizes)))
             for each in requirements(call.layer.dag):
