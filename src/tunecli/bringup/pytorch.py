@@ -7,8 +7,8 @@ import numpy as np
 
 from tunecli.bringup.check import Skipped, optional_library
 from tunecli.ir.dtype import DType
-from tunecli.measure.cuda.timing import no_collection
 from tunecli.runtime.arrays import Array
+from tunecli.runtime.cuda.driver import no_collection
 
 _WARM_UP_CALLS = 3
 

@@ -4,10 +4,9 @@ The calls to be timed are recorded into a graph, which starts them back to back.
 or a cache flush is queued first, so that the GPU is still busy when the timed graph arrives.
 """
 
-import gc
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from math import inf
 from typing import Any
 
@@ -55,7 +54,7 @@ class GpuClock:
 
     def _time_graph(self, graph: Any, is_short: bool) -> float:
         def launch() -> None:
-            call(self._cuda.cuGraphLaunch, graph, self._context.stream)
+            self._context.launch_graph(graph)
 
         if self._flush:
             self._context.fill(self._flush.address, 0, self._flush.size)
@@ -72,30 +71,13 @@ class GpuClock:
         return max(float(call(cuda.cuEventElapsedTime, start, end)) / 1e3, _RESOLUTION)
 
     def _recorded(self, submit: Callable[[], None], count: int) -> Any:
-        cuda, stream = self._cuda, self._context.stream
-        mode = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-        with no_collection():
-            call(cuda.cuStreamBeginCapture, stream, mode)
+        def repeat() -> None:
             for _ in range(count):
                 submit()
-            graph = call(cuda.cuStreamEndCapture, stream)
-        executable = call(cuda.cuGraphInstantiate, graph, 0)
-        call(cuda.cuGraphDestroy, graph)
-        call(cuda.cuGraphUpload, executable, stream)  # Or else its first launch would do that.
-        return executable
+
+        return self._context.record_graph(repeat)
 
     def _destroy(self, graphs: dict[int, Any]) -> None:
         with suppress(DeviceError), self._context.current():
             for graph in graphs.values():
-                call(self._cuda.cuGraphExecDestroy, graph)
-
-
-@contextmanager
-def no_collection() -> Iterator[None]:
-    """For the capture of a graph. The garbage collector could release device memory, which waits
-    for the device and so spoils the capture."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
+                self._context.destroy_graph(graph)

@@ -7,7 +7,7 @@ fault is a DeviceError, which the driver may only raise at a later call.
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -38,6 +38,9 @@ class Emulation:
     def current(self) -> AbstractContextManager[object]:
         """Threads take turns."""
         return self._lock
+
+    def with_new_stream(self) -> Emulation:
+        return self
 
     def allocate(self, size: int) -> int:
         return self.memory.allocate(size)
@@ -83,6 +86,15 @@ class Emulation:
                 only,
                 dynamic_shared_bytes=launch.dynamic_shared_bytes,
             )
+
+    def record_graph(self, submit: Callable[[], None]) -> Any:
+        return submit
+
+    def launch_graph(self, graph: Any) -> None:
+        graph()
+
+    def destroy_graph(self, graph: Any) -> None:
+        """A graph is an ordinary object."""
 
     def wait(self) -> None:
         """A launch has ended when it returns."""

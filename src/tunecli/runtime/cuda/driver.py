@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -124,6 +125,25 @@ class Driver:
         function, where = module.functions[launch.entry], ctypes.addressof(pointers)
         call(driver().cuLaunchKernel, function, *shape, self.stream, where, 0)
 
+    def record_graph(self, submit: Callable[[], None]) -> Any:
+        """What `submit` queues on this stream, which is not the default one. None of it runs."""
+        cuda = driver()
+        mode = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        with no_collection():
+            call(cuda.cuStreamBeginCapture, self.stream, mode)
+            submit()
+            graph = call(cuda.cuStreamEndCapture, self.stream)
+        executable = call(cuda.cuGraphInstantiate, graph, 0)
+        call(cuda.cuGraphDestroy, graph)
+        call(cuda.cuGraphUpload, executable, self.stream)  # Or else its first launch would do that.
+        return executable
+
+    def launch_graph(self, graph: Any) -> None:
+        call(driver().cuGraphLaunch, graph, self.stream)
+
+    def destroy_graph(self, graph: Any) -> None:
+        call(driver().cuGraphExecDestroy, graph)
+
     def wait(self) -> None:
         call(driver().cuStreamSynchronize, self.stream)
 
@@ -146,6 +166,17 @@ class Driver:
             return False
         call(driver().cuEventDestroy, event)
         return True
+
+
+@contextmanager
+def no_collection() -> Iterator[None]:
+    """For the capture of a graph. The garbage collector could release device memory, which waits
+    for the device and so spoils the capture."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 @cache

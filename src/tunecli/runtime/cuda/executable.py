@@ -44,13 +44,7 @@ class GpuExecutable:
     def at(self, sizes: Sequence[int]) -> GpuExecutable:
         other = copy(self)
         other.binary = self.binary.at(sizes)
-        for launch in other.binary.launches:
-            for axis, blocks, most in zip("xyz", launch.grid, GRID_EXTENTS):
-                if blocks > most:
-                    raise ArgumentError(
-                        f"the sizes {list(sizes)} need {blocks:,} blocks along {axis}, "
-                        f"and CUDA's limit is {most:,}"
-                    )
+        require_grids(other.binary)
         other._original = [self]  # Its end releases the arrays that calls hold.
         return other
 
@@ -65,7 +59,7 @@ class GpuExecutable:
         context, _ = self._place([array])
         memory = Allocation(context, array.nbytes)
         with context.current():
-            _send(context, memory.address, array)
+            send(context, memory.address, array)
             context.wait()
         dtype = str(array.dtype)
         return DeviceArray(memory.address, array.shape, dtype, memory.size, context.ordinal, memory)
@@ -128,7 +122,7 @@ class GpuExecutable:
                     scratch.callback(context.free_in_order, buffers[n])
             for n, array in enumerate(arrays[:inputs]):
                 if n not in in_place:
-                    _send(context, buffers[n], array)
+                    send(context, buffers[n], array)
             self._loaded[context.ordinal].launch(context, buffers, self.binary.launches)
             for n, array in enumerate(arrays[inputs:], inputs):
                 if not array.nbytes:
@@ -150,6 +144,16 @@ class GpuExecutable:
             self._held.append((context, context.record_event(), arrays))
 
 
+def require_grids(binary: Compiled) -> None:
+    for launch in binary.launches:
+        for axis, blocks, most in zip("xyz", launch.grid, GRID_EXTENTS):
+            if blocks > most:
+                raise ArgumentError(
+                    f"the sizes {list(binary.sizes)} need {blocks:,} blocks along {axis}, "
+                    f"and CUDA's limit is {most:,}"
+                )
+
+
 def _release_all(held: _Held) -> None:
     for context, event, _ in held:
         with suppress(DeviceError), context.current():
@@ -157,7 +161,7 @@ def _release_all(held: _Held) -> None:
             context.destroy_if_passed(event)
 
 
-def _send(context: Context, address: int, array: AnyArray) -> None:
+def send(context: Context, address: int, array: AnyArray) -> None:
     if not array.nbytes:
         return
     if isinstance(array, DeviceArray):

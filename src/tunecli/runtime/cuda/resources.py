@@ -35,6 +35,18 @@ class LoadedBinary:
                 context.launch(self._module, launch, buffers)
 
 
+class LaunchGraph:
+    """The work that `submit` queues on the stream of `context`, which is current. Launching it
+    takes one call of the driver."""
+
+    def __init__(self, context: Context, submit: Callable[[], None]) -> None:
+        self._graph = context.record_graph(submit)
+        _release_with(self, context, context.destroy_graph, self._graph)
+
+    def launch(self, context: Context) -> None:
+        context.launch_graph(self._graph)
+
+
 def _release_with(owner: object, context: Context, release: Callable[[Any], None], it: Any) -> None:
     """Work that uses it may still be queued, and the driver does not promise to wait for that."""
 
