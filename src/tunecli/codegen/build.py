@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tunecli.codegen import cpu, cuda, llvm
@@ -63,6 +63,10 @@ class Module:
 
     def compiled(self, position: int = 0) -> Compiled:
         """At the sizes that the kernel's graph was fixed at; where it was not, call `at`."""
+        return replace(self.without_code(position), code=self.code)
+
+    def without_code(self, position: int = 0) -> Compiled:
+        """How to call the kernel. It compiles nothing."""
         program, values = self.programs[position], self.values[position:][:1]
         formulas = Formulas(
             program.functions[0].sizes,
@@ -71,7 +75,7 @@ class Module:
             program.functions[0].workspace,
         )
         compiled = Compiled(
-            self.code,
+            (),
             program.name,
             tuple(buffer.bytes for buffer in program.buffers),
             cuda.launches(program),

@@ -100,6 +100,10 @@ class Builder:
     def text(self) -> str:
         return "\n".join(["entry:", *self._scopes[0].head, *self._scopes[0].body])
 
+    def definition(self, head: str) -> str:
+        """As a function for a CPU, which has the first attributes of its module."""
+        return f"define {head} #0 {{\n{self.text()}\n}}"
+
     def name(self, prefix: str = "%v") -> str:
         return f"{prefix}{next(self._numbers)}"
 

@@ -104,7 +104,7 @@ class _ModuleWriter:
 
     def _define(self, signature: str, builder: Builder, linkage: str) -> None:
         builder.do("ret void")
-        self.definitions.append(f"define {linkage}void {signature} #0 {{\n{builder.text()}\n}}")
+        self.definitions.append(builder.definition(f"{linkage}void {signature}"))
 
     def _launch(self, function: Function, outer: Emitter, loop: For) -> None:
         """Outlines a parallel loop, and has the OpenMP runtime call it."""

@@ -15,6 +15,7 @@ from tunecli.exporters.entries import module_text, packed_inputs
 from tunecli.exporters.header import header
 from tunecli.exporters.names import ExportInfo, identifiers
 from tunecli.libraries.registry import known_libraries
+from tunecli.lower.program import Program
 from tunecli.records.record import Candidate
 from tunecli.target.cpu import Cpu, architecture
 from tunecli.target.host import this_host
@@ -42,14 +43,22 @@ def c_files(
 ) -> dict[str, bytes]:
     name, dag = info.name, versions[0][0].general
     names = identifiers([*(x.name for x in dag.inputs + dag.outputs), *map(str, dag.sizes)])
-    platform = _platform_of(cpu.triple)
     kernels = [KernelSpec(*each, f"{name}_body{n}") for n, each in enumerate(versions)]
     module = replace(build(kernels, cpu), exported=False)
-    libraries = list(dict.fromkeys(x for program in module.programs for x in program.libraries))
     packed = packed_inputs(module)
     packers = {n: f"{name}_pack_{names[n]}" for n in packed}
     text = module_text(dag, module, cpu.threads, name, packers)
-    threaded = "@GOMP_parallel" in text
+    files, remarks = binaries(name, text, module.programs, cpu)
+    return {f"{name}.h": header(dag, packed, info, names, packers, remarks).encode(), **files}
+
+
+def binaries(
+    name: str, text: str, programs: Sequence[Program], cpu: Cpu
+) -> tuple[dict[str, bytes], list[str]]:
+    """The object and the library of an LLVM module that has the `programs`, and what a header has
+    to say of them."""
+    platform, threaded = _platform_of(cpu.triple), "@GOMP_parallel" in text
+    libraries = list(dict.fromkeys(x for program in programs for x in program.libraries))
     blas = [known_libraries()[library].link_flags for library in libraries]
     openmp = [platform.openmp] if threaded else []
     remarks = [
@@ -58,10 +67,7 @@ def c_files(
         else "It uses 1 thread.",
         f"Link with: {' '.join([f'{name}.o', *openmp, *blas, '-lm'])}",
     ]
-    files = {
-        f"{name}.h": header(dag, packed, info, names, packers, remarks).encode(),
-        f"{name}.o": object_code(text, cpu),
-    }
+    files = {f"{name}.o": object_code(text, cpu)}
     if blas:
         called = ", ".join(libraries)
         warn(f"{name} calls {called}, so link your program with {' '.join(blas)}")
@@ -70,7 +76,11 @@ def c_files(
     flags += [platform.shared_openmp, "-lm"] if threaded else ["-lm"]
     if shared := _linked(files[f"{name}.o"], library, cpu, flags):
         files[library] = shared
-    return files
+    return files, remarks
+
+
+def is_linux(cpu: Cpu) -> bool:
+    return _platform_of(cpu.triple) is _LINUX
 
 
 def _platform_of(triple: str) -> _Platform:

@@ -137,7 +137,7 @@ class _EntryWriter:
                 copied = [f"ptr {into}", "ptr %plain", f"i64 {program.buffers[position].bytes}"]
                 builder.fresh(builder.call("ptr", "memcpy", copied))
         builder.do("ret i32 0")
-        return f"define i32 @{name}(ptr %plain, ptr %packed) #0 {{\n{builder.text()}\n}}"
+        return builder.definition(f"i32 @{name}(ptr %plain, ptr %packed)")
 
     def _begin(self, refusal: str) -> Indexing:
         """Starts a function, which returns `refusal` at sizes that the kernel must not run with."""
@@ -166,7 +166,7 @@ class _EntryWriter:
                 builder.do(f"ret {version(number, program)}")
             builder.start(rest)
         builder.do(f"ret {version(*last)}")
-        return f"define {head}({', '.join(parameters)}) #0 {{\n{builder.text()}\n}}"
+        return builder.definition(f"{head}({', '.join(parameters)})")
 
     def _arguments(self, builder: Builder, packed_for: int | None) -> list[str]:
         """The arrays and the sizes. With `packed_for`, that version's part of each packed input."""
@@ -177,12 +177,15 @@ class _EntryWriter:
         return pointers + [builder.fresh(f"inttoptr i64 {size} to ptr") for size in self._sizes]
 
     def _most_threads(self, builder: Builder) -> str:
-        """The tuned number, or OpenMP's maximum if that is lower."""
-        if not self._is_threaded:
-            return "1"
-        allowed = builder.fresh(builder.call("i32", "omp_get_max_threads", []))
-        counts = [f"i32 {allowed}", f"i32 {self._threads}"]
-        return builder.fresh(builder.call("i32", "llvm.smin.i32", counts))
+        return most_threads(builder, self._threads if self._is_threaded else 1)
+
+
+def most_threads(builder: Builder, tuned: int) -> str:
+    """The tuned number, or OpenMP's maximum if that is lower. For 1, OpenMP is not needed."""
+    if tuned == 1:
+        return "1"
+    allowed = builder.fresh(builder.call("i32", "omp_get_max_threads", []))
+    return builder.fresh(builder.call("i32", "llvm.smin.i32", [f"i32 {allowed}", f"i32 {tuned}"]))
 
 
 def _number(sizes: Indexing, length: Length) -> str:

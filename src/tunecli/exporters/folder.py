@@ -1,13 +1,16 @@
 """Writes exported files into a folder, replacing only those of an earlier export."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tunecli.errors import TunecliError
 from tunecli.exporters.names import MARK
 
+# A large file comes in pieces, so that it is not copied.
+Content = bytes | Sequence[bytes | memoryview]
 
-def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+
+def write_files(folder: Path, files: Mapping[str, Content]) -> None:
     try:
         for path in (folder / name for name in files):
             if path.exists() and not _is_exported(path):
@@ -15,7 +18,8 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
             (folder / name).unlink(missing_ok=True)  # A program may have the old library mapped.
-            (folder / name).write_bytes(content)
+            with (folder / name).open("wb") as file:
+                file.writelines([content] if isinstance(content, bytes) else content)
     except OSError as error:
         raise TunecliError(f"cannot write to the folder {folder}: {error.strerror}") from None
 

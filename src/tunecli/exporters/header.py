@@ -23,7 +23,7 @@ def header(
     """`names` are those of the arrays and the sizes. `packers` names each packing function."""
     name, tensors = info.name, dag.inputs + dag.outputs
     plain = [
-        f"{'const ' if tensor in dag.inputs else ''}{_type(tensor.dtype)} *{word}"
+        f"{'const ' if tensor in dag.inputs else ''}{c_type(tensor.dtype)} *{word}"
         for tensor, word in zip(tensors, names)
     ]
     sizes = [f"int64_t {word}" for word in names[len(tensors) :]]
@@ -45,13 +45,7 @@ def header(
         returned += f" It does nothing and returns {BAD_SIZES} if"
         faults = dict.fromkeys(each.text for each in requirements(dag))
         returned += "".join(f"\n *   {comment(fault)}" for fault in faults) + "\n"
-    parts = [
-        "/* " + "\n * ".join(map(comment, about)).replace(" \n", "\n") + "\n */",
-        f"#ifndef TUNECLI_{name}_H\n#define TUNECLI_{name}_H",
-        "#include <stddef.h>\n#include <stdint.h>",
-        '#ifdef __cplusplus\nextern "C" {\n#endif',
-        f"/* {returned} */\nint {name}({', '.join(plain)});",
-    ]
+    parts = [f"/* {returned} */\nint {name}({', '.join(plain)});"]
     for n, function in packers.items():
         size = packed_inputs[n].bytes
         parts.append(
@@ -70,11 +64,27 @@ def header(
         " needs a workspace\n * of its own, best aligned to 64 bytes. */\n"
         f"size_t {name}_workspace_bytes({', '.join([*sizes, 'int threads'])});\n"
         f"int {name}_with({', '.join(packed)}, void *workspace, int threads);",
+    ]
+    return framed(name, about, parts)
+
+
+def framed(name: str, about: Sequence[str], declarations: Sequence[str]) -> str:
+    """A header for C and C++, which starts with the lines `about` it."""
+    parts = [
+        block_comment(about),
+        f"#ifndef TUNECLI_{name}_H\n#define TUNECLI_{name}_H",
+        "#include <stddef.h>\n#include <stdint.h>",
+        '#ifdef __cplusplus\nextern "C" {\n#endif',
+        *declarations,
         "#ifdef __cplusplus\n}\n#endif",
         "#endif\n",
     ]
     return "\n\n".join(parts)
 
 
-def _type(dtype: DType) -> str:
+def block_comment(lines: Sequence[str]) -> str:
+    return "/* " + "\n * ".join(map(comment, lines)).replace(" \n", "\n") + "\n */"
+
+
+def c_type(dtype: DType) -> str:
     return "uint16_t" if dtype.is_half else _TYPES.get(dtype, f"{dtype}_t")
