@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from tunecli.codegen.build import KernelSpec, build
 from tunecli.codegen.listing import listing
-from tunecli.codegen.model.kernels import LayerKernel, layer_kernel
-from tunecli.codegen.model.program import link
+from tunecli.codegen.model.kernels import LayerKernel, layer_kernel, lowered_kernel
+from tunecli.codegen.model.linking import link
 from tunecli.dag.aliasing import in_place_pairs
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json, dag_from_json
 from tunecli.errors import warn
 from tunecli.exporters.cpu import c_files
+from tunecli.exporters.folder import Content
+from tunecli.exporters.model.cpu import model_c_files
 from tunecli.exporters.names import ExportInfo
 from tunecli.lower.packing import packed_input, precomputed_from, why_unpacked
 from tunecli.measure.cpu.builder import CpuBuilder
@@ -29,6 +31,7 @@ from tunecli.reference.case import Case
 from tunecli.runtime.cpu.executable import CpuExecutable
 from tunecli.runtime.cpu.native import link_openmp
 from tunecli.runtime.model.cpu import CpuModel
+from tunecli.runtime.model.weights import packed_weights
 from tunecli.schedule.bounds import infer_bounds
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.space import Space
@@ -87,10 +90,20 @@ class CpuDevice:
     def plain_schedules(self) -> list[Candidate]:
         return [Candidate([])]
 
+    @property
+    def _here(self) -> Cpu:
+        """The target's CPU, or this machine's if it cannot run that."""
+        return cpu_for(Target("llvm"), self.cpu.threads) if self.cpu.lacking else self.cpu
+
+    @property
+    def _exported(self) -> Cpu:
+        """The target's own system counts here, though its code runs on any with the same CPU."""
+        return replace(self.cpu, triple=self.target.option("mtriple") or self.cpu.triple)
+
     def trial_setup(
         self, definition: Json, cases: Sequence[Case], searching: bool = False
     ) -> TrialSetup:
-        here = cpu_for(Target("llvm"), self.cpu.threads) if self.cpu.lacking else self.cpu
+        here = self._here
         runner, *others = (Factory(partial(CpuRunner, c, here), c.bytes) for c in cases)
         if self.cold_weights:
             cold = _weights(dag_from_json(definition))
@@ -115,7 +128,7 @@ class CpuDevice:
     def model(self, plan: Plan, schedules: Schedules) -> CpuModel:
         if self.cpu.lacking:
             raise cannot_run(self.target, self.cpu)
-        return CpuModel(plan, link(plan, schedules, self.layer_builder, self.cpu.threads), self.cpu)
+        return CpuModel(plan, link(plan, schedules, self.layer_builder, self.cpu), self.cpu)
 
     def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
         return listing(KernelSpec(dag, candidate, "compute"), self.cpu, form)
@@ -123,9 +136,15 @@ class CpuDevice:
     def export(
         self, versions: Sequence[tuple[Dag, Candidate]], info: ExportInfo
     ) -> dict[str, bytes]:
-        # The target's own system counts here, though its code runs on any with the same CPU.
-        triple = self.target.option("mtriple") or self.cpu.triple
-        return c_files(versions, replace(self.cpu, triple=triple), info)
+        return c_files(versions, self._exported, info)
+
+    def export_model(
+        self, plan: Plan, schedules: Schedules, info: ExportInfo
+    ) -> Mapping[str, Content]:
+        cpu = self._exported
+        program = link(plan, schedules, partial(lowered_kernel, target=cpu, here=self._here), cpu)
+        weights = packed_weights(program, plan.constants)
+        return model_c_files(plan, program, weights.data, cpu, info)
 
     def packing(self, dag: Dag, candidate: Candidate) -> str:
         bounds = infer_bounds(state := replay(dag := dag.general, candidate.steps))

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from tunecli.codegen.build import KernelSpec, build
 from tunecli.codegen.listing import listing
-from tunecli.codegen.model.kernels import LayerKernel, layer_kernel
+from tunecli.codegen.model.kernels import LayerKernel, layer_kernel, lowered_kernel
+from tunecli.codegen.model.linking import link
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json
-from tunecli.errors import TargetError, warn
+from tunecli.errors import warn
 from tunecli.exporters.cuda import ptx_files
+from tunecli.exporters.folder import Content
+from tunecli.exporters.model.cuda import model_ptx_files
 from tunecli.exporters.names import ExportInfo
 from tunecli.measure.cuda.assembler import why_no_spill_counts, with_cubin
 from tunecli.measure.cuda.builder import EmulationBuilder, GpuBuilder
@@ -25,7 +28,8 @@ from tunecli.reference.case import Case
 from tunecli.runtime.cuda.context import Emulation
 from tunecli.runtime.cuda.driver import Driver
 from tunecli.runtime.cuda.executable import GpuExecutable
-from tunecli.runtime.model.executable import ModelExecutable
+from tunecli.runtime.model.cuda import GpuModel
+from tunecli.runtime.model.weights import packed_weights
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import STATIC_SHARED_BYTES, WARP, Gpu, gpu_for
 from tunecli.target.target import Target
@@ -119,8 +123,13 @@ class CudaDevice:
     def layer_builder(self) -> Callable[[Dag, Candidate], LayerKernel]:
         return partial(layer_kernel, target=self.gpu)
 
-    def model(self, plan: Plan, schedules: Schedules) -> ModelExecutable:
-        raise TargetError("a model runs only on a CPU")
+    def model(self, plan: Plan, schedules: Schedules) -> GpuModel:
+        program = link(plan, schedules, self.layer_builder, self.gpu)
+        binaries = [kernel.compiled for kernel in program.kernels.values()]
+        if self.present:
+            return GpuModel(plan, program, [with_cubin(x, self.gpu) for x in binaries], Driver())
+        warn("there is no GPU, so the model runs in the emulator, which is right but slow")
+        return GpuModel(plan, program, binaries, Emulation())
 
     def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
         return listing(KernelSpec(dag, candidate), self.gpu, form)
@@ -129,6 +138,13 @@ class CudaDevice:
         self, versions: Sequence[tuple[Dag, Candidate]], info: ExportInfo
     ) -> dict[str, bytes]:
         return ptx_files(versions, self.gpu, info)
+
+    def export_model(
+        self, plan: Plan, schedules: Schedules, info: ExportInfo
+    ) -> Mapping[str, Content]:
+        program = link(plan, schedules, partial(lowered_kernel, target=self.gpu), self.gpu)
+        weights = packed_weights(program, plan.constants)
+        return model_ptx_files(plan, program, weights.data, self.gpu, info)
 
     def packing(self, dag: Dag, candidate: Candidate) -> str:
         names = ", ".join(tensor.name for tensor in dag.layout_free)

@@ -1,10 +1,11 @@
 """What the rest of tunecli needs of a back end."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json
+from tunecli.exporters.folder import Content
 from tunecli.exporters.names import ExportInfo
 from tunecli.measure.trial_setup import TrialSetup
 from tunecli.models.plan import Plan, Schedules
@@ -66,6 +67,11 @@ class Device(Protocol):
         self, versions: Sequence[tuple[Dag, Candidate]], info: ExportInfo
     ) -> dict[str, bytes]:
         """Files by name, for use without Python. Only a kernel with sizes has several versions."""
+
+    def export_model(
+        self, plan: Plan, schedules: Schedules, info: ExportInfo
+    ) -> Mapping[str, Content]:
+        """Files by name, for `write_files`: the code, what describes it, and the weights."""
 
     def packing(self, dag: Dag, candidate: Candidate) -> str:
         """What a candidate does with layout-free inputs, in words."""

@@ -166,7 +166,11 @@ def input_array(value: Any, name: str, dtype: str, stream: Stream) -> AnyArray:
     """A C-contiguous array, copied only if need be. Only a Python number is given the `dtype`."""
     if not is_on_gpu(value):
         number = type(value) in (int, bool) or (type(value) is float and "float" in dtype)
-        return np.asarray(_host_view(value, name), dtype if number else None, order="C")
+        view = _host_view(value, name)
+        try:
+            return np.asarray(view, dtype if number else None, order="C")
+        except (OverflowError, ValueError) as error:
+            raise ArgumentError(f"{name} is no array of {dtype}: {error}") from None
     array = _device_view(value, name, stream)
     for method in ("contiguous", "copy"):  # PyTorch's and CuPy's.
         if array is None and hasattr(value, method):

@@ -94,6 +94,10 @@ def parameter_of(tensor: Buffer, layout_free: bool = False) -> Parameter:
     return Parameter(tensor.name, tuple(shape), tensor.dtype.value, layout_free)
 
 
+def format_parameters(parameters: Sequence[Parameter]) -> str:
+    return ", ".join(f"{p.name}: {p.dtype}[{', '.join(map(str, p.shape))}]" for p in parameters)
+
+
 class Kernel:
     """Call it with its `inputs`, by position or by name. It returns its output, or a tuple of
     them, and writes them into `out=` if that is given. Several threads may call it at once.
@@ -117,10 +121,7 @@ class Kernel:
         self._fast_path: FastPath = self._compile_fast_path
 
     def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(f"{p.name}: {p.dtype}[{', '.join(map(str, p.shape))}]" for p in side)
-            for side in (self.inputs, self.outputs)
-        )
+        inputs, outputs = map(format_parameters, (self.inputs, self.outputs))
         return f"<kernel {self.name}({inputs}) -> {outputs}>"
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -9,17 +9,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tunecli.ir.index import Index, Length, Var, length_at
+from tunecli.ir.index import ZERO, Index, Length, Var, length_at, maximum
+from tunecli.lower.cpu.workspace import CACHE_LINE, whole_lines
+from tunecli.schedule.loops import L
 
-ALIGNMENT = 64
 _TYPICAL_SIZE = 128
 _RECENT = 8  # The blocks that were freed last, and are taken to be still in the caches.
 
 
 @dataclass(eq=False)
 class Block:
-    """Memory that is live from the call at `first` to that at `last`. `bytes` is a multiple of
-    `ALIGNMENT`, and never negative."""
+    """Memory that is live from the call at `first` to that at `last`. `bytes` is `aligned`."""
 
     bytes: Length
     first: int
@@ -40,6 +40,11 @@ class ArenaPlan:
             starts[block] = max(map(ends.__getitem__, others), default=0)
             ends[block] = starts[block] + lengths[block.bytes]
         return starts, max(ends.values(), default=0)
+
+
+def aligned(size: L) -> L:
+    """Whole cache lines. A length may be negative at sizes for which its tensor is empty."""
+    return whole_lines(size if isinstance(size, int) else maximum(size, ZERO))
 
 
 def plan_arena(blocks: Sequence[Block]) -> ArenaPlan:
@@ -66,7 +71,7 @@ def plan_arena(blocks: Sequence[Block]) -> ArenaPlan:
 
 def _typical(length: Length) -> int:
     sizes = {size: min(_TYPICAL_SIZE, size.high) for size in Index.of(length).variables}
-    return max(length_at(length, sizes), ALIGNMENT)
+    return max(length_at(length, sizes), CACHE_LINE)
 
 
 def _places(length: int, taken: Sequence[range]) -> Iterator[range]:

@@ -92,15 +92,16 @@ class DriverWriter:
 
     def _list_calls(self) -> None:
         numbers = {symbol: n for n, symbol in enumerate(self._program.kernels)}
-        for call, versions in self._program.calls:
-            choice = tuple(version.point for version in versions), call.sizes
+        for linked in self._program.calls:
+            call, versions = linked.call, linked.versions
+            choice = linked.points, call.sizes
             slot = self._slot(choice if len(versions) > 1 else ZERO)
             if len(versions) > 1:
                 self._choices[choice] = slot
             self._calls.append((slot, len(self._versions)))
             for version in versions:
                 first = len(self._sums)
-                self._sums.append(self._sum(version.workspace or ZERO, 0))
+                self._sums.append(self._sum(linked.workspace or ZERO, 0))
                 self._sums += map(self._address, version.places)
                 self._sums += (self._sum(ZERO, size) for size in call.sizes)
                 symbol = version.kernel.compiled.symbol
@@ -122,7 +123,7 @@ class DriverWriter:
         slots = builder.slot(f"[{len(self._slots)} x i64]")
         builder.do(f"call void @model.fill_slots(ptr {slots}, ptr %sizes, ptr null)")
         builder.do(f"ret i64 {_load(builder, slots, self._slots[_END])}")
-        return _defined(f"{self._linkage}i64 @{ARENA_BYTES}(ptr %sizes)", builder)
+        return builder.definition(f"{self._linkage}i64 @{ARENA_BYTES}(ptr %sizes)")
 
     def run(self) -> str:
         builder = Builder(self.declarations)
@@ -130,7 +131,7 @@ class DriverWriter:
         with builder.loop("0", str(len(self._calls))) as n:
             builder.do(f"call void @model.call(ptr {slots}, i64 {n}, i32 %threads)")
         builder.do("ret void")
-        return _defined(f"{self._linkage}void @{RUN}({_PARAMETERS})", builder)
+        return builder.definition(f"{self._linkage}void @{RUN}({_PARAMETERS})")
 
     def run_timed(self) -> str:
         builder = Builder(self.declarations)
@@ -147,7 +148,7 @@ class DriverWriter:
         note_time("%stop")
         builder.do("ret void")
         parameters = f"{_PARAMETERS}, i64 %first, i64 %stop, ptr %times"
-        return _defined(f"{self._linkage}void @{RUN_TIMED}({parameters})", builder)
+        return builder.definition(f"{self._linkage}void @{RUN_TIMED}({parameters})")
 
     def _filled_slots(self, builder: Builder) -> str:
         slots, arrays = builder.slot(f"[{len(self._slots)} x i64]"), len(self._program.arrays)
@@ -177,7 +178,7 @@ class DriverWriter:
             _store(builder, start.ref, "%slots", slot_ref)
         builder.do("ret void")
         head = "internal void @model.fill_slots(ptr %slots, ptr %sizes, ptr %arena)"
-        return _defined(head, builder)
+        return builder.definition(head)
 
     def _call(self) -> str:
         builder = Builder(self.declarations)
@@ -193,7 +194,7 @@ class DriverWriter:
         workspace, arguments = builder.fresh(f"load ptr, ptr {words}"), _element(builder, words, 1)
         builder.do(f"call void {kernel}(ptr {arguments}, ptr {workspace}, i32 %threads)")
         builder.do("ret void")
-        return _defined("internal void @model.call(ptr %slots, i64 %n, i32 %threads)", builder)
+        return builder.definition("internal void @model.call(ptr %slots, i64 %n, i32 %threads)")
 
     def _sizes(self, builder: Builder) -> Indexing:
         indexing = Indexing(builder)
@@ -201,10 +202,6 @@ class DriverWriter:
             address = builder.hoisted(f"getelementptr i64, ptr %sizes, i64 {n}", 0)
             indexing.set_counter(size, builder.hoisted(f"load i64, ptr {address}", 0))
         return indexing
-
-
-def _defined(head: str, builder: Builder) -> str:
-    return f"define {head} #0 {{\n{builder.text()}\n}}"
 
 
 def _table(name: str, rows: Iterable[Sequence[int]]) -> str:

@@ -32,31 +32,45 @@ class Packer:
 @dataclass(frozen=True)
 class LayerKernel:
     """`compiled` takes the inputs at the positions in `packers` packed. Its symbol is that of no
-    other kernel. `in_place` has the positions of an input and an output that may be one array."""
+    other kernel. `in_place` has the positions of an input and an output that may be one array.
+
+    A kernel for an export has no code of its own, and is kept `lowered` instead.
+    """
 
     compiled: Compiled
     packers: Mapping[int, Packer]
-    in_place: frozenset[tuple[int, int]] = frozenset()
+    in_place: frozenset[tuple[int, int]]
+    lowered: Program | None = None
 
 
 def layer_kernel(dag: Dag, candidate: Candidate, target: Cpu | Gpu) -> LayerKernel:
     """A process that calls this ahead of time fills the cache for all others."""
-    key = _key(target, dag_to_json(dag.general), candidate.steps, candidate.layout)
 
     def pickled() -> bytes:
-        module = build([KernelSpec(dag.general, candidate, f"layer_{key[:20]}")], target)
-        if isinstance(target, Gpu):
-            return pickle.dumps(LayerKernel(module.compiled(), {}))
-        return pickle.dumps(cpu_kernel(dag, module.programs[0], target))
+        kernel = lowered_kernel(dag, candidate, target)
+        assert kernel.lowered
+        compiled = Module((kernel.lowered,), target).compiled()
+        return pickle.dumps(replace(kernel, compiled=compiled, lowered=None))
 
-    kernel: LayerKernel = pickle.loads(cache.get_or_make(key, pickled))
+    kernel: LayerKernel = pickle.loads(
+        cache.get_or_make(_layer_key(dag, candidate, target), pickled)
+    )
     return kernel
 
 
-def cpu_kernel(dag: Dag, program: Program, target: Cpu) -> LayerKernel:
-    packers = {n: _packer(function, target) for n, function in program.packers.items()}
-    compiled = Module((replace(program, packers={}),), target).compiled()
-    return LayerKernel(compiled, packers, in_place_pairs(dag.general))
+def lowered_kernel(
+    dag: Dag, candidate: Candidate, target: Cpu | Gpu, here: Cpu | None = None
+) -> LayerKernel:
+    """The packers are compiled for the CPU `here`, if that is given. They write the same bytes on
+    any, since lowering has settled the order."""
+    symbol = f"layer_{_layer_key(dag, candidate, target)[:20]}"
+    (program,) = build([KernelSpec(dag.general, candidate, symbol)], target).programs
+    alone = replace(program, packers={})
+    compiled = Module((alone,), target).without_code()
+    if isinstance(target, Gpu):
+        return LayerKernel(compiled, {}, frozenset(), alone)
+    packers = {n: _packer(function, here or target) for n, function in program.packers.items()}
+    return LayerKernel(compiled, packers, in_place_pairs(dag.general), alone)
 
 
 def cached_object_code(text: str, target: Cpu) -> bytes:
@@ -72,6 +86,10 @@ def _packer(function: Function, target: Cpu) -> Packer:
     symbol = f"packer_{hashlib.sha256(unnamed.encode()).hexdigest()[:20]}"
     code = cached_object_code(unnamed.replace("@packer", f"@{symbol}"), target)
     return Packer(symbol, code, function.parameters[1].bytes)
+
+
+def _layer_key(dag: Dag, candidate: Candidate, target: Cpu | Gpu) -> str:
+    return _key(target, dag_to_json(dag.general), candidate.steps, candidate.layout)
 
 
 def _key(target: Cpu | Gpu, *parts: object) -> str:

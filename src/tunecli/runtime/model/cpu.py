@@ -1,8 +1,8 @@
 """A model loaded on the CPU. An inference is one native call, which releases the GIL."""
 
 import ctypes
+import struct
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
 import numpy as np
 
@@ -17,11 +17,21 @@ from tunecli.runtime.cpu.native import LoadedCode, pointer_table
 from tunecli.runtime.cpu.threads import THREAD_LIMIT
 from tunecli.runtime.model.executable import ModelExecutable
 from tunecli.runtime.model.pages import mapped_zeros, release_free_memory
+from tunecli.runtime.model.signature import shape_at
 from tunecli.runtime.model.weights import packed_weights
 from tunecli.target.cpu import Cpu
 
 _POINTER, _COUNT = ctypes.c_void_p, ctypes.c_int64
 _RUN_TYPES = (_POINTER, _POINTER, _POINTER, ctypes.c_int32)
+
+
+class _Arena:
+    """It is large enough for `sizes`."""
+
+    def __init__(self, size: int) -> None:
+        self.memory = mapped_zeros(size, "the model's temporaries")
+        self.address = self.memory.ctypes.data
+        self.sizes: tuple[int, ...] | None = None
 
 
 class CpuModel(ModelExecutable):
@@ -41,9 +51,11 @@ class CpuModel(ModelExecutable):
         release_free_memory()
         self._weights = packed_weights(program, plan.constants)
         release_free_memory()
+        self._weights_address = self._weights.ctypes.data
+        self._pack_words = struct.Struct(f"{len(program.arrays) + len(program.sizes)}Q").pack
         # Arenas that no call is using. Taking one and putting it back are both atomic, so there is
         # no lock that a fork could leave held.
-        self._idle: list[Array] = []
+        self._idle: list[_Arena] = []
 
     def arena_bytes(self, sizes: Sequence[int]) -> int:
         size = int(self._arena_bytes(pointer_table(sizes)))
@@ -51,51 +63,51 @@ class CpuModel(ModelExecutable):
         return size
 
     def run(self, arrays: Sequence[AnyArray], sizes: tuple[int, ...]) -> None:
-        with self._arena(sizes) as arena:
-            self._run(*self._native(arrays, sizes, arena))
+        arena = self._take_arena(sizes)
+        self._run(*self._native(arrays, sizes, arena))
+        self._idle.append(arena)
 
     def _timed(self, arrays: Sequence[AnyArray], sizes: tuple[int, ...]) -> Array:
-        times = np.empty((len(self.program.calls) + 1, 2), np.int64)
-        with self._arena(sizes) as arena:
-            native = self._native(arrays, sizes, arena)
-            self._run_timed(*native, 0, len(times) - 1, times.ctypes.data)
+        calls, arena = len(self.program.calls), self._take_arena(sizes)
+        times = np.empty((calls + 1, 2), np.int64)
+        self._run_timed(*self._native(arrays, sizes, arena), 0, calls, times.ctypes.data)
+        self._idle.append(arena)
         return np.diff(times[:, 0] * 10**9 + times[:, 1]) / 1e9
 
     def _results(self, arrays: Sequence[AnyArray], sizes: tuple[int, ...]) -> Iterator[list[Array]]:
         program, values = self.program, dict[Var, int](zip(self.program.sizes, sizes))
-        times = np.empty((len(program.calls) + 1, 2), np.int64)
-        with self._arena(sizes) as arena:
-            memory: dict[object, Array] = {
-                **dict(zip(program.arrays, (_on_host(x).reshape(-1) for x in arrays))),
-                **{block: arena[at:] for block, at in program.arena.offsets(values)[0].items()},
-            }
-            for n, (call, versions) in enumerate(program.calls):
-                self._run_timed(*self._native(arrays, sizes, arena), n, n + 1, times.ctypes.data)
-                results = []
-                for tensor, place in zip(call.outputs, versions[0].places[len(call.inputs) :]):
-                    shape = [max(length_at(length, values), 0) for length in tensor.lengths]
-                    own = memory[place.memory].view(np.uint8)[length_at(place.offset, values) :]
-                    results.append(np.ndarray(shape, tensor.dtype.value, own).copy())
-                yield results
+        times, arena = np.empty((len(program.calls) + 1, 2), np.int64), self._take_arena(sizes)
+        memory: dict[object, Array] = {
+            **{x: _on_host(y).reshape(-1).view(np.uint8) for x, y in zip(program.arrays, arrays)},
+            **{block: arena.memory[at:] for block, at in program.arena.offsets(values)[0].items()},
+        }
+        for n, linked in enumerate(program.calls):
+            self._run_timed(*self._native(arrays, sizes, arena), n, n + 1, times.ctypes.data)
+            results = []
+            for tensor, place in linked.results:
+                own = memory[place.memory][length_at(place.offset, values) :]
+                results.append(np.ndarray(shape_at(tensor, values), tensor.dtype.value, own).copy())
+            yield results
+        self._idle.append(arena)
 
     def _native(
-        self, arrays: Sequence[AnyArray], sizes: Sequence[int], arena: Array
+        self, arrays: Sequence[AnyArray], sizes: Sequence[int], arena: _Arena
     ) -> tuple[object, ...]:
-        table = pointer_table([*map(_on_host, arrays), *sizes])
+        table = self._pack_words(*[_on_host(array).ctypes.data for array in arrays], *sizes)
         threads = min(self.program.threads, THREAD_LIMIT.value)
-        return table, self._weights.ctypes.data, arena.ctypes.data, threads
+        return table, self._weights_address, arena.address, threads
 
-    @contextmanager
-    def _arena(self, sizes: Sequence[int]) -> Iterator[Array]:
-        needed = self.arena_bytes(sizes)
+    def _take_arena(self, sizes: tuple[int, ...]) -> _Arena:
+        """One that no call is using. Doubling takes no memory, since only written pages do."""
         try:
             arena = self._idle.pop()
         except IndexError:
-            arena = mapped_zeros(needed, "the model's temporaries")
-        if arena.size < needed:
-            arena = mapped_zeros(max(needed, 2 * arena.size), "the model's temporaries")
-        yield arena
-        self._idle.append(arena)
+            arena = _Arena(self.arena_bytes(sizes))
+        if arena.sizes != sizes:
+            if (needed := self.arena_bytes(sizes)) > arena.memory.size:
+                arena = _Arena(max(needed, 2 * arena.memory.size))
+            arena.sizes = sizes
+        return arena
 
 
 def _on_host(array: AnyArray) -> Array:

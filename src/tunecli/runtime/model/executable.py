@@ -52,7 +52,7 @@ class ModelExecutable(ABC):
     def trace(self, inputs: Mapping[str, Any]) -> Iterator[tuple[Call, list[Array]]]:
         """Runs the model a call at a time, and gives each with copies of its outputs, in the shapes
         of `call.outputs`."""
-        calls = (call for call, _ in self.program.calls)
+        calls = (linked.call for linked in self.program.calls)
         return zip(calls, self._results(*self._arguments(inputs)))
 
     def _arguments(self, inputs: Mapping[str, Any]) -> tuple[list[AnyArray], tuple[int, ...]]:

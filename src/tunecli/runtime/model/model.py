@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
 
 from tunecli.models.plan import Plan
-from tunecli.runtime.arrays import converted_like, is_foreign, new_output
+from tunecli.runtime.arrays import (
+    AnyArray,
+    converted_like,
+    empty_on_gpu,
+    is_foreign,
+    is_on_gpu,
+    new_output,
+    output_array,
+)
+from tunecli.runtime.kernel import format_parameters
 from tunecli.runtime.model.executable import ModelExecutable
 from tunecli.runtime.model.signature import Shapes, Signature
 from tunecli.runtime.streams import stream_for
 
-_MOST_REMEMBERED = 4096
+_MOST_REMEMBERED = 256
 
 
 class Model:
@@ -22,19 +34,56 @@ class Model:
         self.name, self.executable, self._signature = plan.name, executable, Signature(plan)
         self.inputs, self.outputs = self._signature.inputs, self._signature.outputs
         self.sizes = tuple(size.name for size in plan.sizes)
-        self._by_shapes: dict[tuple[tuple[int, ...], ...], Shapes] = {}
+        # By the shapes and types of inputs that have passed the checks.
+        self._known: dict[tuple[object, ...], Shapes] = {}
+
+    def __repr__(self) -> str:
+        inputs, outputs = map(format_parameters, (self.inputs, self.outputs))
+        return f"<model {self.name}({inputs}) -> {outputs}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"the model {self.name} cannot be pickled; call tunecli.compile in each process"
+        )
+
+    def __deepcopy__(self, memo: object) -> Model:
+        """Nothing in a model ever changes."""
+        return self
+
+    def __copy__(self) -> Model:
+        return self
 
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         given = self._signature.in_order(values, named)
-        arrays = self._signature.arrays(given, stream_for([], None))
-        key = tuple([array.shape for array in arrays])
-        if (shapes := self._by_shapes.get(key)) is None:
-            if len(self._by_shapes) >= _MOST_REMEMBERED:
-                self._by_shapes.clear()
-            shapes = self._by_shapes[key] = self._signature.shapes(arrays)
-        outputs = [new_output(*each) for each in shapes.outputs]
-        self.executable.run([*arrays, *outputs], shapes.sizes)
-        for value in filter(is_foreign, given):
-            outputs = [converted_like(output, value) for output in outputs]
-            break
+        forms = [
+            type(x) is np.ndarray and x.flags.c_contiguous and (x.shape, x.dtype) for x in given
+        ]
+        if shapes := self._known.get(tuple(forms)):
+            outputs = [new_output(*each) for each in shapes.outputs]
+            self.executable.run(given + outputs, shapes.sizes)
+        else:
+            outputs = self._general_call(given)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _general_call(self, given: Sequence[Any]) -> list[Any]:
+        """The outputs are of the library of an input that is not numpy's, if there is one."""
+        on_gpu = list(filter(is_on_gpu, given))
+        arrays = self._signature.arrays(given, stream := stream_for(on_gpu))
+        shapes = self._shapes(arrays)
+        if on_gpu:
+            outputs = [empty_on_gpu(on_gpu[0], *each) for each in shapes.outputs]
+            arrays += [output_array(x, p.name, stream) for x, p in zip(outputs, self.outputs)]
+            self.executable.run(arrays, shapes.sizes)
+            return outputs
+        outputs = [new_output(*each) for each in shapes.outputs]
+        self.executable.run(arrays + outputs, shapes.sizes)
+        foreign = list(filter(is_foreign, given))
+        return [converted_like(x, foreign[0]) for x in outputs] if foreign else outputs
+
+    def _shapes(self, arrays: Sequence[AnyArray]) -> Shapes:
+        forms = tuple([(array.shape, array.dtype) for array in arrays])
+        if (shapes := self._known.get(forms)) is None:
+            if len(self._known) >= _MOST_REMEMBERED:
+                self._known.clear()
+            shapes = self._known[forms] = self._signature.shapes(arrays)
+        return shapes

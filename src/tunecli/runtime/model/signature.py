@@ -63,10 +63,7 @@ class Signature:
         if missing := [size.name for size in self.sizes if size not in values]:
             raise ArgumentError(f"the inputs of {self.name} do not tell {', '.join(missing)}")
         self._require(values)
-        outputs = [
-            (tuple(max(length_at(x, values), 0) for x in tensor.lengths), tensor.dtype.value)
-            for tensor in self._outputs
-        ]
+        outputs = [(shape_at(tensor, values), tensor.dtype.value) for tensor in self._outputs]
         return Shapes(tuple(values[size] for size in self.sizes), outputs)
 
     def _require(self, values: Mapping[Var, int]) -> None:
@@ -74,3 +71,7 @@ class Signature:
             if not requirement.holds(values):
                 sizes = format_sizes({size.name: values[size] for size in self.sizes})
                 raise ArgumentError(f"{self.name} cannot run with {sizes}: {requirement.text}")
+
+
+def shape_at(tensor: Buffer, values: Mapping[Var, int]) -> tuple[int, ...]:
+    return tuple([max(length_at(length, values), 0) for length in tensor.lengths])

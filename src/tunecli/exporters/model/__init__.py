@@ -1,0 +1,1 @@
+"""A whole model as files: its code, what describes that, and its weights."""
