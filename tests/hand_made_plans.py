@@ -98,6 +98,37 @@ def residual_net(rows, width=32, depth=2, names=("x", "y")):
     return writer, {names[1]: x}, expected
 
 
+def with_views(rows):
+    """Slices an input, a constant and a temporary, none at an aligned offset, and has calls write
+    the two halves of a temporary and of an output."""
+    writer, table = PlanWriter(), np.arange(3 * 100, dtype="f")
+    x, constant = writer.input("x", (rows, 3)), writer.constant(table[::-1])
+    joined, y = (Buffer.of("joined", (2 * rows, 3), DType.FLOAT32) for _ in range(2))
+    low, high = (writer.view(joined, (rows, 3), offset) for offset in (0, 3 * rows))
+    writer.call(add, x, writer.view(constant, (rows, 3), 3), into=low)
+    doubled = writer.call(add, x, x)
+    writer.call(relu, writer.call(add, doubled, doubled), into=high)
+    writer.call(add, low, high, into=writer.view(y, (rows, 3), 3 * rows))
+    writer.call(relu, low, into=writer.view(y, (rows, 3)))
+    z = writer.call(relu, writer.view(joined, (6 * rows,)))
+
+    def expected(x):
+        low, high = x + table[::-1][3:][: x.size].reshape(x.shape), np.maximum(4 * x, 0)
+        y = np.concatenate([np.maximum(low, 0), low + high])
+        return y, np.maximum(np.concatenate([low, high]), 0).ravel()
+
+    return writer, {"y": y, "z": z}, expected
+
+
+def assert_close(actual, expected):
+    if isinstance(expected, tuple):
+        for pair in zip(actual, expected, strict=True):
+            assert_close(*pair)
+    else:
+        assert actual.shape == expected.shape
+        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)
+
+
 def device(target="llvm", threads=2):
     return device_for(target, DeviceOptions(threads=threads))
 
