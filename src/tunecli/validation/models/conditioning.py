@@ -48,6 +48,6 @@ def _perturbed(
     is_inexact = name in data or node.operator.startswith(("QLinear", "QGemm"))
     if not (is_inexact and isinstance(value, np.ndarray) and value.dtype.kind == "f"):
         return value
-    errors = np.asarray(rng.uniform(-noise, noise, value.shape), value.dtype)
+    errors = np.asarray(noise * rng.uniform(-1, 1, value.shape), value.dtype)
     with np.errstate(all="ignore"):
         return np.where(value == np.rint(value), value, value + value * errors)
