@@ -30,8 +30,8 @@ class Rollout:
     again from each of their other options.
     """
 
-    def __init__(self, space: Space, deadline: float = inf) -> None:
-        self._space, self._deadline, self._left = space, deadline, _STAGES
+    def __init__(self, space: Space, deadline: float = inf, effort: float = 1) -> None:
+        self._space, self._deadline, self._left = space, deadline, effort * _STAGES
         self._known: dict[frozenset[object], _Scored] = {}
 
     def schedules(self) -> list[Choices]:

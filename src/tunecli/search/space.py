@@ -57,8 +57,9 @@ def feature_row(totals: list[float], parts: Sequence[Sequence[float]], count: in
 
 
 class Space(Protocol):
-    def first_choices(self, deadline: float) -> list[Choices]:
-        """Choices to start from, before anything is measured. There is at least one."""
+    def first_choices(self, deadline: float, effort: float = 1) -> list[Choices]:
+        """Choices to start from, before anything is measured. There is at least one. `effort` is
+        the share of the usual work that may go into finding them."""
 
     def required_choices(self) -> list[Choices]:
         """Choices that must be measured, however the model ranks them."""

@@ -42,7 +42,7 @@ class TemplateSpace:
     template: TemplateLike
     space_of: Callable[[Dag], Space]
 
-    def first_choices(self, deadline: float) -> list[Choices]:
+    def first_choices(self, deadline: float, effort: float = 1) -> list[Choices]:
         """The template's defaults. Each definition that it samples is measured anyway."""
         return [{}]
 

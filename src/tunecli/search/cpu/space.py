@@ -24,8 +24,8 @@ class CpuSpace:
     rewrites: bool = True
     cold_weights: bool = False
 
-    def first_choices(self, deadline: float) -> list[Choices]:
-        return Rollout(self, deadline).schedules()
+    def first_choices(self, deadline: float, effort: float = 1) -> list[Choices]:
+        return Rollout(self, deadline, effort).schedules()
 
     def required_choices(self) -> list[Choices]:
         """Each library on all that it can compute, so that the winner is never slower than it; and

@@ -18,7 +18,7 @@ class GpuSpace:
     gpu: Gpu
     rewrites: bool = True
 
-    def first_choices(self, deadline: float) -> list[Choices]:
+    def first_choices(self, deadline: float, effort: float = 1) -> list[Choices]:
         return [{}]
 
     def required_choices(self) -> list[Choices]:
