@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
+from tunecli.codegen.model.kernels import LayerKernel
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json
 from tunecli.exporters.folder import Content
@@ -54,7 +55,7 @@ class Device(Protocol):
     def executable(self, dag: Dag, candidate: Candidate) -> Executable: ...
 
     @property
-    def layer_builder(self) -> Callable[[Dag, Candidate], object]:
+    def layer_builder(self) -> Callable[[Dag, Candidate], LayerKernel]:
         """Compiles a layer into the cache, where `model` finds it. It can be pickled."""
 
     def model(self, plan: Plan, schedules: Schedules) -> ModelExecutable:

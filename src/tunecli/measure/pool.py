@@ -113,7 +113,7 @@ class Pool(AbstractContextManager["Pool"]):
                         worker.submit(trial.setup.builder, BuildCandidate(trial.candidate))
                         running[worker] = number, monotonic()
                     except WorkerError as error:
-                        done[number] = _build_failure(error)
+                        done[number] = build_failure(error)
                         idle.append(worker)
                 if not running:
                     break
@@ -137,12 +137,12 @@ class Pool(AbstractContextManager["Pool"]):
             message = f"it compiled for longer than --build-timeout, {self.timeouts.build:g} s"
             failure = TrialFailure(ErrorKind.BUILD_TIMEOUT, Phase.BUILD, message)
         except WorkerError as error:
-            failure = _build_failure(error)
+            failure = build_failure(error)
         failure.spent = monotonic() - start
         return failure
 
 
-def _build_failure(error: WorkerError) -> TrialFailure:
+def build_failure(error: WorkerError) -> TrialFailure:
     if kind := _KINDS.get(type(error.cause)):
         return TrialFailure(kind, Phase.BUILD, str(error), error.cause)
     if error.killed:

@@ -94,7 +94,7 @@ class Checker:
             _warn_of_weakness(f"{self._title} with {arithmetic_of(candidate.steps)}", power)
         return power
 
-    def prepare(self, seed: int, has_variants: bool = False) -> None:
+    def prepare(self, seed: int, has_variants: bool = False, warns: bool = True) -> None:
         """Raises a TimeoutError at the deadline. A wrong definition is a CheckError, unless
         candidates may bring others: from a template's samples, or with `has_variants`."""
         dag, template = self._definition.dag, self._definition.template
@@ -111,7 +111,8 @@ class Checker:
                         f"{fault}{_never_read(dag, ';')}"
                     )
                 self._keep(self._own, dag, self._cases)
-        _warn_of_weakness(self._title, self.power)
+        if warns:
+            _warn_of_weakness(self._title, self.power)
         end = min(monotonic() + _COMPARISON_SECONDS, self.deadline)
         for sample in samples[1:] if not self._definition.reference else ():
             if sample is samples[1] or monotonic() < end:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import cache
 from time import sleep
 
 import numpy as np
@@ -13,37 +14,40 @@ from tunecli.measure.cpu.repeat import Arguments, Repeater
 from tunecli.measure.guards import Guarded
 from tunecli.measure.runner import Run, Runner
 from tunecli.reference.case import Case
-from tunecli.runtime.cpu.executable import CpuExecutable
+from tunecli.runtime.cpu.native import KernelFunction, LoadedCode, pointer_table
 from tunecli.target.cpu import Cpu
 from tunecli.target.resources import memory_bytes
 
 # A library's idle threads spin for up to this long, and would slow a kernel that does not use them.
 _SPINNING_SECONDS = 0.02
+_repeater = cache(Repeater)
 
 
 class CpuRunner(Runner[Compiled]):
     def __init__(self, case: Case, cpu: Cpu, cold: Sequence[int] = ()) -> None:
         """The inputs at the positions in `cold` are timed from outside the caches."""
         super().__init__(case)
-        self._cpu, self._memory_bytes, self._repeater = cpu, memory_bytes(), Repeater(cpu)
+        self._cpu, self._memory_bytes, self._repeater = cpu, memory_bytes(), _repeater(cpu)
         self._last_libraries: tuple[str, ...] = ()
         self._copies = WeightCopies(cold, cpu.cache_bytes[-1]) if cold else None
         self.first_run_differs = bool(cold)
 
     def load(self, binary: Compiled) -> tuple[Run, list[Guarded]]:
         arguments, threads, binary = self.arguments, self._cpu.threads, binary.at(self.case.sizes)
-        executable = CpuExecutable(binary, self._cpu, len(arguments.inputs))
-        if executable.workspace_bytes > self._memory_bytes / 2:
+        code = LoadedCode(binary.code, [binary.symbol, *binary.packers.values()], binary.libraries)
+        workspace_bytes = binary.workspace.bytes(threads)
+        if workspace_bytes > self._memory_bytes / 2:
             raise MemoryError(
-                f"it needs {executable.workspace_bytes / 1e9:.3g} GB of scratch memory, "
+                f"it needs {workspace_bytes / 1e9:.3g} GB of scratch memory, "
                 f"and this machine has {self._memory_bytes / 1e9:.3g} GB in all"
             )
-        scratch = [Guarded("its scratch memory", executable.workspace_bytes)]
+        scratch = [Guarded("its scratch memory", workspace_bytes)]
         arrays = [each.array for each in (*arguments.inputs, *arguments.outputs)]
-        for n in binary.packers:
+        for n, symbol in binary.packers.items():
             name = f"the packed {arguments.inputs[n].name}"
             scratch.append(Guarded(name, binary.buffer_bytes[n]))
-            arrays[n] = executable.pack(n, arrays[n], scratch[-1].array)
+            table, arrays[n] = pointer_table([arrays[n], scratch[-1].array]), scratch[-1].array
+            KernelFunction(code.address(symbol))(table, None, threads)
         guarded = Arguments(np.array([[*(x.ctypes.data for x in arrays), *binary.sizes]], np.uintp))
         runs = itertools.count()
         for name in binary.libraries:
@@ -59,6 +63,7 @@ class CpuRunner(Runner[Compiled]):
                 if next(runs) and self._copies
                 else guarded
             )
-            return self._repeater.seconds(executable.address, given, scratch[0].array, count)
+            address = code.address(binary.symbol)
+            return self._repeater.seconds(address, given, scratch[0].array, count)
 
         return run, scratch
