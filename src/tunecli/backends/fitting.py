@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from tunecli.backends.choice import DeviceOptions, DeviceUse, device_for, one_target
+from tunecli.backends.device import Device
 from tunecli.errors import TargetError
-from tunecli.records.record import Record
+from tunecli.records.record import Machine, Record
 from tunecli.target.sets import lacks_device
 from tunecli.target.target import DEVICES
 
@@ -20,6 +21,29 @@ def for_target(
     if not own and strict and any(each in DEVICES for each in kinds):
         raise lacks_device(f"{log} has", str(kind), kinds)
     return own or list(records)
+
+
+def for_device(
+    records: Sequence[Record], device: Device, any_threads: bool = False
+) -> list[Record]:
+    """Of the best records of several tasks, those that were made for the device's target on an
+    equal machine: one for each definition and size. Cold and warm weights count alike, and with
+    `any_threads` all numbers of threads do, but the device's own come first."""
+    here = device.machine
+
+    def is_equal(machine: Machine | None) -> bool:
+        if machine is None or here is None:
+            return machine is here
+        same_hardware = (machine.model, machine.hardware) == (here.model, here.hardware)
+        return same_hardware and (any_threads or machine.threads == here.threads)
+
+    def fit(record: Record) -> tuple[object, ...]:
+        machine = record.task.machine
+        same_threads = bool(machine and here and machine.threads == here.threads)
+        return bool(record.seconds), same_threads, machine == here, record.timed_at
+
+    own = (x for x in records if x.task.target == str(device.target) and is_equal(x.task.machine))
+    return list({(x.task.key, x.task.digest): x for x in sorted(own, key=fit)}.values())
 
 
 def versions_by_workload(

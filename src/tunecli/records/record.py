@@ -71,6 +71,11 @@ class Machine:
     def has_cold_weights(self) -> bool:
         return self.features.endswith(COLD_WEIGHTS)
 
+    @property
+    def hardware(self) -> str:
+        """The features, without how the caches were treated. A GPU's say nothing else."""
+        return "" if self.features in ("cold", "warm") else self.features.removesuffix(COLD_WEIGHTS)
+
 
 @dataclass(frozen=True)
 class Task:

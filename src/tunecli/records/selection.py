@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tunecli.errors import CheckError, RecordError, warn
@@ -34,6 +35,14 @@ class Selection:
         if self.everything:
             return list(records)
         return best_of(summarise(records, self.top), self.top, reader.name)
+
+
+def best_so_far(log: str | Path | None, rewrites: bool = True) -> list[Record]:
+    """The best record of each task that has one. A log that does not exist is empty."""
+    if log is None or not Path(log).exists():
+        return []
+    records = (x for x in LogReader(log) if rewrites or not rewrites_of(x.candidate.steps))
+    return [summary.best for summary in summarise(records) if summary.best]
 
 
 def _without_rewrites(reader: LogReader) -> Iterator[Record]:
