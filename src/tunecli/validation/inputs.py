@@ -22,7 +22,7 @@ def given_inputs(inputs: Inputs | None, dags: Sequence[Dag]) -> list[Given]:
     """For each definition, the arrays whose names and shapes it has. Each array must fit some."""
     given: list[dict[str, Array]] = [{} for _ in dags]
     for name, source in (inputs or {}).items():
-        array = _array(source)
+        array = as_array(source)
         named = [(own, t) for own, dag in zip(given, dags) for t in dag.inputs if t.name == name]
         if not named:
             known = sorted({tensor.name for dag in dags for tensor in dag.inputs})
@@ -34,7 +34,7 @@ def given_inputs(inputs: Inputs | None, dags: Sequence[Dag]) -> list[Given]:
             )
         for own, tensor in named:
             if tensor.shape == array.shape:
-                own[name] = _converted(array, tensor)
+                own[name] = converted(array, tensor)
     return [*given]
 
 
@@ -43,11 +43,11 @@ def sizes_of_inputs(inputs: Inputs | None, dags: Sequence[Dag]) -> dict[str, int
     inference, given = SizeInference(), inputs or {}
     for dag in dags:
         own = (tensor for tensor in dag.inputs if tensor.varies and tensor.name in given)
-        inference.read({tensor: _array(given[tensor.name]).shape for tensor in own})
+        inference.read({tensor: as_array(given[tensor.name]).shape for tensor in own})
     return {size.name: value for size, value in inference.values.items()}
 
 
-def _array(source: Any) -> Array:
+def as_array(source: Any) -> Array:
     return _read(source) if isinstance(source, str | Path) else np.asarray(source)
 
 
@@ -63,7 +63,7 @@ def _read(path: str | Path) -> Array:
         ) from None
 
 
-def _converted(array: Array, tensor: Buffer) -> Array:
+def converted(array: Array, tensor: Buffer) -> Array:
     """Floats may be rounded to the input's type; nothing else may change."""
     numeric = array.dtype.kind in "biuf" or array.dtype.name == "bfloat16"
     if numeric:

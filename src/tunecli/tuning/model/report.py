@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 
 from tunecli.backends.device import Device
 from tunecli.models.plan import Layer, Plan, Schedules
+from tunecli.runtime.model.model import Model
 from tunecli.tuning.model.sizes import Point
 from tunecli.tuning.reports import Observer, RunReport, TaskReport
+from tunecli.validation.models.check import ModelCheck
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class ModelReport:
     before: list[Profile] = field(default_factory=list)
     after: list[Profile] = field(default_factory=list)
     schedules: Schedules = field(default_factory=dict)
+    model: Model | None = None  # None where this machine cannot run the target.
+    check: ModelCheck | None = None
     run: RunReport | None = None
 
     @property

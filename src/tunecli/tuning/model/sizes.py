@@ -1,7 +1,8 @@
 """Chooses the values of a model's symbolic dimensions that it is tuned and checked for."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import product
+from itertools import islice, product
 from math import prod
 from typing import Any
 
@@ -12,14 +13,17 @@ from tunecli.dag.sizes import format_sizes
 from tunecli.errors import WorkloadError, warn
 from tunecli.frontend.tuned_sizes import MOST_POINTS, SizeValues
 from tunecli.ir.buffer import Buffer
-from tunecli.ir.index import Index, Size, Var
-from tunecli.models.plan import Plan
+from tunecli.ir.index import Index, Length, Size, Var, length_at
+from tunecli.models.plan import Layer, Plan
 from tunecli.target.target import suggestion
 
 # A value for each of a model's sizes, by name.
 Point = dict[str, int]
+# For each layer, the values of its own sizes that it has schedules for.
+LayerSizes = Mapping[Layer, Sequence[tuple[int, ...]]]
 
 _BATCH, _CHANNELS, _SEQUENCE, _IMAGE, _VOLUME, _SAMPLES = 1, 3, 128, 224, 32, 16_000
+_MOST_COMBINATIONS = 2000  # That are tried for the points of a log.
 _FURTHEST = 1024  # Values are tried one by one up to this far from the wanted one.
 
 
@@ -37,6 +41,42 @@ def model_points(plan: Plan, given: SizeValues | None, says_so: bool = True) -> 
         chosen = "; ".join(dict.fromkeys(format_sizes({x: p[x] for x in free}) for p in points))
         warn(f"{plan.name} is tuned for {chosen}; choose other values with --size {free[0]}=V,V")
     return points
+
+
+def tuned_points(plan: Plan, tuned: LayerSizes) -> list[Point]:
+    """The model's sizes at which every layer that has sizes is called with some that it was tuned
+    for. Of several that call all layers alike, it gives the most usual."""
+    calls = list(dict.fromkeys((x.layer, x.sizes) for x in plan.calls if x.sizes))
+    known = {
+        x for layer, lengths in calls for own in tuned.get(layer, ()) for x in zip(lengths, own)
+    }
+    options = (
+        dict.fromkeys([_usual_value(plan, size), *sorted(_solutions(plan, size, known)), 0])
+        for size in plan.sizes
+    )
+    conditions = [*plan.requirements, *not_empty(plan.outputs.values())]
+    found: dict[tuple[object, ...], Point] = {}
+    for each in islice(product(*options), _MOST_COMBINATIONS):
+        values: dict[Var, int] = dict(zip(plan.sizes, each))
+        used = []
+        for layer, lengths in calls:
+            used.append(tuple(max(length_at(length, values), 1) for length in lengths))
+            if used[-1] not in tuned.get(layer, ()):
+                break
+        else:
+            if all(condition.holds(values) for condition in conditions):
+                found.setdefault(tuple(used), {size.name: values[size] for size in plan.sizes})
+    return sorted(found.values(), key=lambda point: list(point.values()))
+
+
+def _solutions(plan: Plan, size: Size, known: Iterable[tuple[Length, int]]) -> Iterator[int]:
+    """The least values at which lengths reach theirs, with the other sizes at 1."""
+    ones: dict[Var, int] = dict.fromkeys(plan.sizes, 1)
+    for length, value in known:
+        if size in Index.of(length).variables:
+            yield bisect_left(
+                range(size.limit), value, key=lambda x: length_at(length, ones | {size: x})
+            )
 
 
 def values_at(plan: Plan, point: Point) -> dict[Var, int]:

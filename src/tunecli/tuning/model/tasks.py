@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
+from tunecli.codegen.dispatch import nearest
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Requirement
 from tunecli.dag.sizes import requirements
@@ -10,7 +12,7 @@ from tunecli.frontend.workload import Definition
 from tunecli.ir.index import Index, Var
 from tunecli.models.plan import Layer, Plan
 from tunecli.records.record import Candidate
-from tunecli.tuning.model.sizes import Point, allowed_near, not_empty, values_at
+from tunecli.tuning.model.sizes import LayerSizes, Point, allowed_near, not_empty, values_at
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,19 +25,25 @@ class LayerTask:
     calls: tuple[tuple[int, int], ...] = ()
 
 
-def layer_tasks(plan: Plan, points: Sequence[Point]) -> list[LayerTask]:
-    """In the order of their first calls."""
-    uses: dict[tuple[Layer, tuple[int, ...]], list[tuple[int, int]]] = {}
+def layer_tasks(plan: Plan, points: Sequence[Point], settled: LayerSizes) -> list[LayerTask]:
+    """A layer in `settled` has a task for each of its sizes there, and no others."""
+
+    @cache
+    def sizes_of_task(layer: Layer, sizes: tuple[int, ...]) -> tuple[int, ...]:
+        if layer in settled:
+            return settled[layer][nearest(settled[layer], sizes)]
+        return _without_empty(layer.dag, sizes)
+
+    uses: dict[tuple[Layer, tuple[int, ...]], list[tuple[int, int]]]
+    uses = {(layer, sizes): [] for layer in plan.layers for sizes in settled.get(layer, ())}
     for p, point in enumerate(points):
         values = values_at(plan, point)
         for c, call in enumerate(plan.calls):
-            uses.setdefault((call.layer, tuple(call.sizes_at(values).values())), []).append((p, c))
-    merged: dict[tuple[Layer, tuple[int, ...]], list[tuple[int, int]]] = {}
-    for (layer, sizes), calls in uses.items():
-        merged.setdefault((layer, _without_empty(layer.dag, sizes)), []).extend(calls)
+            sizes = sizes_of_task(call.layer, tuple(call.sizes_at(values).values()))
+            uses.setdefault((call.layer, sizes), []).append((p, c))
     return [
         LayerTask(layer, replace(definition_at(layer, sizes), weight=len(calls)), tuple(calls))
-        for (layer, sizes), calls in merged.items()
+        for (layer, sizes), calls in uses.items()
     ]
 
 

@@ -1,0 +1,140 @@
+"""What a worker does for a model: it finds first choices, and builds and checks kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from math import inf
+from random import Random
+from time import thread_time
+from typing import Any
+
+from tunecli.backends.device import Device
+from tunecli.codegen.compiled import Compiled
+from tunecli.codegen.model.kernels import LayerKernel
+from tunecli.dag.serial import dag_to_json, digest
+from tunecli.errors import ScheduleError
+from tunecli.frontend.workload import Definition
+from tunecli.measure.messages import Request
+from tunecli.measure.trial_setup import Factory
+from tunecli.records.record import Candidate
+from tunecli.reference.compare import Accuracy
+from tunecli.search.choices import Chooser
+from tunecli.stopwatch import Stopwatch
+from tunecli.validation.checker import Checker
+
+# One evaluation of a layer's reference takes about these seconds, and samples the outputs to fit.
+_REFERENCE_SECONDS = 0.03
+# The test cases of layers that a worker keeps take no more memory than this.
+KEPT_BYTES = 600 << 20
+_RANDOM_FALLBACKS = 3
+
+
+@dataclass(frozen=True)
+class Estimated:
+    candidate: Candidate
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Checked:
+    """`accuracy` is None for a kernel that was only built. `seconds` is how long it all took."""
+
+    kernel: LayerKernel
+    accuracy: Accuracy | None
+    seconds: float
+
+
+@dataclass
+class _LayerChecks:
+    """The checker of one task, and the builders and runners that were made for it."""
+
+    checker: Checker
+    made: dict[Factory, Any] = field(default_factory=dict)
+
+    def of(self, factory: Factory) -> Any:
+        if factory not in self.made:
+            self.made[factory] = factory.make()
+        return self.made[factory]
+
+
+class LayerBuilder:
+    def __init__(self, device: Device, seed: int, rewrites: bool) -> None:
+        self._device, self._seed, self._rewrites = device, seed, rewrites
+        self._checks: dict[str, _LayerChecks] = {}  # From the least recently used.
+
+    def first_choices(self, definition: Definition, effort: float) -> list[Estimated]:
+        """The best by the estimate, and then others in case that one fails."""
+        space, rng = self._device.space(definition.dag, self._rewrites), Random(self._seed)
+        choosers = [*map(Chooser, space.first_choices(inf, effort)), Chooser()]
+        choosers += [Chooser({}, rng) for _ in range(_RANDOM_FALLBACKS)]
+        found = []
+        for chooser in choosers:
+            with suppress(ScheduleError):
+                schedule = space.derive(chooser)
+                seconds = space.describe(schedule).seconds
+                found.append(Estimated(schedule.candidate(chooser.made), seconds))
+        return found
+
+    def checked(self, definition: Definition, candidate: Candidate) -> Checked:
+        checks = self._checks_of(definition)
+        setup, start = checks.checker.trial_setup(candidate), thread_time()
+        kernel = self.built(definition, candidate).kernel
+        if self._device.machine and self._device.target.device == "cpu":
+            binary = _with_packers(kernel)
+        else:  # The emulator, and a stand-in for another CPU, need a form of their own.
+            binary = checks.of(setup.builder).build(candidate)
+        accuracy, *_ = (checks.of(x).check(binary) for x in (setup.runner, *setup.extra_runners))
+        return Checked(kernel, accuracy, thread_time() - start)
+
+    def built(self, definition: Definition, candidate: Candidate) -> Checked:
+        """The kernel is then in the cache, where linking the model finds it."""
+        start, kernel = thread_time(), self._device.layer_builder(definition.dag, candidate)
+        return Checked(kernel, None, thread_time() - start)
+
+    def _checks_of(self, definition: Definition) -> _LayerChecks:
+        name = digest(dag_to_json(definition.dag))
+        checks = self._checks.pop(name, None)
+        while sum(x.bytes for each in self._checks.values() for x in each.made) > KEPT_BYTES:
+            del self._checks[next(iter(self._checks))]
+        if checks is None:
+            checks = _LayerChecks(
+                Checker(definition, self._device, Stopwatch(), {}, True, _REFERENCE_SECONDS)
+            )
+            checks.checker.prepare(self._seed, warns=False)
+        self._checks[name] = checks
+        return checks
+
+
+def _with_packers(kernel: LayerKernel) -> Compiled:
+    files = {packer.symbol: packer.code for packer in kernel.packers.values()}
+    symbols = {n: packer.symbol for n, packer in kernel.packers.items()}
+    return replace(kernel.compiled, code=(*kernel.compiled.code, *files.values()), packers=symbols)
+
+
+@dataclass(frozen=True)
+class FindFirstChoices(Request[LayerBuilder, Sequence[Estimated]]):
+    definition: Definition
+    effort: float
+
+    def answer(self, builder: LayerBuilder) -> Sequence[Estimated]:
+        return builder.first_choices(self.definition, self.effort)
+
+
+@dataclass(frozen=True)
+class Build(Request[LayerBuilder, Checked]):
+    definition: Definition
+    candidate: Candidate
+
+    def answer(self, builder: LayerBuilder) -> Checked:
+        return builder.built(self.definition, self.candidate)
+
+
+@dataclass(frozen=True)
+class BuildChecked(Request[LayerBuilder, Checked]):
+    definition: Definition
+    candidate: Candidate
+
+    def answer(self, builder: LayerBuilder) -> Checked:
+        return builder.checked(self.definition, self.candidate)

@@ -1,0 +1,159 @@
+"""Gives each task of a model a kernel without timing any: the log's, or else a first choice."""
+
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any
+
+from tunecli import cache
+from tunecli.dag.serial import dag_to_json
+from tunecli.errors import CheckError, ScheduleError, SpillError, warn
+from tunecli.measure.worker import WorkerError
+from tunecli.measure.worker_queue import RequestQueue
+from tunecli.records.record import Candidate, Task
+from tunecli.reference.compare import Accuracy
+from tunecli.search.choices import Chooser
+from tunecli.tuning.model.builder import Build, BuildChecked, Checked, Estimated, FindFirstChoices
+from tunecli.tuning.model.job import ModelJob
+from tunecli.tuning.model.tasks import LayerTask
+
+# The effort that all layers share, in multiples of what one kernel gets when it is tuned alone.
+_WHOLE_EFFORT = 5.0
+# A task that takes less than these seconds of an inference gets less effort in proportion.
+_SECONDS_FOR_FULL_EFFORT = 500e-6
+# A build may take this many times its usual limit, since a model cannot run without it.
+_PATIENCE = 8
+
+
+@dataclass(frozen=True)
+class FirstChoice:
+    """`others` are the runners-up by the estimate."""
+
+    candidate: Candidate
+    estimate: float
+    accuracy: Accuracy | None
+    others: Sequence[Candidate] = ()
+
+
+def remembered_choices(job: ModelJob) -> dict[LayerTask, FirstChoice] | None:
+    """Those of the missing tasks, if an earlier call found and checked them."""
+    if not job.missing:
+        return {}
+    stored = cache.get(_key(job))
+    return None if stored is None else dict(zip(job.missing, pickle.loads(stored)))
+
+
+def efforts(job: ModelJob, tasks: Sequence[LayerTask]) -> dict[LayerTask, float]:
+    """By each task's share of the model's time, as estimated for the sketch's own preferences."""
+    seconds = {task: _rough_seconds(job, task) for task in tasks}
+    totals = [0.0] * len(job.points)
+    for task in tasks:
+        for point, _ in task.calls:
+            totals[point] += seconds[task]
+    found = {}
+    for task, each in seconds.items():
+        share = sum(each / totals[point] for point, _ in task.calls) / len(totals)
+        worth = each * len(task.calls) / _SECONDS_FOR_FULL_EFFORT
+        found[task] = min(_WHOLE_EFFORT * share, worth, 1)
+    return found
+
+
+def _rough_seconds(job: ModelJob, task: LayerTask) -> float:
+    space = job.device.space(task.definition.dag, job.options.rewrites)
+    with suppress(ScheduleError):
+        if (seconds := space.describe(space.derive(Chooser())).seconds) < inf:
+            return seconds
+    return _SECONDS_FOR_FULL_EFFORT
+
+
+def first_choices(
+    job: ModelJob, effort: Mapping[LayerTask, float], queue: RequestQueue
+) -> dict[LayerTask, FirstChoice]:
+    """For the missing tasks, and for those whose logged schedule does not build. Afterwards the
+    kernels of all tasks are in the cache."""
+    search = _Search(job, queue)
+    for task in sorted(job.missing, key=lambda task: -effort[task]):
+        search.find(task, effort[task])
+    for task, record in job.logged.items():
+        search.build_logged(task, record.candidate)
+    search.finish()
+    if job.missing and not search.has_failures:
+        cache.put(_key(job), pickle.dumps([search.found[task] for task in job.missing]))
+    return search.found
+
+
+@dataclass
+class _Search:
+    """Each answer from the queue leads to a task's next request, until it has a kernel."""
+
+    job: ModelJob
+    queue: RequestQueue
+    found: dict[LayerTask, FirstChoice] = field(default_factory=dict)
+    has_failures: bool = False
+    _pending: dict[Future[Any], LayerTask] = field(default_factory=dict)
+    # The first of a task's options is the one that is being checked.
+    _options: dict[LayerTask, list[Estimated]] = field(default_factory=dict)
+    _from_log: set[LayerTask] = field(default_factory=set)
+
+    def find(self, task: LayerTask, effort: float) -> None:
+        self._submit(task, FindFirstChoices(task.definition, effort))
+
+    def build_logged(self, task: LayerTask, candidate: Candidate) -> None:
+        self._from_log.add(task)
+        self._submit(task, Build(task.definition, candidate))
+
+    def _submit(self, task: LayerTask, request: Any) -> None:
+        timeouts = self.job.options.timeouts
+        self._pending[self.queue.submit(request, _PATIENCE * timeouts.build + timeouts.run)] = task
+
+    def finish(self) -> None:
+        for task, future in self._answers():
+            try:
+                answer = future.result()
+            except WorkerError as error:
+                self._fall_back(task, error)
+                continue
+            if not isinstance(answer, Checked):
+                plain = [Estimated(each, inf) for each in self.job.device.plain_schedules]
+                distinct = {x.candidate.identity: x for x in reversed([*answer, *plain])}
+                self._check(task, [x for x in [*answer, *plain] if x in distinct.values()])
+            elif task not in self._from_log:
+                best, *others = self._options[task]
+                rivals = [each.candidate for each in others if each.candidate.choices]
+                self.found[task] = FirstChoice(
+                    best.candidate, best.seconds, answer.accuracy, rivals
+                )
+
+    def _answers(self) -> Iterator[tuple[LayerTask, Future[Any]]]:
+        while self._pending:
+            for future in wait(self._pending, return_when=FIRST_COMPLETED).done:
+                yield self._pending.pop(future), future
+
+    def _check(self, task: LayerTask, options: list[Estimated]) -> None:
+        self._options[task] = options
+        self._submit(task, BuildChecked(task.definition, options[0].candidate))
+
+    def _fall_back(self, task: LayerTask, error: WorkerError) -> None:
+        title = Task(task.definition.key, "").title
+        if task in self._from_log:
+            warn(f"the log's schedule of {title} does not build, so it is replaced: {error}")
+            self._from_log.remove(task)
+            self.has_failures = True
+            self.find(task, 1)
+        elif others := self._options.get(task, [])[1:]:
+            if not isinstance(error.cause, SpillError):
+                warn(f"a first choice for {title} failed, so another is taken: {error}")
+                self.has_failures = True
+            self._check(task, others)
+        else:
+            nodes = next(x.nodes for x in self.job.plan.calls if x.layer is task.layer)
+            where = f", which computes the {nodes[0]}" if nodes else ""
+            raise CheckError(f"no valid kernel was found for {title}{where}: {error}")
+
+
+def _key(job: ModelJob) -> str:
+    tasks = [(dag_to_json(task.definition.dag), task.calls) for task in job.missing]
+    return cache.key_of("first choices", *job.settings, tasks)
