@@ -21,6 +21,7 @@ from tunecli.errors import (
 if TYPE_CHECKING:
     from tunecli import ops
     from tunecli.api.checking import replay, verify
+    from tunecli.api.compiling import compile
     from tunecli.api.exporting import export
     from tunecli.api.loading import load
     from tunecli.api.tuning import tune
@@ -45,6 +46,7 @@ __all__ = [
     "TunecliError",
     "TunecliWarning",
     "WorkloadError",
+    "compile",
     "export",
     "get_config",
     "load",
@@ -62,6 +64,7 @@ _MODULES = {"ops": "ops", "te": "frontend.te"}
 _MEMBERS = {
     "Kernel": "runtime.kernel",
     "Model": "runtime.model.model",
+    "compile": "api.compiling",
     "export": "api.exporting",
     "get_config": "frontend.knobs",
     "load": "api.loading",

@@ -10,7 +10,7 @@ from tunecli.backends.choice import target_set
 from tunecli.errors import CheckError, WorkloadError, warn
 from tunecli.frontend.definitions import Arguments, workloads_of
 from tunecli.frontend.tuned_sizes import SizeValues
-from tunecli.frontend.workload import Function
+from tunecli.frontend.workload import Definition, Function
 from tunecli.measure.trial_setup import Timeouts
 from tunecli.runtime.kernel import Kernel
 from tunecli.stopwatch import Stopwatch
@@ -60,11 +60,7 @@ def tune(
     )
     targets = target_set(options.targets)
     wanted = targets.for_device(device or targets.targets[0].device)
-    stopwatch, workloads = Stopwatch(), workloads_of(workload)
-    if len(workloads) > 1:
-        names = ", ".join(each.name for each in workloads)
-        raise WorkloadError(f"{workload} has several workloads ({names}); add :NAME to choose one")
-    definition = Arguments.of(args).define(workloads[0])
+    stopwatch, definition = Stopwatch(), one_definition(workload, args)
     definition = replace(definition, reference=reference or definition.reference)
     run = tune_tasks([definition], options, Observer(), stopwatch)
     if run.interrupted:
@@ -77,3 +73,13 @@ def tune(
     for report in (report for report in reports if not report.best):
         warn(report.why_no_kernel())
     return kernel_of(records, [each.dag for each in reports if each.best], threads=threads)
+
+
+def one_definition(
+    workload: Function | str | Path, args: Sequence[Any] | Mapping[str, Any]
+) -> Definition:
+    workloads = workloads_of(workload)
+    if len(workloads) > 1:
+        names = ", ".join(each.name for each in workloads)
+        raise WorkloadError(f"{workload} has several workloads ({names}); add :NAME to choose one")
+    return Arguments.of(args).define(workloads[0])

@@ -23,6 +23,25 @@ class Shapes:
     outputs: Sequence[tuple[tuple[int, ...], str]]  # Each has a shape and a type.
 
 
+def in_order(
+    model: str, names: Sequence[str], values: Sequence[Any], named: Mapping[str, Any]
+) -> list[Any]:
+    """A call's arguments, in the order of the `names` of the inputs."""
+    rest = names[len(values) :]
+    if len(values) + len(named) == len(names) and all(name in named for name in rest):
+        return [*values, *map(named.__getitem__, rest)]
+    listed = ", ".join(names)
+    if len(values) > len(names):
+        raise ArgumentError(f"{model} takes the inputs ({listed}), not {len(values)}")
+    for name in named:
+        if name not in names:
+            raise ArgumentError(f"{model} has no input {name!r}; it has {listed or 'none'}")
+        if name not in rest:
+            raise ArgumentError(f"{model} was given {name} both by position and by name")
+    missing = ", ".join(name for name in rest if name not in named)
+    raise ArgumentError(f"{model} needs the input {missing} as well")
+
+
 class Signature:
     def __init__(self, plan: Plan) -> None:
         self.name, self.sizes, self._requirements = plan.name, plan.sizes, plan.requirements
@@ -35,19 +54,7 @@ class Signature:
         self.names = tuple(plan.inputs)
 
     def in_order(self, values: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
-        names, rest = self.names, self.names[len(values) :]
-        if len(values) + len(named) == len(names) and all(name in named for name in rest):
-            return [*values, *map(named.__getitem__, rest)]
-        listed = ", ".join(names)
-        if len(values) > len(names):
-            raise ArgumentError(f"{self.name} takes the inputs ({listed}), not {len(values)}")
-        for name in named:
-            if name not in names:
-                raise ArgumentError(f"{self.name} has no input {name!r}; it has {listed or 'none'}")
-            if name not in rest:
-                raise ArgumentError(f"{self.name} was given {name} both by position and by name")
-        missing = ", ".join(name for name in rest if name not in named)
-        raise ArgumentError(f"{self.name} needs the input {missing} as well")
+        return in_order(self.name, self.names, values, named)
 
     def arrays(self, values: Sequence[Any], stream: Stream) -> list[AnyArray]:
         arrays = []

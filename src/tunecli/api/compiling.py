@@ -1,0 +1,95 @@
+"""`compile`: the one call for an application, from a workload or a model to a callable."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tunecli.api.loading import kernel_of
+from tunecli.api.tuning import one_definition
+from tunecli.backends.choice import one_target
+from tunecli.errors import WorkloadError
+from tunecli.frontend.definitions import is_source
+from tunecli.frontend.tuned_sizes import SizeValues
+from tunecli.models.onnx.file import OnnxFile, is_model, open_model
+from tunecli.records.selection import best_so_far
+from tunecli.reference.values import Array
+from tunecli.runtime.model.model import Model
+from tunecli.runtime.model.specialising import SpecialisingModel
+from tunecli.stopwatch import Stopwatch
+from tunecli.tuning.model.importing import ImportedModel, import_model, with_data
+from tunecli.tuning.model.job import job_from_log
+from tunecli.tuning.model.untimed import untimed_model
+from tunecli.tuning.on_demand import kernel_records
+from tunecli.tuning.options import TuneOptions
+from tunecli.validation.inputs import Inputs
+
+
+def compile(
+    what: Any,
+    *,
+    args: Sequence[Any] | Mapping[str, Any] = (),
+    sizes: SizeValues | None = None,
+    log: str | Path | None = None,
+    seconds: float | None = None,
+    target: str = "llvm",
+    threads: int | None = None,
+    inputs: Inputs | None = None,
+    rewrites: bool = True,
+    seed: int = 0,
+) -> Any:
+    """A `Model` for an ONNX file or a `ModelProto`; a `Kernel` for a workload function or
+    `"FILE.py:NAME"`.
+
+    It takes what the log has for this machine, and leaves the log untouched if that is everything.
+    What is missing is tuned for `seconds`, and added to the log. Without `seconds` it gets the
+    first choice, checked. `sizes` gives the values of symbolic dimensions to choose schedules for,
+    and `inputs` real data to check with.
+    """
+    stopwatch = Stopwatch()
+    options = TuneOptions(
+        [target], seconds=seconds, log=log, seed=seed, threads=threads, inputs=inputs
+    )
+    options = replace(options, rewrites=rewrites, sizes=sizes)
+    if is_model(what):
+        if args:
+            raise WorkloadError("a model takes no args; give its dimensions with sizes=")
+        one_target(target)
+        return _compiled_file(open_model(what), options, stopwatch)
+    if not is_source(what):
+        shown = repr(str(what)) if isinstance(what, str | Path) else type(what).__name__
+        raise WorkloadError(
+            f"compile takes a workload function, 'FILE.py:NAME', 'FILE.onnx' or a ModelProto, "
+            f"not {shown}"
+        )
+    records, dags = kernel_records(one_definition(what, args), options, stopwatch)
+    return kernel_of(records, dags, threads=threads)
+
+
+def _compiled_file(
+    file: OnnxFile, options: TuneOptions, stopwatch: Stopwatch
+) -> Model | SpecialisingModel:
+    from tunecli.models.onnx.importer import NeedsValues
+
+    try:
+        plan = import_model(file).plan
+    except NeedsValues:
+        weights = {tensor.name for tensor in file.proto.graph.initializer}
+        names = [value.name for value in file.proto.graph.input if value.name not in weights]
+        return SpecialisingModel(file.name, names, partial(_specialised, file, options))
+    return _compiled(with_data(file, plan, options.inputs), options, stopwatch)
+
+
+def _specialised(
+    file: OnnxFile, options: TuneOptions, arrays: Mapping[str, Array]
+) -> tuple[Model, Sequence[str]]:
+    model = import_model(file, arrays)
+    return _compiled(model, options, Stopwatch()), model.known
+
+
+def _compiled(model: ImportedModel, options: TuneOptions, stopwatch: Stopwatch) -> Model:
+    job = job_from_log(model, options, best_so_far(options.log, options.rewrites))
+    return untimed_model(job)
