@@ -182,7 +182,8 @@ class Builder:
     def elements(self, tensor: Tensor) -> list[Element]:
         """Those of a tensor that sets a shape, which therefore cannot come from data."""
         if names := [name for name in self.inputs if name in self._needed_inputs[tensor]]:
-            text = f"a shape depends on the values of the input {', '.join(map(repr, names))}"
+            listed = ", ".join(map(repr, names))
+            text = f"a shape or a branch depends on the values of the input {listed}"
             if all(not self.inputs[x].varies and self.inputs[x].size <= SMALL for x in names):
                 raise NeedsValues(text, names)
             raise WorkloadError(f"{text}; only shapes that follow from shapes are supported")
