@@ -35,7 +35,7 @@ def attention(
     of integers that is a scalar or has one for each batch. A query that sees no key gives zeros.
     """
     require(causal or offset is None, "an offset moves the causal mask, so it needs causal=True")
-    scores = product(q, _for_each_head(k, q), (False, True), None, "scores", "bij")
+    scores = product(q, for_each_head(k, q), (False, True), None, "scores", "bij")
     factor = q.shape[-1] ** -0.5 if scale is None else scale
     masking = _Masking.of(scores, mask, causal, offset)
     may_lack_keys = not is_fixed(k.shape[-2]) and k.shape[-2] != q.shape[-2]
@@ -47,7 +47,7 @@ def attention(
     row_max = compute_one(scores.shape[:-1], lambda *at: MAX(score(*at, first), axis=first), "top")
     exps = compute_one(scores.shape, lambda *at: exp(score(*at) - row_max(*at[:-1])), "raised")
     total = compute_one(row_max.shape, lambda *at: SUM(exps(*at, second), axis=second), "total")
-    mixed = product(exps, _for_each_head(v, q), (False, False), None, "mixed", "bij")
+    mixed = product(exps, for_each_head(v, q), (False, False), None, "mixed", "bij")
 
     def element(*at: Value) -> Value:
         value = mixed(*at) / broadcast_read(total, at[:-1])
@@ -58,7 +58,7 @@ def attention(
     return compute_one(mixed.shape, element, "attention")
 
 
-def _for_each_head(x: Tensor, q: Tensor) -> Tensor:
+def for_each_head(x: Tensor, q: Tensor) -> Tensor:
     """Keys or values with each head repeated for its group. The search inlines that stage."""
     if min(x.ndim, q.ndim) < -_HEADS:
         return x
