@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from glob import glob
 from pathlib import Path
 
 MOST_BYTES = 256 << 20
@@ -90,7 +91,8 @@ def _checksum(key: str, content: bytes) -> bytes:
 
 @cache
 def _source_digest() -> str:
-    root, digest = Path(__file__).parent, hashlib.sha256()
-    for path in sorted(root.rglob("*.py")):
-        digest.update(f"\0{path.relative_to(root)}\0".encode() + path.read_bytes())
+    root, digest = os.path.dirname(__file__), hashlib.sha256()
+    for name in sorted(glob("**/*.py", root_dir=root, recursive=True)):
+        with open(os.path.join(root, name), "rb") as file:
+            digest.update(f"\0{name}\0".encode() + file.read())
     return digest.hexdigest()

@@ -16,7 +16,7 @@ from tunecli.runtime.arrays import AnyArray, Array, DeviceArray
 from tunecli.runtime.cpu.native import LoadedCode, pointer_table
 from tunecli.runtime.cpu.threads import THREAD_LIMIT
 from tunecli.runtime.model.executable import ModelExecutable
-from tunecli.runtime.model.pages import mapped_zeros, release_free_memory
+from tunecli.runtime.model.pages import mapped_zeros
 from tunecli.runtime.model.signature import shape_at
 from tunecli.runtime.model.weights import packed_weights
 from tunecli.target.cpu import Cpu
@@ -48,9 +48,7 @@ class CpuModel(ModelExecutable):
         self._run = ctypes.CFUNCTYPE(None, *_RUN_TYPES)(code.address(RUN))
         timed = ctypes.CFUNCTYPE(None, *_RUN_TYPES, _COUNT, _COUNT, _POINTER)
         self._run_timed = timed(code.address(RUN_TIMED))
-        release_free_memory()
         self._weights = packed_weights(program, plan.constants)
-        release_free_memory()
         self._weights_address = self._weights.ctypes.data
         self._pack_words = struct.Struct(f"{len(program.arrays) + len(program.sizes)}Q").pack
         # Arenas that no call is using. Taking one and putting it back are both atomic, so there is

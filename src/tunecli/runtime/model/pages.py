@@ -1,8 +1,10 @@
-"""Large memory straight from the system, on huge pages where Linux allows."""
+"""Takes large memory from the system, on huge pages where Linux allows, and gives memory back."""
 
 import ctypes
 import mmap
+import re
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
@@ -10,6 +12,10 @@ from tunecli.errors import DeviceError
 from tunecli.runtime.arrays import Array
 
 _HUGE_PAGE = 2 << 20
+# In smaps, a read-only part of LLVM's library, and the kilobytes of it that differ from the file.
+_LLVM_MAPPING = re.compile(
+    rb"^(\w+)-(\w+) r-.p [^\n]*/libllvmlite\.so\n.*?^Anonymous: +(\d+)", re.MULTILINE | re.DOTALL
+)
 
 
 def mapped_zeros(size: int, purpose: str) -> Array:
@@ -32,3 +38,14 @@ def release_free_memory() -> None:
     """GNU's allocator would keep what compiling and packing have freed."""
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def release_llvm() -> None:
+    """Unmaps the pages of LLVM's code, which outweigh the weights of a small model. Linux maps any
+    of them again when it is next used."""
+    with suppress(OSError):
+        for start, end, changed in _LLVM_MAPPING.findall(Path("/proc/self/smaps").read_bytes()):
+            if not int(changed):
+                address, size = int(start, 16), int(end, 16) - int(start, 16)
+                span = ctypes.c_void_p(address), ctypes.c_size_t(size)
+                ctypes.CDLL(None).madvise(*span, mmap.MADV_DONTNEED)
