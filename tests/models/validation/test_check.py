@@ -132,7 +132,8 @@ def test_a_node_that_the_evaluator_cannot_run_is_a_warning():
 
 
 def test_seeded_inputs_suit_their_uses():
-    text = """net (int64[b, n] ids, int64[b, n] position_ids, int64[b, n] mask) => (float[b, n, 4] y) {
+    text = """net (int64[b, n] ids, int64[b, n] position_ids, int64[b, n] mask)
+    => (float[b, n, 4] y) {
         narrow = Cast<to = 6>(ids)  words = Gather(table, narrow)  places = Gather(at, position_ids)
         y = Add(words, places)
     }"""
