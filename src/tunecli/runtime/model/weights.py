@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-import numpy as np
-
 from tunecli.codegen.model.program import ModelProgram, Weight
 from tunecli.ir.buffer import Buffer
 from tunecli.lower.cpu.workspace import CACHE_LINE
