@@ -67,6 +67,7 @@ def retiming_note(task: Task, retimings: Mapping[str, Retiming]) -> str:
         task=task_link(task),
         at=round(max(retiming.timestamp for retiming in retimings.values()), 3),
         costs={link: retiming.costs for link, retiming in retimings.items()},
+        final=any(retiming.is_final for retiming in retimings.values()) or None,
     )
 
 
@@ -99,7 +100,7 @@ class Notes:
                 for link, times in costs.items():
                     earlier = self._retimings.get(link)
                     if _are_times(times) and (earlier is None or earlier.timestamp <= at):
-                        self._retimings[link] = Retiming(times, at)
+                        self._retimings[link] = Retiming(times, at, note.get("final") is True)
 
     def annotate(self, record: Record, note: Note) -> None:
         record.task = self._task(str(note.get("task")), record.task)

@@ -237,10 +237,12 @@ class Result:
 
 @dataclass(frozen=True, slots=True)
 class Retiming:
-    """A later timing of one of a task's best records, with a cost for each interleaved round."""
+    """A later timing of one of a task's best records, with a cost for each interleaved round.
+    One that `is_final` was taken within a model, and supersedes all earlier timings of the task."""
 
     costs: list[float]
     timestamp: float
+    is_final: bool = False
 
     @property
     def seconds(self) -> float:

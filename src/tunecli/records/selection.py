@@ -38,11 +38,14 @@ class Selection:
 
 
 def best_so_far(log: str | Path | None, rewrites: bool = True) -> list[Record]:
-    """The best record of each task that has one. A log that does not exist is empty."""
-    if log is None or not Path(log).exists():
-        return []
-    records = (x for x in LogReader(log) if rewrites or not rewrites_of(x.candidate.steps))
-    return [summary.best for summary in summarise(records) if summary.best]
+    """A log that does not exist is empty."""
+    return best_records(LogReader(log), rewrites) if log and Path(log).exists() else []
+
+
+def best_records(records: Iterable[Record], rewrites: bool = True) -> list[Record]:
+    """Of each task that has one."""
+    allowed = (x for x in records if rewrites or not rewrites_of(x.candidate.steps))
+    return [best for summary in summarise(allowed) if (best := summary.best)]
 
 
 def _without_rewrites(reader: LogReader) -> Iterator[Record]:

@@ -13,7 +13,8 @@ class TaskSummary:
     """Keeps only the leading records, so that a log of any length fits in memory.
 
     A schedule's later timing supersedes its earlier one. And once a task's leaders have been timed
-    against each other, a single earlier timing of any other schedule cannot outrank them.
+    against each other, a single earlier timing of any other schedule cannot outrank them. After
+    a final retiming, no earlier timing of any kind can.
     """
 
     def __init__(self, task: Task, leaders: int = _LEADERS) -> None:
@@ -23,7 +24,7 @@ class TaskSummary:
         self._capacity = max(leaders, _LEADERS)
         self._leaders: dict[Identity, Record] = {}
         self._slowest_kept = inf
-        self._retimed_at = -inf
+        self._retimed_at = self._settled_at = -inf
         self._estimated: list[Record] = []
 
     def add(self, record: Record) -> None:
@@ -49,6 +50,8 @@ class TaskSummary:
 
     def note_retiming(self, record: Record) -> None:
         self._retimed_at = max(self._retimed_at, record.timed_at)
+        if record.retiming and record.retiming.is_final:
+            self._settled_at = max(self._settled_at, record.timed_at)
 
     def _consider(self, record: Record) -> None:
         identity = record.candidate.identity
@@ -74,7 +77,9 @@ class TaskSummary:
         return sorted(self.fastest(), key=self._is_superseded) or list(self._estimated)
 
     def _is_superseded(self, record: Record) -> bool:
-        return not record.retiming and record.timed_at < self._retimed_at
+        if record.retiming:
+            return record.timed_at < self._settled_at
+        return record.timed_at < self._retimed_at or record.timed_at == self._settled_at
 
     @property
     def best(self) -> Record | None:
