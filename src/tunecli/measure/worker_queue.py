@@ -16,6 +16,8 @@ _POLL_SECONDS = 0.02
 
 
 class RequestQueue(Protocol):
+    width: int  # How many requests it answers at a time.
+
     def submit(self, request: Request[Any, T], limit: float) -> Future[T]:
         """The future raises a WorkerError if the request fails or takes over `limit` seconds."""
 
@@ -27,7 +29,7 @@ class WorkerQueue:
     """Each worker has its own object from `make`, and a thread here that waits for its answers."""
 
     def __init__(self, make: Callable[[], object], workers: int, most_growth: float) -> None:
-        self._factory, self._closing = Factory(make), Event()
+        self.width, self._factory, self._closing = workers, Factory(make), Event()
         self._workers = [Worker(most_growth) for _ in range(workers)]
         self._idle: SimpleQueue[Worker] = SimpleQueue()
         for worker in self._workers:
@@ -59,7 +61,7 @@ class InlineQueue:
     """Answers at once in this process, for work that takes less time than starting a worker."""
 
     def __init__(self, make: Callable[[], object]) -> None:
-        self._recipient = make()
+        self.width, self._recipient = 1, make()
 
     def submit(self, request: Request[Any, T], limit: float) -> Future[T]:
         future: Future[T] = Future()
