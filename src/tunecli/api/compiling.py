@@ -10,20 +10,20 @@ from typing import Any
 
 from tunecli.api.loading import kernel_of
 from tunecli.api.tuning import one_definition
-from tunecli.backends.choice import one_target
 from tunecli.errors import WorkloadError
 from tunecli.frontend.definitions import is_source
 from tunecli.frontend.tuned_sizes import SizeValues
 from tunecli.models.onnx.file import OnnxFile, is_model, open_model
-from tunecli.records.selection import best_so_far
+from tunecli.records.writer import LogWriter
 from tunecli.reference.values import Array
 from tunecli.runtime.model.model import Model
 from tunecli.runtime.model.specialising import SpecialisingModel
 from tunecli.stopwatch import Stopwatch
 from tunecli.tuning.model.importing import ImportedModel, import_model, with_data
 from tunecli.tuning.model.job import job_from_log
-from tunecli.tuning.model.untimed import untimed_model
-from tunecli.tuning.on_demand import kernel_records
+from tunecli.tuning.model.report import ModelObserver
+from tunecli.tuning.model.untimed import linked, untimed_model
+from tunecli.tuning.on_demand import kernel_records, usable_records
 from tunecli.tuning.options import TuneOptions
 from tunecli.validation.inputs import Inputs
 
@@ -57,7 +57,6 @@ def compile(
     if is_model(what):
         if args:
             raise WorkloadError("a model takes no args; give its dimensions with sizes=")
-        one_target(target)
         return _compiled_file(open_model(what), options, stopwatch)
     if not is_source(what):
         shown = repr(str(what)) if isinstance(what, str | Path) else type(what).__name__
@@ -91,5 +90,13 @@ def _specialised(
 
 
 def _compiled(model: ImportedModel, options: TuneOptions, stopwatch: Stopwatch) -> Model:
-    job = job_from_log(model, options, best_so_far(options.log, options.rewrites))
-    return untimed_model(job)
+    job = job_from_log(model, options, usable_records(options))
+    if options.seconds is None or not job.missing:
+        return untimed_model(job)
+    from tunecli.tuning.model.run import tune_job
+
+    log = LogWriter(options.log, retain=False)
+    report = tune_job(job, job.missing, log, ModelObserver(), stopwatch)
+    if report.run and report.run.interrupted:
+        raise KeyboardInterrupt
+    return report.model or linked(job, report.schedules)

@@ -86,6 +86,11 @@ class Evolution:
             self._taken.add(individual.key)
             self._suggested.append(self._pool.pop(individual.key))
 
+    def start_from(self, choices: Iterable[Choices]) -> None:
+        """In place of the space's first choices, for a caller that has found those already."""
+        self._has_started = True
+        self._add(((self._space.derive, Chooser(each)) for each in choices), inf)
+
     def suggest_required(self) -> set[Identity]:
         """Queues the candidates that the space requires to be measured, and returns them."""
         required = self._space.required_choices()
@@ -172,9 +177,7 @@ class Evolution:
         return chosen
 
     def _add_first_choices(self, deadline: float) -> None:
-        self._has_started = True
-        starts = self._space.first_choices(deadline)
-        self._add(((self._space.derive, Chooser(choices)) for choices in starts), inf)
+        self.start_from(self._space.first_choices(deadline))
 
     def _ranked(self) -> list[Individual]:
         return sorted(self._pool.values(), key=_by_score)

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tunecli.backends.choice import device_for
-from tunecli.backends.device import Device
 from tunecli.backends.fitting import for_device
 from tunecli.dag.graph import Dag
 from tunecli.errors import CheckError, WorkloadError, warn
@@ -27,8 +26,7 @@ def kernel_records(
     `options.seconds` a missing one is the first choice, which is not added to the log."""
     (target,) = options.targets
     device = device_for(target, options.device)
-    best = for_device(best_so_far(options.log, options.rewrites), device, not options.threads)
-    best = [record for record in best if is_enough(record, device, options)]
+    best = for_device(usable_records(options), device, any_threads=not options.threads)
     wanted = [] if options.sizes else _logged_versions(definition, best)
     told = sizes_of_inputs(options.inputs, [definition.dag])
     wanted = wanted or at_sizes([definition], {**told, **(options.sizes or {})})
@@ -40,9 +38,11 @@ def kernel_records(
     return [record for record, _ in versions], [dag for _, dag in versions]
 
 
-def is_enough(record: Record, device: Device, options: TuneOptions) -> bool:
-    """An estimate is not, if there is time to tune and the device can measure."""
-    return bool(record.seconds or options.seconds is None or device.machine is None)
+def usable_records(options: TuneOptions) -> list[Record]:
+    """The best of each task in the log. Given time to tune, an estimate counts only where nothing
+    can be measured."""
+    best = best_so_far(options.log, options.rewrites)
+    return [x for x in best if x.seconds or options.seconds is None or x.task.machine is None]
 
 
 def _logged_versions(definition: Definition, best: Sequence[Record]) -> list[Definition]:

@@ -37,8 +37,7 @@ def tune_tasks(
 ) -> RunReport:
     """Tunes each definition for each device. The devices take turns, with equal budgets."""
     targets = target_set(options.targets, options.target_host)
-    host_device = device_for(targets.host or Target("llvm"), DeviceOptions(use=DeviceUse.NEVER))
-    host, interrupted = str(host_device.target), False
+    host, interrupted = host_of(options), False
     told = sizes_of_inputs(options.inputs, [definition.dag for definition in definitions])
     definitions = _distinct(at_sizes(definitions, {**told, **(options.sizes or {})}))
     for definition in definitions:
@@ -61,6 +60,12 @@ def tune_tasks(
         except KeyboardInterrupt:
             interrupted = True
     return RunReport(reports, stopwatch.elapsed, stopwatch.totals(), interrupted, host)
+
+
+def host_of(options: TuneOptions) -> str:
+    """The host target that records name."""
+    host = target_set(options.targets, options.target_host).host or Target("llvm")
+    return str(device_for(host, DeviceOptions(use=DeviceUse.NEVER)).target)
 
 
 def _distinct(definitions: Sequence[Definition]) -> list[Definition]:

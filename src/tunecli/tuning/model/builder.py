@@ -14,11 +14,14 @@ from tunecli.backends.device import Device
 from tunecli.codegen.compiled import Compiled
 from tunecli.codegen.model.kernels import LayerKernel
 from tunecli.dag.serial import dag_to_json, digest
-from tunecli.errors import ScheduleError
+from tunecli.errors import CheckError, ScheduleError
 from tunecli.frontend.workload import Definition
+from tunecli.measure.failure import TrialFailure
 from tunecli.measure.messages import Request
+from tunecli.measure.pool import build_failure
 from tunecli.measure.trial_setup import Factory
-from tunecli.records.record import Candidate
+from tunecli.measure.worker import WorkerError, WorkerTimeout
+from tunecli.records.record import Candidate, ErrorKind, Phase
 from tunecli.reference.compare import Accuracy
 from tunecli.search.choices import Chooser
 from tunecli.stopwatch import Stopwatch
@@ -105,6 +108,15 @@ class LayerBuilder:
             checks.checker.prepare(self._seed, warns=False)
         self._checks[name] = checks
         return checks
+
+
+def trial_failure(error: WorkerError) -> TrialFailure:
+    """Of a `BuildChecked`."""
+    if isinstance(error, WorkerTimeout):
+        message = "it took longer than --build-timeout and --run-timeout together"
+        return TrialFailure(ErrorKind.BUILD_TIMEOUT, Phase.BUILD, message)
+    failure = build_failure(error)
+    return replace(failure, phase=Phase.CHECK) if isinstance(error.cause, CheckError) else failure
 
 
 def _with_packers(kernel: LayerKernel) -> Compiled:

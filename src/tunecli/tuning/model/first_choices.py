@@ -18,12 +18,14 @@ from tunecli.reference.compare import Accuracy
 from tunecli.search.choices import Chooser
 from tunecli.tuning.model.builder import Build, BuildChecked, Checked, Estimated, FindFirstChoices
 from tunecli.tuning.model.job import ModelJob
-from tunecli.tuning.model.tasks import LayerTask
+from tunecli.tuning.model.tasks import LayerTask, summed_profiles
 
 # The effort that all layers share, in multiples of what one kernel gets when it is tuned alone.
 _WHOLE_EFFORT = 5.0
 # A task that takes less than these seconds of an inference gets less effort in proportion.
 _SECONDS_FOR_FULL_EFFORT = 500e-6
+# With a shorter budget than these seconds, all get less effort in proportion.
+_BUDGET_FOR_FULL_EFFORT = 30
 # A build may take this many times its usual limit, since a model cannot run without it.
 _PATIENCE = 8
 
@@ -46,19 +48,18 @@ def remembered_choices(job: ModelJob) -> dict[LayerTask, FirstChoice] | None:
     return None if stored is None else dict(zip(job.missing, pickle.loads(stored)))
 
 
-def efforts(job: ModelJob, tasks: Sequence[LayerTask]) -> dict[LayerTask, float]:
-    """By each task's share of the model's time, as estimated for the sketch's own preferences."""
-    seconds = {task: _rough_seconds(job, task) for task in tasks}
-    totals = [0.0] * len(job.points)
-    for task in tasks:
-        for point, _ in task.calls:
-            totals[point] += seconds[task]
-    found = {}
-    for task, each in seconds.items():
-        share = sum(each / totals[point] for point, _ in task.calls) / len(totals)
-        worth = each * len(task.calls) / _SECONDS_FOR_FULL_EFFORT
-        found[task] = min(_WHOLE_EFFORT * share, worth, 1)
-    return found
+def _efforts(job: ModelJob) -> dict[LayerTask, float]:
+    """By each task's share of the time, as estimated for the sketch's own preferences."""
+    seconds = {task: _rough_seconds(job, task) for task in job.missing}
+    profiles = summed_profiles(job.points, dict.fromkeys(job.tasks, 0.0) | seconds)
+    return {
+        task: min(
+            _WHOLE_EFFORT * task.share_in(profiles),
+            each * len(task.calls) / _SECONDS_FOR_FULL_EFFORT,
+            1,
+        )
+        for task, each in seconds.items()
+    }
 
 
 def _rough_seconds(job: ModelJob, task: LayerTask) -> float:
@@ -69,20 +70,27 @@ def _rough_seconds(job: ModelJob, task: LayerTask) -> float:
     return _SECONDS_FOR_FULL_EFFORT
 
 
-def first_choices(
-    job: ModelJob, effort: Mapping[LayerTask, float], queue: RequestQueue
-) -> dict[LayerTask, FirstChoice]:
+def first_choices(job: ModelJob, queue: RequestQueue) -> dict[LayerTask, FirstChoice]:
     """For the missing tasks, and for those whose logged schedule does not build. Afterwards the
     kernels of all tasks are in the cache."""
-    search = _Search(job, queue)
-    for task in sorted(job.missing, key=lambda task: -effort[task]):
-        search.find(task, effort[task])
-    for task, record in job.logged.items():
-        search.build_logged(task, record.candidate)
+    search, remembered = _Search(job, queue), remembered_choices(job)
+    for task, candidate in starting_candidates(job, remembered or {}).items():
+        search.build_known(task, candidate)
+    haste = min((job.options.seconds or inf) / _BUDGET_FOR_FULL_EFFORT, 1)
+    if remembered is None:
+        for task, effort in sorted(_efforts(job).items(), key=lambda entry: -entry[1]):
+            search.find(task, haste * effort)
     search.finish()
-    if job.missing and not search.has_failures:
+    if remembered is None and haste == 1 and not search.has_failures:
         cache.put(_key(job), pickle.dumps([search.found[task] for task in job.missing]))
-    return search.found
+    return (remembered or {}) | search.found
+
+
+def starting_candidates(
+    job: ModelJob, choices: Mapping[LayerTask, FirstChoice]
+) -> dict[LayerTask, Candidate]:
+    logged = {task: record.candidate for task, record in job.logged.items()}
+    return logged | {task: choice.candidate for task, choice in choices.items()}
 
 
 @dataclass
@@ -96,13 +104,13 @@ class _Search:
     _pending: dict[Future[Any], LayerTask] = field(default_factory=dict)
     # The first of a task's options is the one that is being checked.
     _options: dict[LayerTask, list[Estimated]] = field(default_factory=dict)
-    _from_log: set[LayerTask] = field(default_factory=set)
+    _known: set[LayerTask] = field(default_factory=set)
 
     def find(self, task: LayerTask, effort: float) -> None:
         self._submit(task, FindFirstChoices(task.definition, effort))
 
-    def build_logged(self, task: LayerTask, candidate: Candidate) -> None:
-        self._from_log.add(task)
+    def build_known(self, task: LayerTask, candidate: Candidate) -> None:
+        self._known.add(task)
         self._submit(task, Build(task.definition, candidate))
 
     def _submit(self, task: LayerTask, request: Any) -> None:
@@ -120,7 +128,7 @@ class _Search:
                 plain = [Estimated(each, inf) for each in self.job.device.plain_schedules]
                 distinct = {x.candidate.identity: x for x in reversed([*answer, *plain])}
                 self._check(task, [x for x in [*answer, *plain] if x in distinct.values()])
-            elif task not in self._from_log:
+            elif task not in self._known:
                 best, *others = self._options[task]
                 rivals = [each.candidate for each in others if each.candidate.choices]
                 self.found[task] = FirstChoice(
@@ -138,9 +146,9 @@ class _Search:
 
     def _fall_back(self, task: LayerTask, error: WorkerError) -> None:
         title = Task(task.definition.key, "").title
-        if task in self._from_log:
-            warn(f"the log's schedule of {title} does not build, so it is replaced: {error}")
-            self._from_log.remove(task)
+        if task in self._known:
+            warn(f"the stored schedule of {title} does not build, so it is replaced: {error}")
+            self._known.remove(task)
             self.has_failures = True
             self.find(task, 1)
         elif others := self._options.get(task, [])[1:]:

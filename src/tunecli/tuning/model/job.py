@@ -6,18 +6,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tunecli.backends.choice import default_threads, device_for
+from tunecli.backends.choice import DeviceOptions, default_threads, device_for, target_set
 from tunecli.backends.device import Device
 from tunecli.backends.fitting import for_device
+from tunecli.dag.analysis import operation_count
+from tunecli.errors import TargetError
 from tunecli.models.plan import Plan
 from tunecli.records.record import Record
-from tunecli.target.cpu import local_cpu
 from tunecli.target.target import Target
 from tunecli.tuning.model.importing import ImportedModel
-from tunecli.tuning.model.logged import records_by_layer
+from tunecli.tuning.model.logged import has_cold_weights, records_by_layer
 from tunecli.tuning.model.sizes import Point, model_points, tuned_points
 from tunecli.tuning.model.tasks import LayerTask, layer_tasks
 from tunecli.tuning.options import TuneOptions
+from tunecli.validation.models.inputs import Arrays, model_inputs
+
+_MOST_EMULATED = 2e8  # Operations.
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,17 @@ class ModelJob:
         device, options = self.device, self.options
         machine = device.machine and (device.machine.hardware, device.machine.threads)
         return [str(device.target), machine, device.description, options.rewrites, options.seed]
+
+    @property
+    def can_run(self) -> bool:
+        """Whether this machine can run the whole model. The emulator is too slow for most."""
+        if self.device.machine or self.device.target.device == "cpu":
+            return self.device.machine is not None
+        each = (operation_count(task.definition.dag) * len(task.calls) for task in self.tasks)
+        return sum(each) <= _MOST_EMULATED
+
+    def inputs_at(self, point: Point) -> Arrays:
+        return model_inputs(self.model.file, self.plan, point, self.model.given, self.options.seed)
 
     @cached_property
     def missing(self) -> list[LayerTask]:
@@ -73,8 +88,9 @@ def model_job(
 def job_from_log(model: ImportedModel, options: TuneOptions, best: Sequence[Record]) -> ModelJob:
     """For running the model here. Unless the options give the threads, a log that has every layer
     for another number of them serves too, with as many of those as this machine allows."""
-    (target,) = options.targets
-    device = device_for(target, replace(options.device, cold_weights=has_cold_weights(model.plan)))
+    target, device = _target(options), model_device(model.plan, options)
+    if device.machine is None and target.device == "cpu":
+        raise TargetError(device.why_not_timed)
     if options.threads is None and not _has_all(model.plan, for_device(best, device)):
         others = for_device(best, device, any_threads=True)
         machines = {record.task.machine for record in others if record.task.machine}
@@ -91,8 +107,17 @@ def _has_all(plan: Plan, records: Sequence[Record]) -> bool:
     return len(records_by_layer(plan, records)) == len(plan.layers)
 
 
-def has_cold_weights(plan: Plan) -> bool:
-    """Whether the weights take over half of this CPU's last cache, and so leave it between runs."""
-    bases = {plan.view_of(tensor).base for call in plan.calls for tensor in call.inputs}
-    weights = sum(tensor.bytes for tensor in bases if tensor in plan.constants)
-    return weights > local_cpu(Target("llvm"), None).cache_bytes[-1] / 2
+def model_device(plan: Plan, options: TuneOptions) -> Device:
+    return device_for(_target(options), device_options(plan, options))
+
+
+def device_options(plan: Plan, options: TuneOptions) -> DeviceOptions:
+    is_cold = _target(options).device == "cpu" and has_cold_weights(plan)
+    return replace(options.device, cold_weights=options.cold_weights or is_cold)
+
+
+def _target(options: TuneOptions) -> Target:
+    first, *others = target_set(options.targets, options.target_host).targets
+    if others:
+        raise TargetError("a model takes one device at a time, and the targets name several")
+    return first

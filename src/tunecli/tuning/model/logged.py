@@ -11,6 +11,8 @@ from tunecli.dag.serial import dag_to_json, digest
 from tunecli.errors import WorkloadError
 from tunecli.models.plan import Layer, Plan
 from tunecli.records.record import Candidate, Record, Task
+from tunecli.target.cpu import local_cpu
+from tunecli.target.target import Target
 from tunecli.tuning.model.tasks import definition_at
 
 
@@ -52,11 +54,12 @@ def fitting_records(
 ) -> dict[Layer, list[Record]]:
     """Of the `best` records of a log's tasks, those that suit the target and this machine most:
     one for each set of a layer's sizes, smallest first. A layer that has none is left out."""
-    options, each_device = DeviceOptions(threads, use), use is DeviceUse.NEVER
+    is_cold, each_device = has_cold_weights(plan), use is DeviceUse.NEVER
+    options = DeviceOptions(threads, use, cold_weights=is_cold)
     return {
-        layer: versions_by_workload(best_fits(own, target, each_device, threads), target, options)[
-            0
-        ]
+        layer: versions_by_workload(
+            best_fits(own, target, each_device, threads, is_cold), target, options
+        )[0]
         for layer, own in records_by_layer(plan, best).items()
     }
 
@@ -68,3 +71,10 @@ def logged_schedules(
         layer: [(graph_of(layer, record.task), record.candidate) for record in own]
         for layer, own in records.items()
     }
+
+
+def has_cold_weights(plan: Plan) -> bool:
+    """Whether the weights take over half of this CPU's last cache, and so leave it between runs."""
+    bases = {plan.view_of(tensor).base for call in plan.calls for tensor in call.inputs}
+    weights = sum(tensor.bytes for tensor in bases if tensor in plan.constants)
+    return weights > local_cpu(Target("llvm"), None).cache_bytes[-1] / 2

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import prod
 
 from tunecli.backends.device import Device
 from tunecli.models.plan import Layer, Plan, Schedules
@@ -29,6 +30,11 @@ class Profile:
         for call, seconds in zip(plan.calls, self.calls):
             totals[call.layer] += seconds
         return totals
+
+
+def is_faster(profiles: Sequence[Profile], others: Sequence[Profile]) -> bool:
+    """All points count alike, though the small ones take less time."""
+    return prod(a.seconds / b.seconds for a, b in zip(profiles, others) if b.seconds) < 1
 
 
 @dataclass

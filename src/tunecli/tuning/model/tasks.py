@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from math import inf
+from statistics import fmean
 
 from tunecli.codegen.dispatch import nearest
 from tunecli.dag.graph import Dag
@@ -12,6 +14,7 @@ from tunecli.frontend.workload import Definition
 from tunecli.ir.index import Index, Var
 from tunecli.models.plan import Layer, Plan
 from tunecli.records.record import Candidate
+from tunecli.tuning.model.report import Profile
 from tunecli.tuning.model.sizes import LayerSizes, Point, allowed_near, not_empty, values_at
 
 
@@ -23,6 +26,15 @@ class LayerTask:
     layer: Layer
     definition: Definition
     calls: tuple[tuple[int, int], ...] = ()
+
+    def seconds_in(self, profiles: Sequence[Profile]) -> float:
+        """The mean of its calls."""
+        return fmean(profiles[point].calls[n] for point, n in self.calls)
+
+    def share_in(self, profiles: Sequence[Profile]) -> float:
+        """Of the model's time. All points count alike, though the small ones take less time."""
+        shares = (profiles[p].calls[n] / (profiles[p].seconds or inf) for p, n in self.calls)
+        return sum(shares) / len(profiles)
 
 
 def layer_tasks(plan: Plan, points: Sequence[Point], settled: LayerSizes) -> list[LayerTask]:
@@ -57,6 +69,13 @@ def schedules_of(chosen: Mapping[LayerTask, Candidate]) -> dict[Layer, list[tupl
     for task in sorted(chosen, key=lambda task: task.definition.dag.values):
         schedules.setdefault(task.layer, []).append((task.definition.dag, chosen[task]))
     return schedules
+
+
+def summed_profiles(points: Sequence[Point], seconds: Mapping[LayerTask, float]) -> list[Profile]:
+    """Estimates, from the seconds of one call of each task."""
+    by_call = sorted((call, each) for task, each in seconds.items() for call in task.calls)
+    times = [[each for (at, _), each in by_call if at == n] for n in range(len(points))]
+    return [Profile(point, sum(own), own, measured=False) for point, own in zip(points, times)]
 
 
 def _without_empty(dag: Dag, sizes: tuple[int, ...]) -> tuple[int, ...]:

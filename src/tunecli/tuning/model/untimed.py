@@ -1,23 +1,24 @@
 """Makes a checked model without timing anything, from a log, the cache and first choices."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from concurrent.futures import wait
 from contextlib import closing, contextmanager
 from functools import partial
 
 from tunecli.dag.analysis import operation_count
+from tunecli.errors import warn
 from tunecli.measure.worker_queue import InlineQueue, RequestQueue, WorkerQueue
 from tunecli.models.plan import Schedules
 from tunecli.runtime.model.model import Model
 from tunecli.target.host import this_host
 from tunecli.tuning.model.builder import KEPT_BYTES, LayerBuilder
 from tunecli.tuning.model.first_choices import (
-    FirstChoice,
-    efforts,
     first_choices,
     remembered_choices,
+    starting_candidates,
 )
 from tunecli.tuning.model.job import ModelJob
-from tunecli.tuning.model.tasks import LayerTask, schedules_of
+from tunecli.tuning.model.tasks import schedules_of
 from tunecli.tuning.model.whole_check import check_whole, remembered_check, start_references
 
 _MOST_WORKERS = 16
@@ -26,22 +27,20 @@ _FEW_TASKS, _FEW_BYTES, _FEW_OPERATIONS = 48, 4 << 20, 2e7
 
 
 def untimed_model(job: ModelJob) -> Model:
-    choices = remembered_choices(job)
-    if choices is not None and remembered_check(job, schedules := starting_schedules(job, choices)):
-        return linked(job, schedules)
+    if (choices := remembered_choices(job)) is not None:
+        schedules = schedules_of(starting_candidates(job, choices))
+        if remembered_check(job, schedules):
+            return linked(job, schedules)
     with open_queue(job, in_process=_is_small(job)) as queue:
-        expected = start_references(job, queue)
-        if choices is None or job.logged:
-            choices = first_choices(job, efforts(job, job.missing), queue)
-        expected.exception()  # The workers end before the weights are loaded.
-    schedules = starting_schedules(job, choices)
-    check_whole(job, schedules, model := linked(job, schedules), expected)
+        expected = start_references(job, queue) if job.can_run else None
+        schedules = schedules_of(starting_candidates(job, first_choices(job, queue)))
+        wait([expected] if expected else [])  # The workers end before the weights are loaded.
+    model = linked(job, schedules)
+    if expected:
+        check_whole(job, schedules, model, expected)
+    else:
+        warn(f"{job.plan.name} is too large to check as a whole {job.device.where_checked}")
     return model
-
-
-def starting_schedules(job: ModelJob, choices: Mapping[LayerTask, FirstChoice]) -> Schedules:
-    logged = {task: record.candidate for task, record in job.logged.items()}
-    return schedules_of(logged | {task: choice.candidate for task, choice in choices.items()})
 
 
 def linked(job: ModelJob, schedules: Schedules) -> Model:

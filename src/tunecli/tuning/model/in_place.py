@@ -1,0 +1,214 @@
+"""Tunes all the layers of a model together on this machine's CPU, a round at a time.
+
+In a round, workers build and check candidates for the tasks that promise most. Those are then timed
+within the model, against the kernels that it has so far. A few inferences serve all tasks at once.
+"""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from math import inf
+from time import monotonic
+
+from tunecli.backends.cpu import CpuDevice
+from tunecli.codegen.model.program import ModelProgram
+from tunecli.measure.cpu.in_place import LoadedKernel
+from tunecli.measure.worker import WorkerError
+from tunecli.measure.worker_queue import RequestQueue
+from tunecli.records.record import Candidate
+from tunecli.search.model import CostModel
+from tunecli.search.task_scheduler import Budget
+from tunecli.search.trial_shares import Prospect, share_trials
+from tunecli.search.tuner import Stop
+from tunecli.tuning.model.builder import BuildChecked, Checked, trial_failure
+from tunecli.tuning.model.headroom import Roofline
+from tunecli.tuning.model.layer_search import Contender, LayerSearch
+from tunecli.tuning.model.live_model import LiveModel
+from tunecli.tuning.model.report import is_faster
+from tunecli.tuning.model.state import RunState
+from tunecli.tuning.model.tasks import LayerTask
+
+# Building takes these seconds of a round, or this many times as long as timing did in the last.
+_ROUND_SECONDS, _BUILDING_PER_TIMING = 2.0, 4
+_SEARCH_SECONDS = 0.03  # For each candidate that is proposed.
+_TURNS, _FINAL_TURNS = 3, 9
+_FINALISTS, _FINAL_MARGIN, _FINAL_GAIN = 3, 0.02, 0.003
+# The final race has time for so many inferences, within this share of the run and these seconds.
+_FINAL_INFERENCES, _FINAL_SHARE, _LONGEST_FINAL = 60, 0.06, 10.0
+
+
+@dataclass(frozen=True)
+class _Trial:
+    task: LayerTask
+    candidate: Candidate
+    built: Future[Checked]
+
+
+class InPlaceTuner:
+    def __init__(self, state: RunState, device: CpuDevice, program: ModelProgram) -> None:
+        """`program` is the model with its first schedules. They are timed and logged at once."""
+        self._state, self._device, job = state, device, state.job
+        kernels = {
+            task: LoadedKernel(device.layer_builder(task.definition.dag, candidate))
+            for task, candidate in state.first.items()
+        }
+        self._live = LiveModel(job, program, device.cpu, kernels)
+        self._live.profile(2 * _TURNS, monotonic() + 0.3)
+        state.report.before = list(self._live.profiles)
+        self._searches = {task: self._first_search(task, kernels[task]) for task in state.logs}
+        self._tell()
+        roofline = Roofline(device.cpu.threads, device.cold_weights)
+        self._least = {
+            task: roofline.least_seconds(task.definition.dag, state.first[task])
+            for task in self._searches
+        }
+        self._model, self._exhausted = CostModel(job.options.seed), set[LayerTask]()
+        self._timing_seconds = 3 * _TURNS * self._inference_seconds
+
+    def _first_search(self, task: LayerTask, kernel: LoadedKernel) -> LayerSearch:
+        log, choice = self._state.logs[task], self._state.choices.get(task)
+        seconds = task.seconds_in(self._live.profiles)
+        record = log.report.best = log.timed(self._state.first[task], seconds)
+        first = Contender(
+            record, kernel, log.report.accuracy, record.result.steady_seconds or seconds
+        )
+        return LayerSearch(log, first, choice.others if choice else ())
+
+    @property
+    def _inference_seconds(self) -> float:
+        return sum(profile.seconds for profile in self._live.profiles)
+
+    def final_seconds(self, budget: Budget) -> float:
+        whole = budget.deadline - self._state.stopwatch.started
+        return min(
+            _FINAL_INFERENCES * self._inference_seconds, _FINAL_SHARE * whole, _LONGEST_FINAL
+        )
+
+    def search(self, queue: RequestQueue, budget: Budget) -> Stop:
+        """Afterwards the queue may still be busy, and must be closed before anything is timed."""
+        report, start = self._state.report, monotonic()
+        while True:
+            end = budget.deadline - self._timing_seconds
+            left = inf if budget.trials is None else budget.trials - report.trials
+            if left <= 0 or monotonic() >= end:
+                return Stop.TRIALS if left <= 0 else Stop.TIME
+            if not (shares := self._shares(budget, left, end, queue.width)):
+                return (
+                    Stop.EXHAUSTED if len(self._exhausted) == len(self._searches) else Stop.NO_GAIN
+                )
+            progress = max(
+                (monotonic() - start) / (end - start), report.trials / (budget.trials or inf)
+            )
+            trials = self._submitted(shares, queue, progress, end)
+            with self._state.stopwatch.phase("build"):
+                timeout = None if end == inf else max(end - monotonic(), 0)
+                if is_late := bool(wait([trial.built for trial in trials], timeout).not_done):
+                    trials = [trial for trial in trials if trial.built.done()]
+                    queue.close()
+            with self._state.stopwatch.phase("check and time"):
+                self._time(trials, budget.deadline)
+            if is_late:
+                return Stop.TIME
+
+    def _shares(self, budget: Budget, left: float, end: float, cores: int) -> dict[LayerTask, int]:
+        patience = budget.patience or inf
+        tasks = [
+            task
+            for task, search in self._searches.items()
+            if task not in self._exhausted and search.stale < patience
+        ]
+        seconds = max(_ROUND_SECONDS, _BUILDING_PER_TIMING * self._timing_seconds)
+        seconds = cores * min(seconds, end - monotonic())
+        evenly = self._state.job.options.evenly
+        counts = share_trials(list(map(self._prospect, tasks)), left, seconds, evenly)
+        return {task: count for task, count in zip(tasks, counts) if count}
+
+    def _prospect(self, task: LayerTask) -> Prospect:
+        search, profiles = self._searches[task], self._live.profiles
+        headroom = 1 - self._least[task] / task.seconds_in(profiles)
+        return Prospect(
+            task.share_in(profiles), headroom, search.trials, search.stale, search.spent
+        )
+
+    def _submitted(
+        self, shares: Mapping[LayerTask, int], queue: RequestQueue, progress: float, end: float
+    ) -> list[_Trial]:
+        """The workers build one task's candidates while those of the next are being chosen."""
+        state, trials = self._state, []
+        timeouts = state.job.options.timeouts
+        for task in sorted(shares, key=lambda task: -task.share_in(self._live.profiles)):
+            if monotonic() >= end:
+                break
+            search, count, start = self._searches[task], shares[task], monotonic()
+            with state.stopwatch.phase("search"):
+                if not search.has_started:
+                    self._start(task)
+                candidates = search.propose(count, count * _SEARCH_SECONDS, progress)
+            search.spent += monotonic() - start
+            if len(candidates) < count:
+                self._exhausted.add(task)
+            for candidate in candidates:
+                request = BuildChecked(task.definition, candidate)
+                built = queue.submit(request, timeouts.build + timeouts.run)
+                trials.append(_Trial(task, candidate, built))
+        return trials
+
+    def _start(self, task: LayerTask) -> None:
+        state, search, options = self._state, self._searches[task], self._state.job.options
+        tuned = [x.leader.record for x in self._searches.values() if x.leader is not x.first]
+        space = self._device.space(task.definition.dag, options.rewrites)
+        state.observer.started(search.log.report)
+        search.start(space, self._model, options.seed, [*state.known, *tuned])
+
+    def _time(self, trials: Sequence[_Trial], deadline: float) -> None:
+        start, searches, new = monotonic(), self._searches, []
+        for trial in trials:
+            try:
+                new.append((trial, LoadedKernel(trial.built.result().kernel)))
+            except WorkerError as error:
+                searches[trial.task].add_failure(trial.candidate, trial_failure(error).result())
+        again = {task: search.challengers() for task, search in searches.items()}
+        rivals = {task: [each.loaded for each in own] for task, own in again.items()}
+        for trial, kernel in new:
+            rivals[trial.task].append(kernel)
+        timings = self._live.compare(rivals, _TURNS, deadline)
+        for trial, kernel in new:
+            checked = trial.built.result()
+            searches[trial.task].add_timed(trial.candidate, checked, kernel, timings[kernel])
+        for task, search in searches.items():
+            for contender in again[task]:
+                search.add_retiming(contender, timings[contender.loaded])
+            if search.rank():
+                self._live.use(task, search.leader.loaded)
+        self._timing_seconds = monotonic() - start
+        self._tell()
+
+    def _tell(self) -> None:
+        self._state.report.after = list(self._live.profiles)
+        self._state.observer.profiled(self._state.report)
+
+    def race(self, deadline: float) -> None:
+        """Times the best few of each task once more, and then the whole against what it was."""
+        searches, live = self._searches, self._live
+        finalists = {task: x.finalists(_FINALISTS, _FINAL_MARGIN) for task, x in searches.items()}
+        rivals = {task: [each.loaded for each in own] for task, own in finalists.items()}
+        timings = live.compare(rivals, _FINAL_TURNS, (monotonic() + deadline) / 2)
+        for task, search in searches.items():
+            for contender in finalists[task]:
+                search.add_retiming(contender, timings[contender.loaded])
+            if search.rank(_FINAL_GAIN):
+                live.use(task, search.leader.loaded)
+        report = self._state.report
+        report.before, report.after = live.before_and_after(_FINAL_TURNS, deadline)
+        if not is_faster(report.after, report.before):
+            report.after = report.before
+            for search in searches.values():
+                search.leader = search.first
+
+    def settle(self) -> None:
+        """Records each task's leader as its best, so that later loads take the same."""
+        for task, search in self._searches.items():
+            if search.log.report.trials or (search.log.earlier and task in self._state.choices):
+                search.log.report.accuracy = search.leader.accuracy
+                seconds = task.seconds_in(self._state.report.after)
+                search.log.settle(search.leader.record, seconds)
