@@ -15,6 +15,7 @@ import torch
 from lender import OnGpu, Stream, current_stream
 from stand_in_state import State, context_stack
 
+from hand_made_plans import assert_close, model_of, size, with_views
 from tunecli import ArgumentError, DeviceError, ops, te
 from tunecli.backends.choice import device_for
 from tunecli.bringup import schedules
@@ -69,6 +70,19 @@ def test_numpy_arrays_from_any_thread(kernel):
     assert (kernel(A, B) == C).all()
     assert (ThreadPoolExecutor().submit(kernel.bind(B=B), A).result() == C).all()
     assert (pickle.loads(pickle.dumps(kernel.bind(B=torch.Tensor(B))))(A) == C).all()
+
+
+def test_a_model_replays_a_graph_on_the_stream_of_its_arrays():
+    writer, outputs, expected = with_views(size("n", 90))
+    model, x = model_of(writer.plan(outputs), "cuda"), A.reshape(8, 3)
+    for sign in (1, -1, 1):
+        assert_close(ThreadPoolExecutor().submit(model, sign * x).result(), expected(sign * x))
+    with Stream():
+        assert_close(tuple(y.get() for y in model(torch.Tensor(2 * x))), expected(2 * x))
+    assert_close(model(x[:3]), expected(x[:3]))
+    assert_close([*model.executable.trace({"x": x})][-1][1][0], expected(x)[1])
+    with pytest.raises(ArgumentError, match="an array is on GPU 1, and the model on GPU 0"):
+        model(torch.Tensor(x, device=1))
 
 
 def test_the_callers_context_is_left_as_it_was(kernel):

@@ -153,7 +153,7 @@ class Function:
             time.sleep(600)
         if module.fault == "crash" or not module.is_loaded:
             raise EmulatorError("the kernel faults")
-        for address in arguments:
+        for address in (x for x in arguments if x >> 40):  # The others are sizes.
             require_on(module.device, address)
         if not (in_graph and key in State.repeats):
             work = self.kernel.launch(
