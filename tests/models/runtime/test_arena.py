@@ -2,8 +2,8 @@ from itertools import combinations
 from random import Random
 
 import pytest
-from hand_made_plans import size
 
+from hand_made_plans import size
 from tunecli.codegen.model.arena import Block, aligned, plan_arena
 from tunecli.ir.index import Size, length_at
 

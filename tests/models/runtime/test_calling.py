@@ -9,6 +9,8 @@ from functools import cache
 
 import numpy as np
 import pytest
+
+import tunecli
 from hand_made_plans import (
     PlanWriter,
     add,
@@ -23,8 +25,6 @@ from hand_made_plans import (
     size,
     with_views,
 )
-
-import tunecli
 from tunecli import ArgumentError, te
 from tunecli.dag.operation import Requirement
 from tunecli.ir.buffer import Buffer
@@ -57,6 +57,19 @@ def test_one_model_serves_all_sizes_and_gives_new_arrays():
     assert_close(tuple(results), tuple(map(expected, inputs)))
     assert isinstance(model, tunecli.Model) and model.sizes == ("n",)
     assert repr(model) == "<model net(x: float32[n, 32]) -> y: float32[n, 32]>"
+
+
+def test_the_memory_of_an_output_is_used_again_only_when_no_view_of_it_is_left(monkeypatch):
+    monkeypatch.setattr("tunecli.runtime.model.outputs._LARGE_BYTES", 1)
+    plan, model, expected = net()
+    x = random_inputs(plan, n=40)["x"]
+    view = model(x)[1:].T
+    address = view.ctypes.data - x[0].nbytes
+    assert model(-x).ctypes.data != address
+    assert_close(view.T, expected(x)[1:])
+    del view
+    assert model(x).ctypes.data == address
+    assert_close(model(larger := np.tile(x, (3, 1))), expected(larger))
 
 
 def test_an_input_may_be_strided_read_only_or_unaligned():
@@ -99,6 +112,15 @@ MASK, TOKENS = np.ones(5, "f"), np.ones((2, 2), "f")
 def test_a_wrong_call_is_named(values, named, message):
     with pytest.raises(ArgumentError, match=message):
         decoder()(*values, **named)
+
+
+def test_inputs_that_disagree_on_a_size_are_named():
+    writer = PlanWriter()
+    total = writer.call(add, writer.input("a", (size("n"),)), writer.input("b", (size("n"),)))
+    with pytest.raises(
+        ArgumentError, match="n is 5 by dimension 0 of a, but 4 by dimension 0 of b"
+    ):
+        model_of(writer.plan({"y": total}))(MASK, MASK[1:])
 
 
 def test_a_size_beyond_its_limit_is_refused():

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+
 from hand_made_plans import (
     PlanWriter,
     add,
@@ -16,7 +17,6 @@ from hand_made_plans import (
     size,
     with_views,
 )
-
 from tunecli import ops
 from tunecli.codegen.compiled import KernelLaunch
 from tunecli.exporters.names import ExportInfo

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+
 from hand_made_plans import (
     assert_close,
     device,
@@ -15,7 +16,6 @@ from hand_made_plans import (
     size,
     with_views,
 )
-
 from tunecli import TunecliWarning
 from tunecli.exporters.folder import write_files
 from tunecli.exporters.names import ExportInfo

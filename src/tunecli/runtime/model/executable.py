@@ -58,4 +58,5 @@ class ModelExecutable(ABC):
     def _arguments(self, inputs: Mapping[str, Any]) -> tuple[list[AnyArray], tuple[int, ...]]:
         arrays = self._signature.arrays(self._signature.in_order((), inputs), stream_for([], None))
         shapes = self._signature.shapes(arrays)
-        return [*arrays, *(new_output(*each) for each in shapes.outputs)], shapes.sizes
+        outputs = (new_output(x, p.dtype) for x, p in zip(shapes.outputs, self._signature.outputs))
+        return [*arrays, *outputs], shapes.sizes

@@ -14,11 +14,11 @@ from tunecli.runtime.arrays import (
     empty_on_gpu,
     is_foreign,
     is_on_gpu,
-    new_output,
     output_array,
 )
 from tunecli.runtime.kernel import format_parameters
 from tunecli.runtime.model.executable import ModelExecutable
+from tunecli.runtime.model.outputs import OutputPool
 from tunecli.runtime.model.signature import Shapes, Signature
 from tunecli.runtime.streams import stream_for
 
@@ -34,6 +34,7 @@ class Model:
         self.name, self.executable, self._signature = plan.name, executable, Signature(plan)
         self.inputs, self.outputs = self._signature.inputs, self._signature.outputs
         self.sizes = tuple(size.name for size in plan.sizes)
+        self._pools = [OutputPool(output.dtype) for output in self.outputs]
         # By the shapes and types of inputs that have passed the checks.
         self._known: dict[tuple[object, ...], Shapes] = {}
 
@@ -59,7 +60,7 @@ class Model:
             type(x) is np.ndarray and x.flags.c_contiguous and (x.shape, x.dtype) for x in given
         ]
         if shapes := self._known.get(tuple(forms)):
-            outputs = [new_output(*each) for each in shapes.outputs]
+            outputs = list(map(OutputPool.new, self._pools, shapes.outputs))
             self.executable.run(given + outputs, shapes.sizes)
         else:
             outputs = self._general_call(given)
@@ -71,11 +72,13 @@ class Model:
         arrays = self._signature.arrays(given, stream := stream_for(on_gpu))
         shapes = self._shapes(arrays)
         if on_gpu:
-            outputs = [empty_on_gpu(on_gpu[0], *each) for each in shapes.outputs]
+            outputs = [
+                empty_on_gpu(on_gpu[0], x, p.dtype) for x, p in zip(shapes.outputs, self.outputs)
+            ]
             arrays += [output_array(x, p.name, stream) for x, p in zip(outputs, self.outputs)]
             self.executable.run(arrays, shapes.sizes)
             return outputs
-        outputs = [new_output(*each) for each in shapes.outputs]
+        outputs = list(map(OutputPool.new, self._pools, shapes.outputs))
         self.executable.run(arrays + outputs, shapes.sizes)
         foreign = list(filter(is_foreign, given))
         return [converted_like(x, foreign[0]) for x in outputs] if foreign else outputs

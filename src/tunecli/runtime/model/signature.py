@@ -20,7 +20,7 @@ class Shapes:
     """What follows from the shapes of a call's inputs."""
 
     sizes: tuple[int, ...]
-    outputs: Sequence[tuple[tuple[int, ...], str]]  # Each has a shape and a type.
+    outputs: Sequence[tuple[int, ...]]
 
 
 def in_order(
@@ -64,13 +64,19 @@ class Signature:
         return arrays
 
     def shapes(self, arrays: Sequence[AnyArray]) -> Shapes:
+        """A decoder has new sizes in each call, and many arrays of one shape. Those count once."""
+        distinct: dict[object, tuple[Buffer, tuple[int, ...]]] = {}
+        for tensor, array in zip(self._inputs, arrays):
+            distinct.setdefault((tensor.lengths, array.shape), (tensor, array.shape))
         inference = SizeInference()
-        inference.read({tensor: array.shape for tensor, array in zip(self._inputs, arrays)})
+        inference.read(dict(distinct.values()))
         values = inference.values
         if missing := [size.name for size in self.sizes if size not in values]:
             raise ArgumentError(f"the inputs of {self.name} do not tell {', '.join(missing)}")
         self._require(values)
-        outputs = [(shape_at(tensor, values), tensor.dtype.value) for tensor in self._outputs]
+        alike = {tensor.lengths: tensor for tensor in self._outputs}
+        found = {lengths: shape_at(tensor, values) for lengths, tensor in alike.items()}
+        outputs = [found[tensor.lengths] for tensor in self._outputs]
         return Shapes(tuple(values[size] for size in self.sizes), outputs)
 
     def _require(self, values: Mapping[Var, int]) -> None:
