@@ -5,11 +5,13 @@ They are written from the operators' specifications, and use nothing of the impo
 
 from onnx.reference.op_run import OpRun
 
-from tunecli.validation.models.operators import basic, quantised, resampling, windows
+from tunecli.validation.models.operators import basic, quantised, recurrent, resampling, windows
 from tunecli.validation.models.operators.loop import Loop
 from tunecli.validation.models.operators.table import OperatorTable
 
-_TABLES: list[OperatorTable] = [basic.table, quantised.table, resampling.table, windows.table]
+_TABLES: list[OperatorTable] = [
+    module.table for module in (basic, quantised, recurrent, resampling, windows)
+]
 
 
 def own_operators() -> list[type[OpRun]]:
