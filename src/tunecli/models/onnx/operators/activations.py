@@ -33,7 +33,7 @@ def tanh_gelu(x: Value) -> Value:
 
 
 # Each function takes the node's attributes by name.
-_ACTIVATIONS: dict[str, Callable[..., Value]] = {
+ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "Relu": _positive_part,
     "Sigmoid": sigmoid,
     "LeakyRelu": lambda x, alpha: if_then_else(x < 0, x * alpha, x),
@@ -51,10 +51,10 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = {
 }
 
 
-@operator(*_ACTIVATIONS)
+@operator(*ACTIVATIONS)
 def activation(node: NodeContext) -> Tensor:
     settings = {name: node.attribute(name) for name in node.attributes if name != "consumed_inputs"}
-    return node.map(lambda x: _ACTIVATIONS[node.type](x, **settings), node.input())
+    return node.map(lambda x: ACTIVATIONS[node.type](x, **settings), node.input())
 
 
 @operator("Gelu")
