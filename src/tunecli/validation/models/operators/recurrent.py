@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from tunecli.reference.values import Array
 from tunecli.validation.models.operators.table import OperatorTable
@@ -16,7 +15,7 @@ table = OperatorTable()
 _FUNCTIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
     "relu": (lambda x: np.maximum(x, 0), ()),
     "tanh": (np.tanh, ()),
-    "sigmoid": (expit, ()),
+    "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), ()),
     "softsign": (lambda x: x / (1 + np.abs(x)), ()),
     "softplus": (lambda x: np.logaddexp(x, 0), ()),
     "leakyrelu": (lambda a, x: np.where(x < 0, a * x, x), (0.01,)),
@@ -66,7 +65,8 @@ def _step(
 
 
 def _layer(kind: str, *inputs: Any, **attributes: Any) -> tuple[Array, ...]:
-    x, w, r, bias, lengths, *firsts, peepholes = (*inputs, *[None] * (8 - len(inputs)))
+    given: list[Any] = [*inputs, *[None] * (8 - len(inputs))]
+    x, w, r, bias, lengths, *firsts, peepholes = given
     order = (1, 0, 2) if attributes.get("layout") else (0, 1, 2)
     x, (count, width, units) = x.transpose(order), r.shape
     bias = np.zeros((count, 2 * width), x.dtype) if bias is None else bias
