@@ -91,6 +91,8 @@ def length_of(value: Any, name: str) -> Length:
     As in TVM, a whole float such as `24 / 4` will do."""
     if isinstance(value, Index):
         return as_length(value)
+    if isinstance(value, Dimension):
+        return as_length(value.length)
     number: Any = value.value if isinstance(value, Value) else value
     if number is None and isinstance(value, Value):
         index = as_index(simplify([value.wide or value.expr])[0])

@@ -273,7 +273,7 @@ def broadcast_pair(function: Callable[..., object], name: str, lhs: object, rhs:
 
 def broadcast_read(tensor: Tensor, at: Sequence[Value]) -> Value:
     """Reads at the last of the indices `at`, or at 0 where the tensor's extent is 1."""
-    own = zip(at[len(at) - tensor.ndim :], tensor.shape)
+    own = zip(at[len(at) - tensor.ndim :], tensor.lengths)
     return tensor(*(0 if size == 1 else index for index, size in own))
 
 

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
+from tunecli.dag.dimensions import lengths_of
 from tunecli.dag.functions import all_of, const, if_then_else, scalar_like
 from tunecli.dag.tensor import Tensor, broadcast_read, compute_one, numbered
 from tunecli.dag.value import Value
+from tunecli.ir.index import Length, as_length, product
 from tunecli.ops.arguments import (
     Ints,
     axes_in_order,
@@ -87,20 +89,21 @@ def reshape(a: Tensor, newshape: Ints, name: str = "T_reshape") -> Tensor:
     shape = [rest if n == -1 else n for n in wanted]
 
     def element(*at: Value) -> Value:
-        groups = [(slice(None), slice(None))] if is_fixed(count) else _groups(a.shape, shape)
+        whole = [(slice(None), slice(None))]
+        groups = whole if is_fixed(count) else _groups(a.lengths, lengths_of(shape, name))
         parts = (unravelled(ravelled(at[new], shape[new]), a.shape[old]) for old, new in groups)
         return a(*chain.from_iterable(parts))
 
     return numbered(shape, element, name)
 
 
-def _groups(old: Sequence[Any], new: Sequence[Any]) -> Iterator[tuple[slice, slice]]:
+def _groups(old: Sequence[Length], new: Sequence[Length]) -> Iterator[tuple[slice, slice]]:
     """The shortest runs of axes that have as many elements in both shapes. Index arithmetic does
     not cancel a size that it divides by, so no division should span more axes than it must."""
     i = j = 0
     for stop in range(1, len(old)):
-        count = count_of(old[i:stop])
-        if ends := [end for end in range(j, len(new) + 1) if count_of(new[j:end]) == count]:
+        count = as_length(product(old[i:stop]))
+        if ends := [n for n in range(j, len(new) + 1) if as_length(product(new[j:n])) == count]:
             yield slice(i, stop), slice(j, ends[0])
             i, j = stop, ends[0]
     yield slice(i, None), slice(j, None)
