@@ -52,7 +52,11 @@ def dtype_of(element_type: int) -> DType:
 
 
 def is_empty(tensor: Buffer) -> bool:
-    return 0 in tensor.shape
+    return 0 in tensor.lengths
+
+
+def is_small(tensor: Buffer) -> bool:
+    return not tensor.varies and tensor.size <= SMALL
 
 
 def source_tensor(name: str, lengths: Sequence[Length], dtype: DType) -> Tensor:
@@ -72,8 +76,10 @@ class Builder:
         self.inputs: dict[str, Tensor] = {}
         self.producers: dict[Buffer, Computed] = {}
         self.sources: dict[Buffer, Source] = {}
-        self._static = StaticValues(self.constants, self.producers)
+        self.static = StaticValues(self.constants, self.producers)
         self._needed_inputs: dict[Buffer, frozenset[str]] = {}
+        # How often a constant that is not small has been made or read.
+        self.uses_of_values = 0
         self._small: dict[object, Tensor] = {}
 
     def input(self, name: str, lengths: Sequence[Length], dtype: DType) -> Tensor:
@@ -86,8 +92,13 @@ class Builder:
     def lazy_constant(
         self, name: str, shape: Sequence[Length], dtype: DType, read: Callable[[], Array]
     ) -> Tensor:
+        def counted() -> Array:
+            self.uses_of_values += 1
+            return read()
+
         tensor = source_tensor(name, shape, dtype)
-        self.constants.add(tensor, read)
+        self.constants.add(tensor, read if is_small(tensor) else counted)
+        self.uses_of_values += 0 if is_small(tensor) else 1
         self._needed_inputs[tensor] = frozenset()
         return tensor
 
@@ -159,11 +170,11 @@ class Builder:
     def folded(self, tensor: Tensor, node: Node) -> Tensor:
         """A small tensor of constants and sizes, as one constant or one compute of the sizes."""
         self.add(tensor, node)
-        is_candidate = isinstance(tensor.op, Compute) and not tensor.varies and tensor.size <= SMALL
+        is_candidate = isinstance(tensor.op, Compute) and is_small(tensor)
         if not is_candidate or self._needed_inputs[tensor]:
             return tensor
         try:
-            values = self._static.elements(tensor)
+            values = self.static.elements(tensor)
         except NotStatic:
             return tensor
         if all(isinstance(value, int | float) for value in values):
@@ -184,13 +195,13 @@ class Builder:
         if names := [name for name in self.inputs if name in self._needed_inputs[tensor]]:
             listed = ", ".join(map(repr, names))
             text = f"a shape or a branch depends on the values of the input {listed}"
-            if all(not self.inputs[x].varies and self.inputs[x].size <= SMALL for x in names):
+            if all(is_small(self.inputs[x]) for x in names):
                 raise NeedsValues(text, names)
             raise WorkloadError(f"{text}; only shapes that follow from shapes are supported")
         try:
             if tensor.varies or tensor.size > _LONGEST_STATIC:
                 raise NotStatic
-            return self._static.elements(tensor)
+            return self.static.elements(tensor)
         except NotStatic:
             raise WorkloadError(
                 f"{tensor.name!r} sets a shape, and is not made of constants and sizes by "

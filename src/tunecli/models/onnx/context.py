@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +15,11 @@ from tunecli.dag.functions import const
 from tunecli.dag.tensor import Tensor, broadcast, numbered
 from tunecli.dag.value import Value, as_value
 from tunecli.errors import WorkloadError
+from tunecli.ir.dtype import DType
 from tunecli.ir.index import Index, Length, as_length
 from tunecli.ir.printer import format_length, format_lengths
 from tunecli.models.graph import Node
-from tunecli.models.onnx.builder import Builder
+from tunecli.models.onnx.builder import Builder, dtype_of
 from tunecli.models.onnx.sizes import Sizes
 from tunecli.models.onnx.static import Element
 from tunecli.ops.arguments import require
@@ -192,6 +194,14 @@ class NodeContext:
             raise WorkloadError(f"the shapes {shapes} do not broadcast") from None
         fitted = [self.broadcasting_to(x, lengths) for x in operands]
         return broadcast(function, fitted, self.type.lower())
+
+
+def stored_dtype(operand: Stored) -> DType | None:
+    """None for what is no tensor of a type that computes have."""
+    if isinstance(operand, TensorProto):
+        with suppress(WorkloadError):
+            return dtype_of(operand.data_type)
+    return operand.dtype if isinstance(operand, Tensor) else None
 
 
 def value_of(length: Length) -> Any:

@@ -19,7 +19,11 @@ _OPERATORS: dict[tuple[str, str], Implementation] = {}
 
 def operator(*types: str, domain: str = "") -> Callable[[Implementation], Implementation]:
     """Registers a function that gives a node's result, or a tuple of its results. A result that
-    the node does not ask for may be None, or left off the end."""
+    the node does not ask for may be None, or left off the end.
+
+    It must not look at the operation behind an input, since its work is copied for other nodes
+    whose inputs have the same shapes and types.
+    """
 
     def register(function: Implementation) -> Implementation:
         for each in types:

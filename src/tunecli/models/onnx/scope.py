@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import zip_longest
 
 import numpy as np
@@ -21,19 +21,20 @@ from onnx import (
 
 from tunecli.dag.tensor import Tensor
 from tunecli.errors import WorkloadError
-from tunecli.ir.dtype import DType
 from tunecli.ir.index import Index, Size, as_length
 from tunecli.models.graph import Node, Source
-from tunecli.models.onnx.builder import Builder, NeedsValues, dtype_of, is_empty, source_tensor
-from tunecli.models.onnx.context import NodeContext, Operand, Results, Stored
+from tunecli.models.onnx.builder import Builder, NeedsValues, is_empty, source_tensor
+from tunecli.models.onnx.context import NodeContext, Operand, Results, Stored, stored_dtype
 from tunecli.models.onnx.ordering import needed_nodes
 from tunecli.models.onnx.registry import implementations
+from tunecli.models.onnx.repeats import Repeats
 from tunecli.models.onnx.schemas import Opsets, Schema, domain_of, opsets_of, schema_of
 from tunecli.models.onnx.support import Functions, function_key
 from tunecli.ops.arguments import require
 
 # What Python raises where a node breaks a rule of ONNX that its implementation relies on.
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
+_MOST_NODES = 100_000
 # Attributes that are too large to compare, or that read names from around them.
 _UNCOMPARED = (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR, AttributeProto.GRAPH)
 
@@ -41,8 +42,8 @@ _UNCOMPARED = (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR, AttributePro
 @dataclass(frozen=True, eq=False)
 class Scope:
     """Inside a subgraph or a function, `caller` is the node of the main graph that it belongs to,
-    and `arguments` are the attributes of the function. All scopes share `loaded`, and `imported`,
-    by which equal nodes are imported once."""
+    and `arguments` are the attributes of the function. All scopes share `loaded`, `repeats`,
+    and `imported`, by which equal nodes are imported once."""
 
     builder: Builder
     functions: Functions
@@ -52,6 +53,7 @@ class Scope:
     caller: Node | None = None
     loaded: dict[int, tuple[TensorProto, Tensor]] = field(default_factory=dict)
     imported: dict[object, list[Operand]] = field(default_factory=dict)
+    repeats: Repeats = field(default_factory=Repeats)
 
     def run_graph(self, graph: GraphProto, inputs: Mapping[str, Operand]) -> list[Operand]:
         own: dict[str, Stored] = {each.name: each for each in graph.initializer}
@@ -87,17 +89,20 @@ class Scope:
 
     def _import(self, node: Node, proto: NodeProto) -> None:
         origin = self.caller or node
+        is_endless = self.caller and len(self.imported) > _MOST_NODES
+        require(not is_endless, f"its loops and functions come to more than {_MOST_NODES} nodes")
         self.builder.sizes.place = f"in the {origin}"
         operands = [self._read(name, "input") for name in proto.input]
         attributes = self._attributes(proto)
-        key: object = object()
+        form: object = object()
         if not any(each.type in _UNCOMPARED for each in attributes.values()):
             settings = tuple((name, x.SerializeToString()) for name, x in attributes.items())
-            wanted = tuple(map(bool, proto.output))
-            opset = self.opsets.get(domain_of(proto))
-            key = (function_key(proto), opset, settings, wanted, *map(_identity, operands))
-        if key not in self.imported:
-            self.imported[key] = self._results(origin, proto, attributes, operands)
+            opset, wanted = self.opsets.get(domain_of(proto)), tuple(map(bool, proto.output))
+            form = (function_key(proto), opset, settings, wanted)
+        if (key := (form, *map(_identity, operands))) not in self.imported:
+            self.imported[key] = self._results(
+                form, self._context(origin, proto, attributes, operands)
+            )
         for name, result in zip(proto.output, self.imported[key]):
             self.values[name] = result
             is_named = name and not self.caller
@@ -115,43 +120,51 @@ class Scope:
         }
         return {name: each for name, each in found.items() if each is not None}
 
-    def _results(
+    def _context(
         self,
         origin: Node,
         proto: NodeProto,
         attributes: Mapping[str, AttributeProto],
         operands: Sequence[Stored],
-    ) -> list[Operand]:
-        domain, function = domain_of(proto), self.functions.get(function_key(proto))
-        opset = self.opsets.get(domain, 1)
+    ) -> NodeContext:
+        domain = domain_of(proto)
         require(domain or "" in self.opsets, "the model does not say which opset it has")
-        inner = replace(self, caller=origin)
+        opset = self.opsets.get(domain, 1)
         if schema := schema_of(domain, proto.op_type, opset):
             schema.check(proto, attributes)
-            schema.check_types([_dtype(x) for x in operands])
+            schema.check_types(list(map(stored_dtype, operands)))
             attributes = {**schema.defaults, **attributes}
-        node = NodeContext(
-            proto, opset, attributes, operands, self.builder, origin, self._load, inner._run_body
+        run = partial(self._run_subgraph, origin)
+        return NodeContext(
+            proto, opset, attributes, operands, self.builder, origin, self._load, run
         )
-        if implementation := implementations().get((domain, proto.op_type)):
-            results = _applied(implementation, node)
+
+    def _results(self, form: object, node: NodeContext) -> list[Operand]:
+        """`form` is equal for nodes that differ at most in their inputs."""
+        key = domain, op_type, _ = function_key(node.proto)
+        if implementation := implementations().get((domain, op_type)):
+            results = self.repeats.results(form, node, partial(_applied, implementation))
         else:
-            results = inner._call(function or _body(schema, node), node)
-        require(
-            len(results) >= len(proto.output) or not any(proto.output[len(results) :]),
-            f"only its first {len(results)} outputs are supported",
-        )
-        return [self._finished(x, origin) for _, x in zip(proto.output, results)]
+            function = self.functions.get(key) or _body(
+                schema_of(domain, op_type, node.opset), node
+            )
+            results = self._call(function, node)
+        count = len(results)
+        require(not any(node.proto.output[count:]), f"only its first {count} outputs are supported")
+        return [self._finished(x, node.origin) for _, x in zip(node.proto.output, results)]
 
     def _finished(self, result: Operand, origin: Node) -> Operand:
         if isinstance(result, list):
             return [self.builder.folded(each, origin) for each in result]
         return None if result is None else self.builder.folded(result, origin)
 
-    def _run_body(self, graph: GraphProto, inputs: Sequence[Operand]) -> list[Operand]:
+    def _run_subgraph(
+        self, caller: Node, graph: GraphProto, inputs: Sequence[Operand]
+    ) -> list[Operand]:
         counts = len(graph.input), len(inputs)
         require(counts[0] == counts[1], "a subgraph takes {} inputs, and gets {}".format(*counts))
-        return self.run_graph(graph, {each.name: x for each, x in zip(graph.input, inputs)})
+        named = {each.name: x for each, x in zip(graph.input, inputs)}
+        return replace(self, caller=caller).run_graph(graph, named)
 
     def _call(self, function: FunctionProto, node: NodeContext) -> list[Operand]:
         most = len(function.input)
@@ -161,6 +174,7 @@ class Scope:
             opsets={**self.opsets, **opsets_of(function.opset_import)},
             values=ChainMap(dict(zip_longest(function.input, node.operands))),
             arguments={**{x.name: x for x in function.attribute_proto}, **node.attributes},
+            caller=node.origin,
         )
         wanted = [name if node.wants(n) else "" for n, name in enumerate(function.output)]
         return inner._run(function.node, wanted)
@@ -177,14 +191,6 @@ def _identity(operand: Stored) -> object:
 class _Held:
     address: int
     initializer: TensorProto = field(compare=False)
-
-
-def _dtype(operand: Stored) -> DType | None:
-    """None for what is no tensor of a type that computes have."""
-    if isinstance(operand, TensorProto):
-        with suppress(WorkloadError):
-            return dtype_of(operand.data_type)
-    return operand.dtype if isinstance(operand, Tensor) else None
 
 
 def _body(schema: Schema | None, node: NodeContext) -> FunctionProto:

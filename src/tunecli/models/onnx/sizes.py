@@ -38,7 +38,7 @@ class Sizes:
 
     def __init__(self, solved: Mapping[Var, Index]) -> None:
         self.solved = dict(solved)
-        self.requirements: dict[Index, Requirement] = {}
+        self.requirements: dict[object, Requirement] = {}
         self.place = ""
         self._ranks: dict[Var, tuple[bool, int]] = {}
         self._kept: set[Atom] = set()
@@ -49,15 +49,19 @@ class Sizes:
         self._ranks.setdefault(size, (is_anonymous or not name.isidentifier(), len(self._ranks)))
         return as_length(self.solved.get(size, Index.of(size)))
 
-    def require_at_most(self, low: Length, high: Length) -> None:
-        text = f"{format_length(low)} must be at most {format_length(high)}"
-        self._require(Index.of(low - high - 1), text)
+    def require_at_most(
+        self, low: Length, high: Length, unless_empty: Sequence[Length] = ()
+    ) -> None:
+        """It need not hold where one of the lengths `unless_empty` is 0."""
+        if not always_negative(excess := Index.of(low - high - 1)):
+            text = f"{format_length(low)} must be at most {format_length(high)}"
+            self._require(excess, text, tuple(x for x in unless_empty if isinstance(x, Index)))
 
-    def _require(self, excess: Index, text: str) -> None:
+    def _require(self, excess: Index, text: str, lengths: tuple[Index, ...] = ()) -> None:
         if excess.low >= 0:
             raise WorkloadError(text)
-        if not always_negative(excess):
-            self.requirements.setdefault(excess, Requirement(excess, (), f"{self.place}, {text}"))
+        requirement = Requirement(excess, lengths, f"{self.place}, {text}")
+        self.requirements.setdefault((excess, lengths), requirement)
 
     def equated(self, a: Length, b: Length) -> Length:
         """The simpler of two lengths that must be equal."""
@@ -98,7 +102,9 @@ class Sizes:
     def forget(self, size: Size) -> None:
         """Drops what was found of a size that is not the model's."""
         self.solved = {x: y for x, y in self.solved.items() if size not in {x, *y.variables}}
-        self.requirements = {x: y for x, y in self.requirements.items() if size not in x.variables}
+        self.requirements = {
+            x: y for x, y in self.requirements.items() if size not in y.excess.variables
+        }
 
     def keep(self, lengths: Iterable[Length]) -> None:
         """These are a tensor's, so `simplified` must leave them equal to that tensor's."""

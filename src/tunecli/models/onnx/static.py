@@ -14,7 +14,7 @@ from tunecli.dag.primitives.scan import Scan
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import COMPARISONS, Binary, Cast, Const, Expr, Load, Select, Unary
-from tunecli.ir.index import ZERO, Index, Size, Var, as_length, maximum, minimum
+from tunecli.ir.index import ZERO, Index, Length, Size, Var, as_length, maximum, minimum
 from tunecli.models.constants import Constants
 from tunecli.models.graph import Computed
 from tunecli.ops.coordinates import as_fraction
@@ -64,7 +64,7 @@ class StaticValues:
 
     def __init__(self, constants: Constants, producers: Mapping[Buffer, Computed]) -> None:
         self._constants, self._producers = constants, producers
-        self._known: dict[tuple[Buffer, tuple[int, ...]], Element] = {}
+        self._known: dict[tuple[Buffer, tuple[Length, ...]], Element] = {}
 
     def elements(self, tensor: Buffer) -> list[Element]:
         """In row-major order."""
@@ -75,25 +75,28 @@ class StaticValues:
         with np.errstate(all="ignore"):
             return [self._element(tensor, at) for at in product(*map(range, tensor.shape))]
 
-    def _element(self, tensor: Buffer, at: tuple[int, ...]) -> Element:
+    def last(self, tensor: Buffer) -> Element:
+        """It has a meaning only at sizes where the tensor is not empty."""
+        with np.errstate(all="ignore"):
+            return self._element(tensor, tuple(length - 1 for length in tensor.lengths))
+
+    def _element(self, tensor: Buffer, at: tuple[Length, ...]) -> Element:
+        if tensor in self._constants:
+            return _number(self._constants[tensor][tuple(map(_fixed, at))])
         if (tensor, at) not in self._known:
             self._known[tensor, at] = self._computed(tensor, at)
         return self._known[tensor, at]
 
-    def _computed(self, tensor: Buffer, at: tuple[int, ...]) -> Element:
-        if tensor in self._constants:
-            return _number(self._constants[tensor][at])
+    def _computed(self, tensor: Buffer, at: tuple[Length, ...]) -> Element:
         match op := self._producers.get(tensor):
             case Compute(reducer=None):
                 return self._value(op.body[op.outputs.index(tensor)], dict(zip(op.axes, at)))
             case Compute():
                 return self._reduced(op, at)[op.outputs.index(tensor)]
             case Scan() if len(at) == len(op.inputs[0].shape) == 1 and not tensor.varies:
-                terms = self.elements(op.inputs[0])
+                terms, own = self.elements(op.inputs[0]), _fixed(at[0])
                 terms = (
-                    terms[at[0] + op.exclusive :]
-                    if op.reverse
-                    else terms[: at[0] + 1 - op.exclusive]
+                    terms[own + op.exclusive :] if op.reverse else terms[: own + 1 - op.exclusive]
                 )
                 total: Element = int(op.mode == "mul")
                 for term in terms:
@@ -101,7 +104,7 @@ class StaticValues:
                 return total
         raise NotStatic
 
-    def _reduced(self, op: Compute, at: tuple[int, ...]) -> Sequence[Element]:
+    def _reduced(self, op: Compute, at: tuple[Length, ...]) -> Sequence[Element]:
         assert op.reducer
         if op.terms > _MOST_TERMS or any(axis.varies for axis in op.reduce_axes):
             raise NotStatic
@@ -132,8 +135,9 @@ class StaticValues:
             case Load(buffer) if buffer in bound:
                 return bound[buffer]
             case Load(buffer, indices):
-                at = tuple(_fixed(self._value(index, bound)) for index in indices)
-                if not all(0 <= index < extent for index, extent in zip(at, buffer.shape)):
+                at = tuple(as_length(_integer(self._value(index, bound))) for index in indices)
+                sides = zip(at, buffer.lengths)
+                if any(Index.of(i).high < 0 or Index.of(i - n).low >= 0 for i, n in sides):
                     raise NotStatic
                 return self._element(buffer, at)
             case Select(condition, then, otherwise):

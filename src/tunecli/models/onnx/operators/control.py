@@ -1,7 +1,6 @@
 """Control flow. A graph has none, so a branch is chosen and a loop unrolled as it is imported."""
 
 from collections.abc import Sequence
-from itertools import count
 
 import numpy as np
 
@@ -63,14 +62,12 @@ def _stacked(node: NodeContext, values: Sequence[Operand], axis: int = 0) -> Ten
 
 @operator("Loop")
 def loop(node: NodeContext) -> Results:
-    body, (most,) = node.attribute("body"), node.integers(0) or [None]
+    body, (most,) = node.attribute("body"), node.integers(0) or [MOST_ITERATIONS + 1]
     going = node.input(1) if node.has(1) else node.constant(np.array(True))
     carried = [node.operand(n) for n in range(2, len(node.operands))]
     scanned: list[list[Operand]] = []
-    for iteration in count():
-        if (most is not None and iteration >= most) or (
-            node.has(1) and not node.array(going).all()
-        ):
+    for iteration in range(most):
+        if node.has(1) and not node.array(going).all():
             break
         require(iteration < MOST_ITERATIONS, _TOO_LONG)
         counter = node.constant(np.array(iteration, np.int64))

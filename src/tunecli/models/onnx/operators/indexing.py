@@ -1,5 +1,6 @@
 """Gathering and scattering at indices, and sorting."""
 
+from contextlib import suppress
 from typing import Any
 
 from tunecli import ops
@@ -11,6 +12,7 @@ from tunecli.ir.index import Index, Length
 from tunecli.models.onnx.builder import is_empty
 from tunecli.models.onnx.context import NodeContext, Results, value_of
 from tunecli.models.onnx.registry import operator
+from tunecli.models.onnx.static import NotStatic
 from tunecli.ops.arguments import placed, require
 
 
@@ -23,12 +25,24 @@ def wrapped(index: Value, length: Length) -> Value:
 def taken(node: NodeContext, x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     stop, length = axis + indices.ndim, x.lengths[axis]
     known = _one_index(node, indices, length)
+    _require_last_inside(node, indices, length)
 
     def element(*at: Value) -> Value:
         index = wrapped(indices(*at[axis:stop]), length) if known is None else known
         return x(*at[:axis], index, *at[stop:])
 
     return node.compute([*x.lengths[:axis], *indices.lengths, *x.lengths[axis + 1 :]], element)
+
+
+def _require_last_inside(node: NodeContext, indices: Tensor, length: Length) -> None:
+    """Indices that are made of sizes, as positions are, rise. A kernel would clamp the last one if
+    it were out of range, so a call is refused instead."""
+    node.builder.add(indices, node.origin)
+    if indices.varies and node.builder.is_static(indices):
+        with suppress(NotStatic):
+            last = node.builder.static.last(indices)
+            if isinstance(last, Index):
+                node.sizes.require_at_most(last + 1, length, unless_empty=indices.lengths)
 
 
 def _one_index(node: NodeContext, indices: Tensor, length: Length) -> Any:
@@ -68,6 +82,7 @@ def gather_nd(node: NodeContext) -> Tensor:
     count = indices.shape[-1]
     fits = not isinstance(indices.lengths[-1], Index) and batch + count <= x.ndim
     require(fits, f"an index has {count} coordinates, for {x.ndim - batch} dimensions")
+    _require_last_inside(node, indices, x.lengths[batch + count - 1])
     indices = node.conformed(indices, [*x.lengths[:batch], *indices.lengths[batch:]])
 
     def element(*at: Value) -> Value:
