@@ -29,7 +29,7 @@ from tunecli.ir.printer import format_length
 # A size is taken to reach a constant up to this, and to stay below a greater one, which is
 # likely to be the length of a table.
 SHORT = 16
-_SAMPLES = 8
+_SAMPLES, _FAR = 16, 256
 
 
 class Sizes:
@@ -54,7 +54,7 @@ class Sizes:
     ) -> None:
         """It need not hold where one of the lengths `unless_empty` is 0."""
         if not always_negative(excess := Index.of(low - high - 1)):
-            text = f"{format_length(low)} must be at most {format_length(high)}"
+            text = _inequality(excess + 1) if excess.terms else f"{format_length(low)} exceeds {format_length(high)}"
             self._require(excess, text, tuple(x for x in unless_empty if isinstance(x, Index)))
 
     def _require(self, excess: Index, text: str, lengths: tuple[Index, ...] = ()) -> None:
@@ -70,7 +70,7 @@ class Sizes:
             text = f"the lengths {format_length(a)} and {format_length(b)} must be equal"
             if not gap.low <= 0 <= gap.high:
                 raise WorkloadError(text)
-            if not self._solve(gap):
+            if not self._solve(gap) and (maximum(-gap, gap) - 1, ()) not in self.requirements:
                 self._require(maximum(gap, -gap) - 1, text)
         return min(a, b, key=lambda x: 0 if isinstance(x, int) else len(format_length(x)))
 
@@ -146,8 +146,17 @@ class Sizes:
         return minimum(a, b)
 
 
+def _inequality(gap: Index) -> str:
+    """Says that `gap` is not positive."""
+    above, below = (Index({x: w for x, w in g.terms.items() if w > 0}) for g in (gap, -gap))
+    if above.terms:
+        return f"{format_length(above)} must be at most {format_length(below - gap.offset)}"
+    return f"{format_length(below)} must be at least {gap.offset}"
+
+
 def holds_when_large(excess: Index) -> bool:
-    """Whether `excess` is negative at each of a few large values of its sizes."""
+    """Whether `excess` is far below 0 at each of a few large values of its sizes. One that is only
+    just below may hang on a remainder, which other values would change."""
     random, sizes = Random(0), sorted(excess.variables, key=str)
-    samples = ({x: random.randrange(1 << 14, 1 << 16) for x in sizes} for _ in range(_SAMPLES))
-    return all(length_at(excess, sample) < 0 for sample in samples)
+    samples = ({x: random.randrange(1 << 20, 1 << 24) for x in sizes} for _ in range(_SAMPLES))
+    return all(length_at(excess, sample) < -_FAR for sample in samples)

@@ -9,10 +9,13 @@ from tunecli.dag.functions import const, if_then_else
 from tunecli.dag.tensor import Tensor
 from tunecli.dag.value import Value, apply
 from tunecli.ir.dtype import DType
+from tunecli.ir.index import Index
 from tunecli.models.onnx.builder import dtype_of
 from tunecli.models.onnx.context import NodeContext
+from tunecli.models.onnx.operators.shapes import reshaped
 from tunecli.models.onnx.registry import operator
-from tunecli.ops.arguments import require
+from tunecli.models.onnx.sizes import holds_when_large
+from tunecli.models.onnx.static import NotStatic
 
 _LARGEST_SPELLED_POWER = 8
 
@@ -23,7 +26,7 @@ def _sign(x: Value) -> Value:
 
 
 def _divided(a: Value, b: Value) -> Value:
-    """Integers round towards zero. Signs are asked first, since those of sizes are often known."""
+    """Integers round towards zero."""
     if a.dtype.is_float:
         return a / b
     floor = a // b
@@ -50,7 +53,6 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Add": scalar.add,
     "Sub": scalar.subtract,
     "Mul": scalar.multiply,
-    "Div": _divided,
     **{name: partial(apply, name.lower()) for name in ("And", "Or", "Xor")},
     **{f"Bitwise{name}": partial(apply, name.lower()) for name in ("And", "Or", "Xor")},
     "Equal": partial(apply, "eq"),
@@ -64,10 +66,37 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
 
 @operator(*_FUNCTIONS)
 def function(node: NodeContext) -> Tensor:
-    require(
-        node.attribute("axis") is None, "broadcasting at an axis, before opset 7, is not supported"
-    )
-    return node.map(_FUNCTIONS[node.type], *node.inputs)
+    return node.map(_FUNCTIONS[node.type], *_aligned(node))
+
+
+def _aligned(node: NodeContext) -> list[Tensor]:
+    """Before opset 7, the second input may start at any `axis` of the first."""
+    if (axis := node.attribute("axis")) is None:
+        return node.inputs
+    a, b = node.inputs
+    return [a, reshaped(node, b, [*b.lengths, *[1] * (a.ndim - node.axis(a.ndim, axis) - b.ndim)])]
+
+
+@operator("Div")
+def divide(node: NodeContext) -> Tensor:
+    a, b = _aligned(node)
+    is_plain = _is_count(node, a) and _is_count(node, b)
+    return node.map(scalar.floordiv if is_plain else _divided, a, b)
+
+
+def _is_count(node: NodeContext, x: Tensor) -> bool:
+    """Whether it is an integer of sizes that is not negative. Of one like `n - 1` that is required,
+    which keeps the arithmetic of shapes simple."""
+    if not (x.dtype.is_integer and x.length == 1 and node.builder.is_static(x)):
+        return False
+    try:
+        (value,) = node.builder.static.elements(x)
+    except NotStatic:
+        return False
+    if isinstance(value, Index) and holds_when_large(-value):
+        node.sizes.require_at_most(0, value)
+        return True
+    return isinstance(value, int) and value >= 0
 
 
 @operator("Sum", "Max", "Min", "Mean")
@@ -97,7 +126,7 @@ def is_infinite(node: NodeContext) -> Tensor:
 
 @operator("Pow")
 def power(node: NodeContext) -> Tensor:
-    base, exponent = node.inputs
+    base, exponent = _aligned(node)
     number, dtype = node.number(1), base.dtype
 
     def element(x: Value, y: Value) -> Value:
