@@ -25,7 +25,7 @@ def evaluated(graph: Graph, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
         for t in (*graph.inputs.values(), *graph.constants, *graph.producers)
     }
     arrays = {fixed[tensor]: inputs[name] for name, tensor in graph.inputs.items()}
-    arrays |= {fixed[tensor]: array for tensor, array in graph.constants.items()}
+    arrays |= {fixed[t]: x.reshape(fixed[t].shape) for t, x in graph.constants.items()}
     copy = Copy(fixed, lambda length, _: length_at(length, sizes), sizes, ())
     for op in copy.dag(Dag(graph.operations, (), ())).operations:
         arrays.update(zip(op.outputs, _results(op, arrays)))

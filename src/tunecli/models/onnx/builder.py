@@ -80,6 +80,7 @@ class Builder:
         self._needed_inputs: dict[Buffer, frozenset[str]] = {}
         # How often a constant that is not small has been made or read.
         self.uses_of_values = 0
+        self._after_long_sums: set[Buffer] = set()
         self._small: dict[object, Tensor] = {}
 
     def input(self, name: str, lengths: Sequence[Length], dtype: DType) -> Tensor:
@@ -166,12 +167,16 @@ class Builder:
         for tensor in op.outputs:
             self.producers[tensor], self.sources[tensor] = op, Source(node)
             self._needed_inputs[tensor] = needed
+        is_long = isinstance(op, Compute) and op.terms > SMALL
+        if not needed and (is_long or not self._after_long_sums.isdisjoint(op.inputs)):
+            self._after_long_sums.update(op.outputs)
 
     def folded(self, tensor: Tensor, node: Node) -> Tensor:
-        """A small tensor of constants and sizes, as one constant or one compute of the sizes."""
+        """A small tensor of constants and sizes, as one constant or one compute of the sizes. One
+        that follows from a long sum is left to be folded with the weights, which is faster."""
         self.add(tensor, node)
         is_candidate = isinstance(tensor.op, Compute) and is_small(tensor)
-        if not is_candidate or self._needed_inputs[tensor]:
+        if not is_candidate or self._needed_inputs[tensor] or tensor in self._after_long_sums:
             return tensor
         try:
             values = self.static.elements(tensor)

@@ -54,7 +54,11 @@ class Sizes:
     ) -> None:
         """It need not hold where one of the lengths `unless_empty` is 0."""
         if not always_negative(excess := Index.of(low - high - 1)):
-            text = _inequality(excess + 1) if excess.terms else f"{format_length(low)} exceeds {format_length(high)}"
+            text = (
+                _inequality(excess + 1)
+                if excess.terms
+                else f"{format_length(low)} exceeds {format_length(high)}"
+            )
             self._require(excess, text, tuple(x for x in unless_empty if isinstance(x, Index)))
 
     def _require(self, excess: Index, text: str, lengths: tuple[Index, ...] = ()) -> None:

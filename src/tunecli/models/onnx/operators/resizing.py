@@ -1,6 +1,6 @@
 """Resize, and Upsample, which it replaced."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import ceil, floor
 
@@ -74,6 +74,14 @@ def _axes(node: NodeContext, x: Tensor) -> list[_Axis]:
     return found
 
 
+def _exact_if_it_varies(node: NodeContext, axis: _Axis) -> _Axis:
+    """A rounded length needs a table in some modes, so one that varies must need no rounding."""
+    if not (axis.scale and axis.is_rounded and isinstance(axis.old, Index)):
+        return axis
+    node.sizes.equated(axis.old * axis.scale.numerator, axis.new * axis.scale.denominator)
+    return replace(axis, scale=None)
+
+
 def _fixed(length: Length) -> int:
     if isinstance(length, Index):
         raise WorkloadError("this form of resizing needs fixed lengths")
@@ -90,6 +98,8 @@ def resize(node: NodeContext) -> Tensor:
     elif not (axes := [a for a in axes if a.old != a.new or a.scale not in (None, 1)]):
         return x
     is_filtered = node.attribute("antialias") and method != "nearest"
+    if mode in (_SYMMETRIC, "align_corners"):
+        axes = [_exact_if_it_varies(node, axis) for axis in axes]
     if is_filtered or (mode in (_SYMMETRIC, "align_corners") and any(a.is_rounded for a in axes)):
         return _by_tables(node, x, axes, method, mode)
     scales = [axis.scale for axis in axes if axis.scale]

@@ -15,11 +15,16 @@ from tunecli.ops.lengths import as_index, quotient_of
 from tunecli.ops.shapes import ravelled, unravelled
 
 
+def _clamped(lengths: Sequence[Length]) -> list[Length]:
+    """As a tensor has them: one of sizes is 0 where it would be negative."""
+    return [n if isinstance(n, int) else maximum(n, ZERO) for n in lengths]
+
+
 def reshaped(node: NodeContext, x: Tensor, lengths: Sequence[Length]) -> Tensor:
     """One length may be -1. If both shapes have as many elements only at some sizes, each call
     must have such sizes."""
     fault = f"the shape {format_lengths(x.lengths)} cannot become {format_lengths(lengths)}"
-    known = [n if isinstance(n, int) else maximum(n, ZERO) for n in lengths if n != -1]
+    known = _clamped([n for n in lengths if n != -1])
     require(len(known) >= len(lengths) - 1 and all(Index.of(n).low >= 0 for n in known), fault)
     # Lengths that both shapes have are left out, which keeps the division and the equation simple.
     old, new = Counter(x.lengths), Counter(known)
@@ -85,7 +90,7 @@ def transpose(node: NodeContext) -> Tensor:
 @operator("Expand")
 def expand(node: NodeContext) -> Tensor:
     x = node.input()
-    lengths = node.sizes.broadcast([x.lengths, node.lengths(1)])
+    lengths = node.sizes.broadcast([x.lengths, _clamped(node.lengths(1))])
     if tuple(lengths) == x.lengths:
         return x
     source = node.broadcasting_to(x, lengths)
