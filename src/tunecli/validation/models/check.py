@@ -34,7 +34,7 @@ class ModelCheck:
     """
 
     error: float | None
-    tolerance: float
+    tolerance: float | None
     sizes: tuple[Mapping[str, int], ...] = ()
     unchecked: str = ""
     is_sensitive: bool = False

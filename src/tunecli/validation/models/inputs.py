@@ -48,7 +48,9 @@ def _drawn(
     file: OnnxFile, name: str, tensor: Buffer, shape: tuple[int, ...], rng: np.random.Generator
 ) -> Array:
     if "mask" in name.lower() and shape:
-        return _mask(shape)
+        # GroupQueryAttention does not say what it gives for a token that is padding.
+        pads = all(node.op_type != "GroupQueryAttention" for node in file.proto.graph.node)
+        return _mask(shape) if pads else np.ones(shape)
     if tensor.dtype.is_float:
         return rng.standard_normal(shape, np.float32)
     rows = min(_table_lengths(file, name), default=inf)

@@ -39,8 +39,16 @@ class _Operator(OpRun):
         taken = {
             name: x for name, x in offered.items() if name in signature(self.function).parameters
         }
-        result = self.function(*inputs, **attributes, **taken)
+        given = list(inputs)
+        while given and given[-1] is None and len(given) > _least_inputs(self.function):
+            given.pop()  # Exporters leave empty names for inputs that are newer than ours.
+        result = self.function(*given, **attributes, **taken)
         if result is None:
             theirs = load_op(self.domain, self.op_type, opset)
             return theirs(self.onnx_node, self.run_params).run(*inputs)
         return result if isinstance(result, tuple) else (result,)
+
+
+def _least_inputs(function: Callable[..., Any]) -> int:
+    parameters = signature(function).parameters.values()
+    return sum(x.kind is x.POSITIONAL_OR_KEYWORD and x.default is x.empty for x in parameters)
