@@ -57,7 +57,7 @@ class InPlaceTuner:
         state.report.before = list(self._live.profiles)
         self._searches = {task: self._first_search(task, kernels[task]) for task in state.logs}
         self._tell()
-        roofline = Roofline(device.cpu.threads, device.cold_weights)
+        roofline = Roofline.measured(device.cpu.threads, device.cold_weights)
         self._least = {
             task: roofline.least_seconds(task.definition.dag, state.first[task])
             for task in self._searches
