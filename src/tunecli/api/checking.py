@@ -4,6 +4,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from tunecli.api import models
+from tunecli.api.model_options import refuse_for_model, refuse_without_model, require_log
 from tunecli.backends.choice import (
     DeviceOptions,
     DeviceUse,
@@ -15,8 +17,12 @@ from tunecli.errors import RecordError, TunecliError
 from tunecli.frontend.definitions import Args, Arguments, Definitions, definitions_of, is_source
 from tunecli.frontend.tuned_sizes import SizeValues, at_sizes
 from tunecli.frontend.workload import Function
+from tunecli.models.onnx.file import is_model
 from tunecli.records.selection import Selection
 from tunecli.records.writer import LogWriter
+from tunecli.tuning.model.from_log import logged_job
+from tunecli.tuning.model.recheck import ReplayedModel, estimate_model, replay_model, verify_model
+from tunecli.tuning.options import TuneOptions
 from tunecli.validation import recheck
 from tunecli.validation.inputs import Inputs, sizes_of_inputs
 
@@ -35,8 +41,19 @@ def verify(
     sizes: SizeValues | None = None,
 ) -> list[recheck.Verdict]:
     """Checks records against numpy; or a workload, under its plain schedule and random ones that
-    are drawn for `sizes`."""
+    are drawn for `sizes`.
+
+    With an ONNX model as the `workload`, it checks the records of its layers, and the last verdict
+    is on the whole. A model as the `source` is checked with first choices.
+    """
     use = DeviceUse.REQUIRED if require_device else DeviceUse.IF_PRESENT
+    if is_model(source) or is_model(workload):
+        refuse_for_model(record=record, all=all, args=args, reference=reference)
+        options = TuneOptions([target or "llvm"], inputs=inputs, sizes=sizes)
+        if is_model(source):
+            options = replace(options, require_device=require_device)
+            return verify_model(models.untuned_job(source, options))
+        return verify_model(logged_job(workload, str(source), target, options, use))
     if is_source(source):
         targets = target_set(target or "llvm").targets
         devices = [device_for(each, DeviceOptions(use=use)) for each in targets]
@@ -72,16 +89,27 @@ def replay(
     flush_l2: bool = False,
     inputs: Inputs | None = None,
     cold_weights: bool = False,
-) -> list[recheck.Replayed]:
+    sizes: SizeValues | None = None,
+) -> list[recheck.Replayed] | list[ReplayedModel]:
     """Checks records and times them in turns. With `estimate` it only asks the analytic model;
-    with no GPU for a GPU's records, it checks them in the emulator and asks the model too."""
-    definitions = Definitions(workload, args)
+    with no GPU for a GPU's records, it checks them in the emulator and asks the model too.
+
+    With an ONNX model as the `workload`, it checks and times the whole, at each of its `sizes`.
+    """
+    require_log(log)
     if append and str(log) == "-":
         raise RecordError("--append needs a file, not standard input")
     if estimate and require_device:
         raise TunecliError("--estimate and --require-device exclude each other; give one of them")
     use = DeviceUse.REQUIRED if require_device else DeviceUse.IF_PRESENT
     use = DeviceUse.NEVER if estimate else use
+    if is_model(workload):
+        refuse_for_model(record=record, top=top > 1, all=all, args=args, append=append)
+        refuse_for_model(flush_l2=flush_l2, cold_weights=cold_weights)
+        job = logged_job(workload, log, target, TuneOptions(inputs=inputs, sizes=sizes), use)
+        return estimate_model(job) if estimate else replay_model(job)
+    refuse_without_model(size=sizes)
+    definitions = Definitions(workload, args)
     device_of = partial(
         device_for_task, target=target, use=use, flush_l2=flush_l2, cold_weights=cold_weights
     )

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tunecli.api import models
 from tunecli.api.checking import verify
+from tunecli.api.model_options import refuse_for_model, refuse_without_model, require_log
 from tunecli.backends.choice import DeviceUse, device_for_task
 from tunecli.backends.fitting import best_fits, for_target, versions_by_workload
 from tunecli.dag.graph import unique_names
@@ -14,10 +16,14 @@ from tunecli.exporters.folder import write_files
 from tunecli.exporters.names import ExportInfo, function_name
 from tunecli.frontend.definitions import Args, Arguments, Definitions, is_source
 from tunecli.frontend.loader import split_name
+from tunecli.frontend.tuned_sizes import SizeValues
 from tunecli.frontend.workload import Function
+from tunecli.models.onnx.file import is_model
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Record
 from tunecli.records.selection import Selection, required_workload, with_arguments
+from tunecli.tuning.options import TuneOptions
+from tunecli.validation.inputs import Inputs
 
 
 @dataclass(frozen=True)
@@ -40,14 +46,25 @@ def export(
     args: Args = None,
     target: str | None = None,
     rewrites: bool = True,
-) -> list[Exported]:
+    sizes: SizeValues | None = None,
+    inputs: Inputs | None = None,
+) -> list[Exported] | list[models.ExportedModel]:
     """Writes the best kernel of each workload and device into the folder `output`.
 
     `workload` is the name of one, at the size that `args` choose, or else defines those of a log
     from TVM. A kernel that tunecli has not checked for this target, as with `target` or such a
     log, is checked first. The only files that are replaced are those of an earlier export.
     Without `rewrites`, it passes over records that use one, such as online softmax.
+
+    With an ONNX model as the `workload`, it writes the whole model with its weights. That is
+    checked first, at the `sizes` and on the `inputs`.
     """
+    require_log(log)
+    if is_model(workload):
+        refuse_for_model(record=record, args=args)
+        options = TuneOptions(inputs=inputs, rewrites=rewrites, sizes=sizes)
+        return [models.export_model(workload, log, Path(output), target, options)]
+    refuse_without_model(size=sizes, input=inputs)
     reader, folder = LogReader(log), Path(output)
     chosen = for_target(Selection(record, rewrites=rewrites).of(reader), target, reader.name)
     if isinstance(workload, str) and not (is_source(workload) or split_name(workload)[0].is_file()):

@@ -5,12 +5,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tunecli.api.model_options import refuse_for_model, require_log
 from tunecli.backends.choice import DeviceOptions, DeviceUse, device_for_task
 from tunecli.backends.fitting import best_fits, for_target, versions_by_workload
 from tunecli.dag.graph import Dag
 from tunecli.errors import CheckError, RecordError
 from tunecli.frontend.definitions import Arguments, Definitions, is_source
 from tunecli.frontend.workload import Function
+from tunecli.models.onnx.file import is_model
 from tunecli.records.reader import LogReader
 from tunecli.records.record import ErrorKind, Record
 from tunecli.records.selection import Selection, of_workload, required_workload, with_arguments
@@ -18,7 +20,7 @@ from tunecli.runtime.kernel import Kernel
 from tunecli.runtime.sizes import Size, SizedKernel
 from tunecli.runtime.variable import VariableKernel, Version
 from tunecli.target.cpu import MOST_THREADS
-from tunecli.tuning.options import require_in_range
+from tunecli.tuning.options import TuneOptions, require_in_range
 
 
 def load(
@@ -31,7 +33,7 @@ def load(
     threads: int | None = None,
     rewrites: bool = True,
     cold_weights: bool = False,
-) -> Kernel:
+) -> Any:
     """The best kernel in a log, compiled for this machine.
 
     Where the log has several workloads, `workload` names one. If that was tuned at several sizes,
@@ -42,8 +44,17 @@ def load(
     By default it uses the threads that it was tuned with, within the cores and OMP_NUM_THREADS.
     Without `rewrites`, it passes over records that use one, such as online softmax.
     With `cold_weights`, it prefers the records that were timed so.
+
+    With an ONNX model as the `workload`, it returns a checked `Model`.
     """
     require_in_range("threads", threads, 1, MOST_THREADS)
+    require_log(log)
+    if is_model(workload):
+        from tunecli.api import models  # Loading a kernel needs none of this.
+
+        refuse_for_model(record=record, args=args, cold_weights=cold_weights)
+        options = TuneOptions(threads=threads, rewrites=rewrites)
+        return models.load_model(workload, log, target, options)
     defines = is_source(workload)
     records = for_target(Selection(record, rewrites=rewrites).of(LogReader(log)), target, str(log))
     definitions = Definitions(workload if defines else None)
@@ -58,9 +69,9 @@ def load(
     if len({each.task.name for each in chosen}) > 1:
         titles = ", ".join(each.task.title for each in chosen)
         raise RecordError(f"{log} has several workloads ({titles}); choose with workload=")
-    options = DeviceOptions(threads, DeviceUse.IF_PRESENT, cold_weights=cold_weights)
+    device = DeviceOptions(threads, DeviceUse.IF_PRESENT, cold_weights=cold_weights)
     sizes = []
-    for versions in versions_by_workload(chosen, target, options):
+    for versions in versions_by_workload(chosen, target, device):
         dags = list(map(definitions.dag, versions))
         build = partial(kernel_of, versions, dags, target, threads)
         sizes.append(Size(versions[0].task.workload_title, dags[0].general, build))

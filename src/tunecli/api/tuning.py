@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from tunecli.api.loading import kernel_of
+from tunecli.api.model_options import refuse_for_model
 from tunecli.backends.choice import target_set
 from tunecli.errors import CheckError, WorkloadError, warn
 from tunecli.frontend.definitions import Arguments, workloads_of
 from tunecli.frontend.tuned_sizes import SizeValues
 from tunecli.frontend.workload import Definition, Function
 from tunecli.measure.trial_setup import Timeouts
-from tunecli.runtime.kernel import Kernel
+from tunecli.models.onnx.file import is_model
+from tunecli.runtime.model.model import Model
 from tunecli.stopwatch import Stopwatch
 from tunecli.tuning.options import TuneOptions
 from tunecli.tuning.reports import Observer
@@ -43,12 +45,13 @@ def tune(
     rewrites: bool = True,
     cold_weights: bool = False,
     sizes: SizeValues | None = None,
-) -> Kernel:
+) -> Any:
     """Tunes a workload function, or `"FILE.py:NAME"`, and returns the fastest kernel.
 
     The options are those of `tunecli tune`, except that no log is written unless one is named.
     Of several targets it returns the CPU's kernel, unless `device` is "gpu".
     `sizes={"n": (1, 16, 128)}` gives the values of each `te.var` to tune for.
+    Given an ONNX file or a `ModelProto`, it tunes all the layers and returns a `Model`.
     """
     options = TuneOptions(
         [target] if isinstance(target, str) else target,
@@ -58,6 +61,9 @@ def tune(
         cold_weights=cold_weights,
         sizes=sizes,
     )
+    if is_model(workload):
+        refuse_for_model(args=args, reference=reference)
+        return _tuned_model(workload, options)
     targets = target_set(options.targets)
     wanted = targets.for_device(device or targets.targets[0].device)
     stopwatch, definition = Stopwatch(), one_definition(workload, args)
@@ -73,6 +79,16 @@ def tune(
     for report in (report for report in reports if not report.best):
         warn(report.why_no_kernel())
     return kernel_of(records, [each.dag for each in reports if each.best], threads=threads)
+
+
+def _tuned_model(what: Any, options: TuneOptions) -> Model:
+    from tunecli.tuning.model.report import ModelObserver
+    from tunecli.tuning.model.run import tune_model
+
+    report = tune_model(what, options, ModelObserver(), Stopwatch())
+    if report.run and report.run.interrupted:
+        raise KeyboardInterrupt
+    return report.model or Model(report.plan, report.device.model(report.plan, report.schedules))
 
 
 def one_definition(

@@ -1,8 +1,10 @@
 """The user's own data for inputs, in place of random data."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -45,6 +47,17 @@ def sizes_of_inputs(inputs: Inputs | None, dags: Sequence[Dag]) -> dict[str, int
         own = (tensor for tensor in dag.inputs if tensor.varies and tensor.name in given)
         inference.read({tensor: as_array(given[tensor.name]).shape for tensor in own})
     return {size.name: value for size, value in inference.values.items()}
+
+
+def archived_inputs(path: str | Path) -> dict[str, Array]:
+    """The arrays of a .npz file, by their names."""
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            return {name: np.asarray(archive[name]) for name in archive}
+    except OSError as error:
+        raise WorkloadError(f"cannot read {path}: {error.strerror or error}") from None
+    except (BadZipFile, zlib.error, ValueError, EOFError, MemoryError, RuntimeError) as error:
+        raise WorkloadError(f"{path} is not a file as numpy.savez writes it: {error}") from None
 
 
 def as_array(source: Any) -> Array:

@@ -31,7 +31,7 @@ from tunecli.validation.inputs import Inputs, given_inputs
 # Other people's schedules, and the loops as written, can be far slower than a search's.
 _TIMEOUTS = Timeouts(build=120, run=600)
 _BATCH = 16
-_SEED = 2**31  # One that no search is likely to have used, so that the data is new.
+FRESH_SEED = 2**31  # One that no search is likely to have used, so that the data is new.
 _SAMPLED_SCHEDULES = 8
 _RACE_SECONDS = 0.25  # For each record.
 
@@ -168,7 +168,7 @@ def _batches(
     with Pool(_TIMEOUTS, Stopwatch(), max(len(group.records) for group in groups)) as pool:
         for group, own in zip(groups, given):
             checker = Checker(group.definition, group.device, pool.stopwatch, own)
-            checker.prepare(_SEED, any(each.candidate.variant for each in group.records))
+            checker.prepare(FRESH_SEED, any(each.candidate.variant for each in group.records))
             measurer = LocalMeasurer(pool, partial(group.trial_setup, checker))
             for start in range(0, len(group.records), _BATCH):
                 yield group, group.records[start : start + _BATCH], measurer, checker

@@ -11,7 +11,7 @@ from tunecli.backends.device import Device
 from tunecli.backends.fitting import for_device
 from tunecli.dag.analysis import operation_count
 from tunecli.errors import TargetError
-from tunecli.models.plan import Plan
+from tunecli.models.plan import Layer, Plan
 from tunecli.records.record import Record
 from tunecli.target.target import Target
 from tunecli.tuning.model.importing import ImportedModel
@@ -71,11 +71,21 @@ def model_job(
 ) -> ModelJob:
     """`best` are the best records of a log's tasks. Where no sizes are given, those of the log
     count. With `keeps_versions`, a layer that it has for any sizes then gets no others."""
+    by_layer = records_by_layer(model.plan, for_device(best, device))
+    return job_with_records(model, device, options, by_layer, keeps_versions and not options.sizes)
+
+
+def job_with_records(
+    model: ImportedModel,
+    device: Device,
+    options: TuneOptions,
+    by_layer: Mapping[Layer, Sequence[Record]],
+    keeps_versions: bool,
+) -> ModelJob:
     plan = model.plan
-    by_layer = records_by_layer(plan, for_device(best, device))
     records = {(x, tuple(r.task.sizes.values())): r for x, own in by_layer.items() for r in own}
     tuned = {layer: sorted(sizes for x, sizes in records if x is layer) for layer in by_layer}
-    settled = tuned if keeps_versions and not options.sizes else {}
+    settled = tuned if keeps_versions else {}
     sizes = {**model.sizes, **(options.sizes or {})}
     is_open = any(layer.dag.sizes and layer not in settled for layer in plan.layers)
     points = [] if sizes else tuned_points(plan, tuned)

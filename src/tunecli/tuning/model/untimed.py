@@ -1,14 +1,16 @@
 """Makes a checked model without timing anything, from a log, the cache and first choices."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import wait
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from functools import partial
 
 from tunecli.dag.analysis import operation_count
 from tunecli.errors import warn
 from tunecli.measure.worker_queue import InlineQueue, RequestQueue, WorkerQueue
 from tunecli.models.plan import Schedules
+from tunecli.records.record import Candidate
 from tunecli.runtime.model.model import Model
 from tunecli.target.host import this_host
 from tunecli.tuning.model.builder import KEPT_BYTES, LayerBuilder
@@ -18,12 +20,26 @@ from tunecli.tuning.model.first_choices import (
     starting_candidates,
 )
 from tunecli.tuning.model.job import ModelJob
-from tunecli.tuning.model.tasks import schedules_of
+from tunecli.tuning.model.tasks import LayerTask, schedules_of
 from tunecli.tuning.model.whole_check import check_whole, remembered_check, start_references
+from tunecli.validation.models.check import ModelCheck
 
 _MOST_WORKERS = 16
 # A model within all three limits is compiled in less time than starting workers would save.
 _FEW_TASKS, _FEW_BYTES, _FEW_OPERATIONS = 48, 4 << 20, 2e7
+
+
+@dataclass(frozen=True)
+class CheckedModel:
+    """There is no `model` where this machine cannot run it."""
+
+    candidates: Mapping[LayerTask, Candidate]
+    model: Model | None
+    check: ModelCheck
+
+    @property
+    def schedules(self) -> Schedules:
+        return schedules_of(self.candidates)
 
 
 def untimed_model(job: ModelJob) -> Model:
@@ -31,16 +47,28 @@ def untimed_model(job: ModelJob) -> Model:
         schedules = schedules_of(starting_candidates(job, choices))
         if remembered_check(job, schedules):
             return linked(job, schedules)
+    checked = checked_model(job)
+    return checked.model or linked(job, checked.schedules)
+
+
+def checked_model(job: ModelJob) -> CheckedModel:
+    """It is checked even if an earlier check is remembered."""
     with open_queue(job, in_process=_is_small(job)) as queue:
         expected = start_references(job, queue) if job.can_run else None
-        schedules = schedules_of(starting_candidates(job, first_choices(job, queue)))
+        candidates = starting_candidates(job, first_choices(job, queue))
         wait([expected] if expected else [])  # The workers end before the weights are loaded.
-    model = linked(job, schedules)
-    if expected:
-        check_whole(job, schedules, model, expected)
-    else:
-        warn(f"{job.plan.name} is too large to check as a whole {job.device.where_checked}")
-    return model
+    if expected is None:
+        return CheckedModel(candidates, None, skipped_check(job))
+    model = linked(job, schedules := schedules_of(candidates))
+    return CheckedModel(candidates, model, check_whole(job, schedules, model, expected))
+
+
+def skipped_check(job: ModelJob) -> ModelCheck:
+    device = job.device
+    is_cpu = device.target.device == "cpu"
+    reason = device.why_not_timed if is_cpu else f"it is too large to run {device.where_checked}"
+    warn(f"{job.plan.name} is not checked as a whole: {reason}")
+    return ModelCheck(None, None, unchecked=reason)
 
 
 def linked(job: ModelJob, schedules: Schedules) -> Model:
