@@ -19,6 +19,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
 def number(value: float) -> str:
     """Three significant digits, with no exponent for everyday sizes."""
     return f"{value:,.0f}" if 99.95 <= value < 1e12 else f"{value:#.3g}"

@@ -39,24 +39,30 @@ class Terminal:
         for label, value in rows:
             if value:
                 table.add_row(f"  {label}", printable(value))
-        self._print(table)
+        self.print(table)
 
     def table(
         self, headings: Sequence[str], rows: Iterable[Sequence[str]], text: Container[int] = ()
     ) -> None:
-        """Columns not in `text` hold numbers. A column with nothing in it is left out."""
-        cells = [list(map(printable, row)) for row in rows]
-        kept = [n for n in range(len(headings)) if any(row[n] for row in cells)]
-        table = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings))
-        for n in kept:
-            justify: JustifyMethod = "left" if n in text else "right"
-            table.add_column(headings[n], justify=justify, overflow="fold", no_wrap=n not in text)
-        for row in cells:
-            table.add_row(*(row[n] for n in kept))
-        self._print(table)
+        self.print(table_of(headings, rows, text))
 
-    def _print(self, table: Table) -> None:
+    def print(self, table: Table) -> None:
         for segments in self.console.render_lines(table, pad=False):
             line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
             line.rstrip()
             self.console.print(line, soft_wrap=True)
+
+
+def table_of(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], text: Container[int] = ()
+) -> Table:
+    """Columns not in `text` hold numbers. A column with nothing in it is left out."""
+    cells = [list(map(printable, row)) for row in rows]
+    kept = [n for n in range(len(headings)) if any(row[n] for row in cells)]
+    table = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings))
+    for n in kept:
+        justify: JustifyMethod = "left" if n in text else "right"
+        table.add_column(headings[n], justify=justify, overflow="fold", no_wrap=n not in text)
+    for row in cells:
+        table.add_row(*(row[n] for n in kept))
+    return table

@@ -13,7 +13,9 @@ from tunecli.stopwatch import Stopwatch
 
 
 @click.command()
-@click.argument("files", nargs=-1, type=options.PATH, required=True, metavar="FILE.py[:NAME]...")
+@click.argument(
+    "files", nargs=-1, type=options.PATH, required=True, metavar="FILE.py[:NAME]... | MODEL.onnx"
+)
 @click.option("--args", multiple=True, metavar="512,k=64", help="Arguments; repeat for more sizes.")
 @options.sizes
 @click.option(
@@ -72,21 +74,31 @@ def tune(
     run_timeout: float,
     **settings: Any,
 ) -> Outcome:
-    """Search for the fastest schedule of each workload.
+    """Search for the fastest schedule of each workload, or of each layer of an ONNX model.
 
-    With neither --time nor --trials, it runs until the search stops gaining, at most 60 s a task.
+    With neither --time nor --trials, it runs until the search stops gaining: at most 60 s for a
+    task, or for a whole model.
     """
     stopwatch = Stopwatch()
     from tunecli.cli import tune_summary
-    from tunecli.cli.progress import progress
+    from tunecli.cli.progress import TaskProgress, progress
     from tunecli.frontend.definitions import definitions_of
     from tunecli.frontend.workload import weight_of
     from tunecli.measure.trial_setup import Timeouts
+    from tunecli.models.onnx.file import is_model
     from tunecli.tuning.options import TuneOptions
     from tunecli.tuning.run import tune_tasks
 
     timeouts = Timeouts(build_timeout, run_timeout)
     chosen = TuneOptions(targets or ("llvm",), timeouts=timeouts, **settings)
+    if any(map(is_model, files)):
+        from tunecli.api.model_options import refuse_for_model
+        from tunecli.cli.model import tune as model
+
+        if len(files) > 1:
+            raise TunecliError("a model is tuned by itself; give each file a command of its own")
+        refuse_for_model(args=args, weight=weights, reference=reference)
+        return model.tune(files[0], chosen, verbose, stopwatch)
     arguments = [options.parse_arguments(text) for text in args]
     definitions = [definition for file in files for definition in definitions_of(file, arguments)]
     if weights and len(weights) != len(definitions):
@@ -98,7 +110,7 @@ def tune(
         definitions[n] = replace(definitions[n], weight=weight_of(weight))
     if function := options.optional_function(reference):
         definitions = [replace(definition, reference=function) for definition in definitions]
-    with progress(verbose) as observer:
+    with progress(TaskProgress, verbose) as observer:
         run = tune_tasks(definitions, chosen, observer, stopwatch)
     status = 0 if all(report.best for report in run.tasks) else FAILED
     show = partial(tune_summary.show, run, settings["log"])

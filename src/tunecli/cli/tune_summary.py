@@ -20,7 +20,7 @@ from tunecli.tuning.reports import RunReport, TaskReport
 _MOST_IN_FULL = 3
 _UNSTEADY = Noise(spread=1.75, waiting=0.15)
 _NOT_AGAIN = "when it was timed; this run did not get to check it again on fresh data"
-_STOPS = {
+STOPS = {
     Stop.TIME: "the time was up",
     Stop.TRIALS: "the trials were used up",
     Stop.NO_GAIN: "the search had stopped gaining",
@@ -106,10 +106,7 @@ def show(run: RunReport, log: str, terminal: Terminal) -> None:
         terminal.line()
     if len(run.tasks) > 1:
         _show_side_by_side(run, terminal)
-    spent = sorted(run.phases.items(), key=lambda phase: -phase[1])
-    shares = ", ".join(f"{name} {seconds / run.seconds:.0%}" for name, seconds in spent)
-    rows = _size_fields(run)
-    rows += [("wall time", f"{duration(run.seconds)}: {shares}")]
+    rows = [*_size_fields(run), wall_time(run)]
     named = "" if log == DEFAULT_LOG else f" {shlex.quote(log)}"
     if kernels := [report for report in run.tasks if report.best]:
         several = len({report.task.name for report in run.tasks}) > 1
@@ -123,6 +120,12 @@ def show(run: RunReport, log: str, terminal: Terminal) -> None:
     elif any(report.trials for report in run.tasks):
         rows.append(("next", f"tunecli inspect{named}"))
     terminal.fields(rows)
+
+
+def wall_time(run: RunReport) -> tuple[str, str]:
+    spent = sorted(run.phases.items(), key=lambda phase: -phase[1])
+    shares = ", ".join(f"{name} {seconds / run.seconds:.0%}" for name, seconds in spent)
+    return "wall time", f"{duration(run.seconds)}: {shares}"
 
 
 def _size_fields(run: RunReport) -> list[tuple[str, str]]:
@@ -197,7 +200,7 @@ def _fields(report: TaskReport) -> list[tuple[str, str]]:
     earlier = f", after {report.resumed:,} in the log" if report.resumed else ""
     if report.dropped:
         failed += f"; {report.dropped:,} more dropped for spilling registers"
-    trials = f"{report.trials:,}{earlier}; {failed}; {_STOPS[report.stop]}"
+    trials = f"{report.trials:,}{earlier}; {failed}; {STOPS[report.stop]}"
     if report.best is None:
         return [("best", "no valid kernel"), ("trials", trials)]
     return [

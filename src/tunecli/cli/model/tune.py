@@ -1,0 +1,117 @@
+"""`tunecli tune MODEL.onnx`."""
+
+import shlex
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tunecli.cli import tune_summary
+from tunecli.cli.formatting import counted, duration, tally
+from tunecli.cli.model.layers import layer_tables
+from tunecli.cli.model.progress import ModelProgress
+from tunecli.cli.model.summary import (
+    Field,
+    ModelSummary,
+    check_fields,
+    describe_layers,
+    labelled,
+    record_numbers,
+)
+from tunecli.cli.options import DEFAULT_LOG
+from tunecli.cli.outcome import INTERRUPTED, Outcome
+from tunecli.cli.progress import progress
+from tunecli.cli.terminal import Terminal
+from tunecli.records.steps import rewrites_of
+from tunecli.stopwatch import Stopwatch
+from tunecli.tuning.model.report import ModelReport, Profile
+from tunecli.tuning.model.run import tune_model
+from tunecli.tuning.options import TuneOptions
+from tunecli.tuning.reports import RunReport
+
+
+def tune(file: str, options: TuneOptions, verbose: bool, stopwatch: Stopwatch) -> Outcome:
+    with progress(ModelProgress, verbose) as observer:
+        report = tune_model(file, options, observer, stopwatch)
+    run, plan, device = report.run, report.plan, report.device
+    assert run
+    # A layer without a record of its own keeps its first choice, so the model lacks no kernel.
+    tune_summary.warn_of_failures(replace(run, tasks=[x for x in run.tasks if x.best]))
+    tables = layer_tables(plan, device, report.after, report.schedules)
+    records = record_numbers((layer, x.best) for layer, own in report.tasks.items() for x in own)
+    summary = ModelSummary(
+        plan, str(device.target), device.description, tables, records, report.check
+    )
+    model: dict[str, Any] = summary.as_json()
+    for n, times in enumerate(model["times"]):
+        times["first_seconds"] = report.before[n].seconds if report.before else None
+    show = partial(_show, summary, report, run, file, str(options.log))
+    status = INTERRUPTED if run.interrupted else 0
+    return Outcome(tune_summary.as_json(run) | {"model": model}, show, status)
+
+
+def _show(
+    summary: ModelSummary,
+    report: ModelReport,
+    run: RunReport,
+    file: str,
+    log: str,
+    terminal: Terminal,
+) -> None:
+    start = "the log's earlier best" if any(x.resumed for x in run.tasks) else "the first choices"
+    gains = map(partial(_gain, start), report.before, report.after) if report.trials else ()
+    fields = [
+        *summary.time_fields(),
+        *labelled("speed-up", gains),
+        *check_fields(report.check, report.device),
+        ("not checked", "" if report.check else "the run ended before the whole was checked"),
+        ("kernels", describe_layers(report.plan)),
+        ("rewrites", _rewrites(report)),
+        ("trials", _trials(run)),
+    ]
+    summary.show(terminal, fields)
+    terminal.line()
+    terminal.fields([tune_summary.wall_time(run), *_next_steps(report, file, log)])
+
+
+def _gain(start: str, before: Profile, after: Profile) -> str:
+    if not after.seconds or before.measured != after.measured:
+        return ""
+    about = "" if after.measured else "about "
+    return f"{about}{before.seconds / after.seconds:.2f}x over {start} ({duration(before.seconds)})"
+
+
+def _rewrites(report: ModelReport) -> str:
+    used = Counter(
+        name.replace("_", " ")
+        for own in report.schedules.values()
+        for name in sorted({x for _, candidate in own for x in rewrites_of(candidate.steps)})
+    )
+    listed = ", ".join(f"{name} in {counted(count, 'layer')}" for name, count in used.items())
+    return listed and f"{listed}; --no-rewrites rules them out"
+
+
+def _trials(run: RunReport) -> str:
+    errors = sum((report.errors for report in run.tasks), Counter[str]())
+    resumed = sum(report.resumed for report in run.tasks)
+    stop = Counter(report.stop for report in run.tasks).most_common(1)
+    parts = [
+        f"{sum(x.trials for x in run.tasks):,}"
+        + (f", after {resumed:,} in the log" * bool(resumed)),
+        f"{tally(errors)} failed" if errors else "none failed",
+        *(tune_summary.STOPS[reason] for reason, _ in stop),
+    ]
+    return "; ".join(parts)
+
+
+def _next_steps(report: ModelReport, file: str, log: str) -> list[Field]:
+    named = shlex.join([*([] if log == DEFAULT_LOG else [log]), "--workload", file])
+    device = report.device
+    target = "" if device.target.kind == "llvm" else f", target={str(device.target)!r}"
+    place = "on a GPU" if device.target.device == "gpu" else "on such a CPU"
+    return [
+        ("next", f"tunecli inspect {named} --html report.html"),
+        (place, "" if device.machine else f"tunecli replay {named}"),
+        ("for C", f"tunecli export {named} --output DIR"),
+        ("in Python", f"model = tunecli.compile({file!r}, log={log!r}{target})"),
+    ]
