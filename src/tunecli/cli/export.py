@@ -17,26 +17,36 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("log", default=options.DEFAULT_LOG, type=options.PATH)
-@click.option("--output", required=True, type=options.PATH, metavar="DIR", help="Where to write.")
+@click.option(
+    "-o", "--output", required=True, type=options.PATH, metavar="DIR", help="Where to write."
+)
 @options.record
 @click.option(
     "--workload",
     type=options.PATH,
-    metavar="NAME | FILE.py[:NAME]",
-    help="One workload of the log; or the definitions, for a log that has none.",
+    metavar="MODEL.onnx | NAME | FILE.py[:NAME]",
+    help="A model; one workload of the log; or the definitions, for a log that has none.",
 )
 @options.args
+@options.sizes
+@options.inputs
 @options.target
 @options.rewrites
 @reporting
 def export(log: str, args: str | None, **rest: Any) -> Outcome:
     """Write kernels for use without Python: for C, or as PTX.
 
-    By default it takes the best record of each workload and device.
+    By default it takes the best record of each workload and device. With --workload MODEL.onnx, it
+    checks the whole model, and writes it with its weights.
     """
     from tunecli.api import exporting
 
-    exported = exporting.export(log, args=options.optional_arguments(args), **rest)
+    found = exporting.export(log, args=options.optional_arguments(args), **rest)
+    if found and not isinstance(found[0], exporting.Exported):
+        from tunecli.cli.model.recheck import export_outcome
+
+        return export_outcome(found[0])
+    exported = [each for each in found if isinstance(each, exporting.Exported)]
     kernels = [
         {
             "record": each.record.number,

@@ -1,6 +1,7 @@
 """`tunecli inspect`."""
 
 import shlex
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -20,6 +21,7 @@ FORMS = ("steps", "loops", "python", "ir", "passes", "llvm", "asm")
 @click.option("--show", type=click.Choice(FORMS), help="The record's schedule in this form.")
 @options.workload
 @options.args
+@options.sizes
 @options.target
 @click.option("--output", metavar="LOG", help="Write the chosen records to a new log.")
 @click.option("--portable", is_flag=True, help="With --output: only Ansor's standard steps.")
@@ -32,6 +34,7 @@ def inspect(
     show: str | None,
     workload: str | None,
     args: str | None,
+    sizes: dict[str, list[int]],
     target: str | None,
     html: str | None,
     output: str | None,
@@ -39,11 +42,13 @@ def inspect(
 ) -> Outcome:
     """Summarise logs, or explain a record field by field.
 
-    A LOG may come from tunecli, Ansor or AutoTVM, and be compressed; - is standard input.
+    A LOG may come from tunecli, Ansor or AutoTVM, and be compressed; - is standard input. With
+    --workload MODEL.onnx, it shows the model's time by layer.
     """
     from tunecli.backends.fitting import for_target
     from tunecli.cli import explanation, overview
     from tunecli.frontend.definitions import Definitions
+    from tunecli.models.onnx.file import is_model
     from tunecli.records.distil import best_portable_records, distil, portable_records
     from tunecli.records.history import survey
     from tunecli.records.reader import LogReader
@@ -54,13 +59,21 @@ def inspect(
     if portable and not output:
         raise TunecliError("--portable changes what is written; name a new log with --output")
     logs = logs or (options.DEFAULT_LOG,)
+    model, workload = (workload, None) if is_model(workload) else (None, workload)
+    _refuse_options(logs, model, args, sizes)
     reader = LogReader(*logs)
     definitions = Definitions(workload, options.optional_arguments(args))
     detailed = bool(record or best or show)
     found = survey(reader, record)
     for message in reader.warnings():
         warn(message)
-    data = overview.as_json(found)
+    whole = None
+    if model:
+        from tunecli.cli.model.inspect import InspectedModel
+
+        whole = InspectedModel.of(model, found, sizes, target)
+        found = whole.survey
+    data = overview.as_json(found) | ({"model": whole.summary.as_json()} if whole else {})
     chosen = for_target(found.chosen(), target, reader.name, strict=False) if detailed else []
     if html:
         from tunecli.cli.report.page import write_report
@@ -69,12 +82,12 @@ def inspect(
             if leader and leader.config:
                 with suppress(WorkloadError):  # The page then shows the task without its loops.
                     leader.candidate = definitions.scheduled([leader])[0].candidate
-        write_report(html, found, definitions)
+        write_report(html, found, definitions, whole)
         data["html"] = html
         if not (detailed or output):
             return Outcome(data, lambda terminal: terminal.line(f"wrote {html}"))
     if output:
-        selection = chosen if detailed else list(reader.required())
+        selection = chosen if detailed else list(found.all_records())
         if portable and detailed and not record:  # The best of those that can be copied.
             selection = best_portable_records(reader, chosen)
         elif portable:
@@ -83,9 +96,20 @@ def inspect(
         message = f"wrote {data['written']:,} of {found.records:,} records to {output}"
         return Outcome(data, lambda terminal: terminal.line(message))
     if not detailed:
-        return Outcome(data, partial(overview.show, found, definitions))
+        return Outcome(data, whole.show if whole else partial(overview.show, found, definitions))
     named = shlex.join([*logs, "--workload", workload] if workload else logs)
     chosen = explanation.with_schedules(chosen, definitions, bool(workload), show)
     explained = [explanation.explain(each, definitions, show, named, target) for each in chosen]
     data["shown"] = [each.as_json() for each in explained]
     return Outcome(data, partial(explanation.show, explained))
+
+
+def _refuse_options(logs: Sequence[str], model: str | None, args: object, sizes: object) -> None:
+    from tunecli.api.model_options import refuse_for_model, refuse_without_model, require_log
+
+    for log in logs:
+        require_log(log)
+    if model:
+        refuse_for_model(args=args)
+    else:
+        refuse_without_model(size=sizes)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import ast
 import os
 import re
+from collections.abc import Mapping
 from math import inf
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from tunecli.cli.formatting import printable
 from tunecli.errors import TunecliError, WorkloadError
 
 if TYPE_CHECKING:
@@ -76,7 +78,7 @@ sizes = click.option(
     multiple=True,
     metavar="n=1,16,128",
     callback=_parse_sizes,
-    help="Values of a te.var to tune for; repeat for more variables.",
+    help="Values of a te.var, or of a model's dimension; repeat for others.",
 )
 
 
@@ -101,16 +103,27 @@ def optional_function(spec: str | None) -> Function | None:
     return None if spec is None else load_function(spec)
 
 
-def _parse_inputs(context: object, parameter: object, texts: tuple[str, ...]) -> dict[str, str]:
-    inputs: dict[str, str] = {}
-    for text in texts:
-        name, _, path = text.partition("=")
-        if not name or not path:
-            raise click.BadParameter(f"{text!r} is not of the form NAME=FILE.npy")
+def _parse_inputs(context: object, parameter: object, texts: tuple[str, ...]) -> dict[str, Any]:
+    inputs: dict[str, Any] = {}
+    for name, source in (each for text in texts for each in _named_inputs(text).items()):
         if name in inputs:
-            raise click.BadParameter(f"{name} is given twice")
-        inputs[name] = os.path.expanduser(path)
+            raise click.BadParameter(f"{printable(name)} is given twice")
+        inputs[name] = source
     return inputs
+
+
+def _named_inputs(text: str) -> Mapping[str, Any]:
+    if text.lower().endswith(".npz") and ("=" not in text or os.path.exists(text)):
+        from tunecli.validation.inputs import archived_inputs
+
+        try:
+            return archived_inputs(os.path.expanduser(text))
+        except WorkloadError as error:
+            raise click.BadParameter(printable(str(error))) from None
+    name, _, path = text.partition("=")
+    if not name or not path:
+        raise click.BadParameter(f"{text!r} is not of the form NAME=FILE.npy or FILE.npz")
+    return {name: os.path.expanduser(path)}
 
 
 def at_most_one(**flags: object) -> None:
@@ -129,8 +142,8 @@ everything = click.option("--all", "everything", is_flag=True, help="Every recor
 workload = click.option(
     "--workload",
     type=PATH,
-    metavar="FILE.py[:NAME]",
-    help="The definitions, for a log that has none.",
+    metavar="MODEL.onnx | FILE.py[:NAME]",
+    help="A model; or the definitions, for a log that has none.",
 )
 args = click.option("--args", metavar="512,k=64", help="The workload's arguments.")
 target = click.option("--target", metavar="T", help="Another target than the record's own.")
@@ -143,7 +156,7 @@ inputs = click.option(
     multiple=True,
     callback=_parse_inputs,
     metavar="NAME=FILE.npy",
-    help="Your own data for an input; repeat for others.",
+    help="Your own data for an input; repeat for others, or give a FILE.npz.",
 )
 require_device = click.option(
     "--require-device", is_flag=True, help="Fail if the target cannot run here; do not estimate."

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 @options.everything
 @options.workload
 @options.args
+@options.sizes
 @options.target
 @click.option("--estimate", is_flag=True, help="Only estimate: build and run nothing.")
 @click.option("--append", is_flag=True, help="Add the new results to the log.")
@@ -37,15 +38,22 @@ def replay(
 ) -> Outcome:
     """Rebuild records, check them, and time them on this machine.
 
-    By default it takes the best record of each task.
+    By default it takes the best record of each task. With --workload MODEL.onnx, it times the whole
+    model and its layers.
     """
     from tunecli.api import checking
+    from tunecli.validation.recheck import Replayed
 
     options.at_most_one(record=record, top=top, all=everything)
     arguments = options.optional_arguments(args)
-    replayed = checking.replay(
+    found = checking.replay(
         log, record=record, top=top or 1, all=everything, args=arguments, **rest
     )
+    if models := [each for each in found if not isinstance(each, Replayed)]:
+        from tunecli.cli.model.recheck import replay_outcome
+
+        return replay_outcome(models)
+    replayed = [each for each in found if isinstance(each, Replayed)]
     records = [
         {
             "record": each.record.number,

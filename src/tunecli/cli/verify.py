@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,10 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument(
-    "source", default=options.DEFAULT_LOG, type=options.PATH, metavar="[LOG | FILE.py[:NAME]]"
+    "source",
+    default=options.DEFAULT_LOG,
+    type=options.PATH,
+    metavar="[LOG | FILE.py[:NAME] | MODEL.onnx]",
 )
 @options.record
 @options.everything
@@ -35,9 +39,11 @@ def verify(everything: bool, args: str | None, reference: str | None, **rest: An
     """Check kernels against numpy, on fresh data.
 
     Given a log, it checks the best record of each task. Given a workload file, it checks the loops
-    as written and a sample of random schedules.
+    as written and a sample of random schedules. With --workload MODEL.onnx, it checks the model's
+    kernels, and then the whole against onnx's evaluator.
     """
     from tunecli.api import checking
+    from tunecli.tuning.model.recheck import ModelVerdict
 
     options.at_most_one(record=rest["record"], all=everything)
     arguments, function = options.optional_arguments(args), options.optional_function(reference)
@@ -45,13 +51,23 @@ def verify(everything: bool, args: str | None, reference: str | None, **rest: An
     failed = [{"record": v.record, "reason": v.reason} for v in verdicts if v.reason]
     sampled = [v.record for v in verdicts if v.accuracy and v.accuracy.is_partial]
     unchecked = [{"record": v.record, "reason": v.unchecked} for v in verdicts if v.unchecked]
-    data = {"checked": len(verdicts) - len(unchecked), "failed": failed, "sampled": sampled}
+    data: dict[str, Any] = {
+        "checked": len(verdicts) - len(unchecked),
+        "failed": failed,
+        "sampled": sampled,
+    }
     if unchecked:
         data["unchecked"] = unchecked
-    return Outcome(data, partial(_show, verdicts), FAILED if failed else 0)
+    show_each = partial(_show_each, verdicts)
+    if verdicts and isinstance(whole := verdicts[-1], ModelVerdict):
+        from tunecli.cli.model.recheck import model_as_json, show_verdicts
+
+        data["model"] = model_as_json(whole.job, whole.check) | {"reason": whole.reason}
+        show_each = partial(show_verdicts, verdicts[:-1], whole)
+    return Outcome(data, partial(_show, verdicts, show_each), FAILED if failed else 0)
 
 
-def _show(verdicts: list[Verdict], terminal: Terminal) -> None:
+def _show_each(verdicts: list[Verdict], terminal: Terminal) -> None:
     for task in dict.fromkeys(verdict.task for verdict in verdicts):
         own = [verdict for verdict in verdicts if verdict.task == task]
         if passed := [verdict.accuracy for verdict in own if verdict.accuracy]:
@@ -66,6 +82,12 @@ def _show(verdicts: list[Verdict], terminal: Terminal) -> None:
             if verdict.reason:
                 which = f"record {verdict.record}"
                 terminal.line(f"FAILED  {task.title}, {which}: {verdict.reason}", "red")
+
+
+def _show(
+    verdicts: list[Verdict], show_each: Callable[[Terminal], None], terminal: Terminal
+) -> None:
+    show_each(terminal)
     failed = sum(bool(verdict.reason) for verdict in verdicts)
     unchecked = sum(bool(verdict.unchecked) for verdict in verdicts)
     others = f", {unchecked:,} not checked" if unchecked else ""

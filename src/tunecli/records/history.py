@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import exp, inf, log
 from statistics import median
@@ -94,6 +95,11 @@ class Survey:
     @property
     def records(self) -> int:
         return sum(history.records for history in self.tasks)
+
+    def all_records(self) -> Iterator[Record]:
+        """Those of the `tasks`, read again."""
+        tasks = {history.task for history in self.tasks}
+        return (record for record in self.reader.required() if record.task in tasks)
 
     def chosen(self) -> list[Record]:
         """The record that was asked for, or else the best of each task."""

@@ -2,10 +2,10 @@ import pickle
 
 import numpy as np
 import pytest
-from hand_made_plans import model_of
 from onnx import numpy_helper
 from onnx_texts import parsed, perceptron
 
+from hand_made_plans import model_of
 from tunecli.errors import CheckError, TunecliWarning
 from tunecli.models.onnx.file import open_model
 from tunecli.models.onnx.importer import import_graph

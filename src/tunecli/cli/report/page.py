@@ -1,7 +1,10 @@
 """Gathers what `templates/page.html` shows, and writes the page."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tunecli.cli import knob_sentences
 from tunecli.cli.formatting import gigaflops, tally, time_of
@@ -17,11 +20,16 @@ from tunecli.records.history import Survey, TaskHistory
 from tunecli.records.steps import replay, sentences
 from tunecli.schedule.printer import format_loops
 
+if TYPE_CHECKING:
+    from tunecli.cli.model.inspect import InspectedModel
+
 # How the template starts. Only a file that starts so is overwritten.
 _START = b'<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta name="generator" content="tunecli">'
 
 
-def write_report(name: str, found: Survey, definitions: Definitions) -> None:
+def write_report(
+    name: str, found: Survey, definitions: Definitions, model: InspectedModel | None = None
+) -> None:
     path = Path(name)
     try:
         if path.is_file() and path.stat().st_size:
@@ -29,11 +37,12 @@ def write_report(name: str, found: Survey, definitions: Definitions) -> None:
                 if file.read(len(_START)) != _START:
                     raise TunecliError(f"{name} exists and is no report; name another with --html")
         sections = {history.task: _Section(history, definitions) for history in found.tasks}
-        for record in found.reader:
-            if record.task in sections:  # A running search may have added a task since the survey.
-                sections[record.task].timeline.add(record)
+        for record in found.all_records():
+            sections[record.task].timeline.add(record)
         template = TEMPLATES.get_template("page.html", globals={"place_of": place_of})
-        page = template.render(name=found.reader.name, counts=counts(found), sections=sections)
+        page = template.render(
+            name=found.reader.name, counts=counts(found), sections=sections, model=model
+        )
         path.write_bytes(page.encode())
     except OSError as error:
         raise TunecliError(f"cannot write {name}: {error.strerror}") from None
