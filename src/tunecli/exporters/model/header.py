@@ -17,7 +17,7 @@ _ERRORS = {
     "BAD_WEIGHTS": (BAD_WEIGHTS, "The weights are those of another export, or are damaged."),
     "NO_FILE": (NO_FILE, "The file cannot be opened; errno says why."),
 }
-_EXAMPLE_SIZES = (1, *(1 << n for n in range(1, 11)))
+_EXAMPLE_SIZES = [1 << n for n in range(11)]
 
 
 def header(plan: Plan, info: ExportInfo, weight_bytes: int, remarks: Sequence[str]) -> str:
@@ -36,7 +36,7 @@ def header(plan: Plan, info: ExportInfo, weight_bytes: int, remarks: Sequence[st
         *(*_described(plan, words), ""),
         "Arrays are dense and row-major. No output may overlap another array.",
         "Several threads may call these functions at once, with the same weights.",
-        *("", "An example:", "", *(f"  {line}" for line in _example(plan, name))),
+        *("", "An example:", "", *(f"  {line}".rstrip() for line in _example(plan, name))),
     ]
     faults = dict.fromkeys(f"  {each.text}" for each in plan.requirements)
     runs = ["Runs the model. It allocates an arena for its temporaries, and frees it."]
@@ -80,17 +80,17 @@ def _described(plan: Plan, words: Sequence[str]) -> list[str]:
 
 
 def _example(plan: Plan, name: str) -> list[str]:
-    """A whole program. It has none of the model's names, which could clash with the library's."""
+    """A whole program. It has no tensor's name, which could clash with the C library's."""
+    _, weights, arrays, status, n = identifiers([name, "weights", "arrays", "status", "n"])
     count, sizes = len(plan.inputs) + len(plan.outputs), list(map(str, _example_sizes(plan)))
-    arguments = ", ".join(["weights", *(f"arrays[{n}]" for n in range(count)), *sizes])
-    array_bytes = f"{name}_array_bytes({', '.join(['n', *sizes])})"
+    arguments = ", ".join([weights, *(f"{arrays}[{x}]" for x in range(count)), *sizes])
     return [
         *("#include <stdlib.h>", f'#include "{name}.h"', "", "int main(void) {"),
-        f"  void *weights, *arrays[{count}];",
-        f'  int status = {name}_load("{name}.weights", &weights);',
-        "  if (status) return status;",
-        f"  for (int n = 0; n < {count}; n++)",
-        f"    arrays[n] = calloc(1, {array_bytes});",
+        f"  void *{weights}, *{arrays}[{count}];",
+        f'  int {status} = {name}_load("{name}.weights", &{weights});',
+        f"  if ({status}) return {status};",
+        f"  for (int {n} = 0; {n} < {count}; {n}++)",
+        f"    {arrays}[{n}] = calloc(1, {name}_array_bytes({', '.join([n, *sizes])}));",
         "  // Fill the inputs here.",
         f"  return {name}({arguments});",
         "}",
