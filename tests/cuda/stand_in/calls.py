@@ -85,6 +85,20 @@ def test_a_model_replays_a_graph_on_the_stream_of_its_arrays():
         model(torch.Tensor(x, device=1))
 
 
+def test_a_model_runs_though_its_graph_is_spoilt(monkeypatch):
+    writer, outputs, expected = with_views(8)
+    model, x, launch = model_of(writer.plan(outputs), "cuda"), A.reshape(8, 3), Driver.launch
+
+    def launch_and_spoil(driver, *arguments):
+        launch(driver, *arguments)
+        if driver.is_capturing():
+            driver.wait_for_all_streams()
+
+    for method in (launch_and_spoil, launch_and_spoil, launch):
+        monkeypatch.setattr(Driver, "launch", method)
+        assert_close(model(x), expected(x))
+
+
 def test_the_callers_context_is_left_as_it_was(kernel):
     with Driver(1).current():
         kernel.bind(B=B)(A)

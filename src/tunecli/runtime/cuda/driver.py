@@ -131,8 +131,10 @@ class Driver:
         mode = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         with no_collection():
             call(cuda.cuStreamBeginCapture, self.stream, mode)
-            submit()
-            graph = call(cuda.cuStreamEndCapture, self.stream)
+            try:
+                submit()
+            finally:
+                graph = call(cuda.cuStreamEndCapture, self.stream)
         executable = call(cuda.cuGraphInstantiate, graph, 0)
         call(cuda.cuGraphDestroy, graph)
         call(cuda.cuGraphUpload, executable, self.stream)  # Or else its first launch would do that.

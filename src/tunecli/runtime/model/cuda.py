@@ -4,7 +4,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -14,7 +14,7 @@ from tunecli.codegen.compiled import Compiled
 from tunecli.codegen.dispatch import nearest
 from tunecli.codegen.model.arena import aligned
 from tunecli.codegen.model.program import LinkedCall, ModelProgram, Place, Transfer
-from tunecli.errors import ArgumentError
+from tunecli.errors import ArgumentError, DeviceError
 from tunecli.ir.index import Var, length_at
 from tunecli.models.plan import Plan
 from tunecli.runtime.arrays import AnyArray, Array, DeviceArray
@@ -71,10 +71,7 @@ class GpuModel(ModelExecutable):
         with self._inference(arrays, sizes) as (context, arena, addresses):
             graphs = arena.graphs
             if sizes in graphs and not graphs[sizes]:
-                with self._recording:
-                    submit = partial(self._queue_all, self._recorder, addresses)
-                    graphs[sizes] = LaunchGraph(self._recorder, submit)
-                    self._recorder.wait()
+                graphs[sizes] = self._recorded(addresses)
             if graph := graphs.get(sizes):
                 graph.launch(context)
             else:
@@ -82,6 +79,14 @@ class GpuModel(ModelExecutable):
             graphs[sizes] = graphs.pop(sizes, None)
             if len(graphs) > _MOST_GRAPHS:
                 graphs.popitem(last=False)
+
+    def _recorded(self, addresses: _Addresses) -> LaunchGraph | None:
+        """None if another thread spoilt the recording, as it does by waiting for the device."""
+        with self._recording, suppress(DeviceError):
+            graph = LaunchGraph(self._recorder, partial(self._queue_all, self._recorder, addresses))
+            self._recorder.wait()
+            return graph
+        return None
 
     def _timed(self, arrays: Sequence[AnyArray], sizes: tuple[int, ...]) -> Array:
         """By the host's clock, so each time includes that of launching and of waiting."""
