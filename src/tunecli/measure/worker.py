@@ -70,10 +70,12 @@ class RequestTimer:
 
 class Worker:
     """The process starts at once and gets ready in the background. It ends with its parent.
-    It is taken to leak if it grows by `most_growth` bytes more than its objects explain."""
+    It is taken to leak if it grows by `most_growth` bytes more than its objects explain.
+    Unless it `times` kernels, their threads sleep when idle, and leave the cores to others."""
 
-    def __init__(self, most_growth: float = _MOST_GROWTH) -> None:
+    def __init__(self, most_growth: float = _MOST_GROWTH, times: bool = True) -> None:
         self._most_growth = most_growth
+        self._environment = _ENVIRONMENT | ({} if times else {"OMP_WAIT_POLICY": "passive"})
         self._start()
 
     def _start(self) -> None:
@@ -87,7 +89,7 @@ class Worker:
                 stdout=self._output,
                 stderr=self._output,
                 pass_fds=[theirs.fileno()],
-                env={**os.environ, **_ENVIRONMENT},
+                env={**os.environ, **self._environment},
                 start_new_session=True,  # Ctrl-C is for the parent to deal with.
             )
         self.connection = Connection(ours.detach())

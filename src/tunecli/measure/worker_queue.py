@@ -30,7 +30,7 @@ class WorkerQueue:
 
     def __init__(self, make: Callable[[], object], workers: int, most_growth: float) -> None:
         self.width, self._factory, self._closing = workers, Factory(make), Event()
-        self._workers = [Worker(most_growth) for _ in range(workers)]
+        self._workers = [Worker(most_growth, times=False) for _ in range(workers)]
         self._idle: SimpleQueue[Worker] = SimpleQueue()
         for worker in self._workers:
             self._idle.put(worker)
