@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import pow
 
 # A task gets from the first to the second of these trials in a round, or none.
-_FEWEST, _MOST = 3, 6
+_FEWEST, _MOST = 3, 5
 # The gain of a task's trial number `n` falls as `(n + _DELAY) ** -_DECAY`.
 _DELAY, _DECAY = 10, 1.5
 _LEAST_HEADROOM, _MOST_HEADROOM = 0.12, 0.6

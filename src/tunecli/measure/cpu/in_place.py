@@ -8,7 +8,7 @@ import ctypes
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -71,7 +71,7 @@ class BoundCall:
     arguments: ctypes.Array[ctypes.c_void_p]
     workspace_bytes: int
 
-    @property
+    @cached_property
     def row(self) -> tuple[int, int]:
         symbol = self.loaded.kernel.compiled.symbol
         return self.loaded.code.address(symbol), ctypes.addressof(self.arguments)

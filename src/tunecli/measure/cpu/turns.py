@@ -4,25 +4,57 @@ same calls, so that neither a call's place nor the machine's speed at the time f
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import log, sqrt
+from random import Random
 from time import monotonic
 
 import numpy as np
 
 from tunecli.measure.cpu.in_place import BoundCall, InPlaceRunner, LoadedKernel
+from tunecli.measure.pace import UsualTimes, usual_times
 from tunecli.runtime.arrays import Array
 
-# A kernel leaves after turn `n` if it is slower than the present one by more than this over `n`.
-_MARGIN = 0.15
 _MOST_CALLS = 4  # That one kernel is tried in, since each needs its weights packed.
+# A kernel gets no more turns once it is behind by this many standard errors.
+_FAR_BEHIND = 2
+# A quick model is run again and again until a turn has taken these seconds.
+_SHORTEST_TURN = 0.02
+# Two models are compared until one leads by this many standard errors, after at least these turns.
+_CLEAR_LEAD, _FEWEST_TURNS = 4, 8
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """A kernel's mean time in its calls, that over the present kernel's, and its samples."""
+    """`seconds` is a kernel's mean time in its calls, and `excess` the logarithm of that over the
+    present kernel's. `error` is the standard error of `excess`."""
 
     seconds: float
-    ratio: float
-    samples: int
+    excess: float
+    error: float
+
+
+class _Samples:
+    """The times of calls, in the order in which they were made."""
+
+    def __init__(self, runner: InPlaceRunner) -> None:
+        self._runner = runner
+        self.numbers: dict[BoundCall, int] = {}
+        self._calls: list[int] = []
+        self._seconds: list[Array] = []
+
+    def run(self, calls: Sequence[BoundCall]) -> None:
+        self._seconds.append(self._runner.run(calls))
+        self._calls += (self.numbers.setdefault(call, len(self.numbers)) for call in calls)
+
+    def usual(self) -> UsualTimes:
+        return usual_times(np.array(self._calls), np.concatenate(self._seconds))
+
+    def comparison(self, usual: UsualTimes, pairs: list[tuple[BoundCall, BoundCall]]) -> Comparison:
+        own, others = ([self.numbers[pair[side]] for pair in pairs] for side in (0, 1))
+        seconds = usual.seconds[own].sum()
+        variance = (1 / usual.samples[own] + 1 / usual.samples[others]).sum() / len(pairs) ** 2
+        excess = log(seconds / usual.seconds[others].sum())
+        return Comparison(float(seconds / len(pairs)), excess, usual.noise * sqrt(variance))
 
 
 def compare(
@@ -34,55 +66,60 @@ def compare(
 ) -> tuple[dict[LoadedKernel, Comparison], Array]:
     """`rivals` has kernels for the calls at each set of positions. Each has at least one turn.
     Also gives the seconds of each call with its present kernel."""
-    tried: list[list[BoundCall]] = [[call] for call in present]
-    positions: dict[LoadedKernel, list[tuple[int, BoundCall]]] = defaultdict(list)
-    for calls, kernels in rivals.items():
-        pairs = min(max(len(calls), len(kernels)), _MOST_CALLS * len(kernels))
-        for n in range(pairs if kernels else 0):
-            at, kernel = calls[n % len(calls)], kernels[n % len(kernels)]
-            tried[at].append(runner.bind(at, kernel))
-            positions[kernel].append((at, tried[at][-1]))
-    samples: dict[BoundCall, list[float]] = defaultdict(list)
-
-    def comparison(kernel: LoadedKernel) -> Comparison:
-        pairs = [(samples[own], samples[present[at]]) for at, own in positions[kernel]]
-        own, other = (sum(usual_time(pair[side]) for pair in pairs) for side in (0, 1))
-        return Comparison(own / len(pairs), own / other, sum(len(pair[0]) for pair in pairs))
-
+    options = [[call] for call in present]
+    pairs: dict[LoadedKernel, list[tuple[BoundCall, BoundCall]]] = defaultdict(list)
+    for positions, kernels in rivals.items():
+        for n in range(min(max(len(positions), len(kernels)), _MOST_CALLS * len(kernels))):
+            at, kernel = positions[n % len(positions)], kernels[n % len(kernels)]
+            options[at].append(runner.bind(at, kernel))
+            pairs[kernel].append((options[at][-1], present[at]))
     runner.run(present)  # Building has evicted the model from the caches.
-    found: dict[LoadedKernel, Comparison] = {}
-    racing, number = set(positions), 0
-    for turn in range(1, turns + 1):
-        for _ in range(max(map(len, tried))):
-            number += 1
-            calls_now = [options[number % len(options)] for options in tried]
-            for call, seconds in zip(calls_now, runner.run(calls_now)):
-                samples[call].append(seconds)
-        found |= {kernel: comparison(kernel) for kernel in racing}
-        racing = {kernel for kernel in racing if found[kernel].ratio < 1 + _MARGIN / turn}
-        tried = [[first, *(x for x in others if x.loaded in racing)] for first, *others in tried]
-        if (rivals and not racing) or monotonic() > deadline:
+    samples, rng = _Samples(runner), Random(0)
+    for _ in range(turns):
+        end = monotonic() + _SHORTEST_TURN
+        while not samples.numbers or monotonic() < end:
+            for calls in _shuffled(options, rng):
+                samples.run(calls)
+        usual = samples.usual()
+        found = {kernel: samples.comparison(usual, own) for kernel, own in pairs.items()}
+        close = {kernel for kernel, x in found.items() if x.excess < _FAR_BEHIND * x.error}
+        options = [[first, *(x for x in others if x.loaded in close)] for first, *others in options]
+        if (rivals and not close) or monotonic() > deadline:
             break
-    return found, np.array([usual_time(samples[call]) for call in present])
+    return found, usual.seconds[[samples.numbers[call] for call in present]]
+
+
+def _shuffled(options: Sequence[Sequence[BoundCall]], rng: Random) -> list[tuple[BoundCall, ...]]:
+    """Inferences in which each call has each of its options at least once. Their order is random,
+    so that no kernel always follows the same one."""
+    count = max(map(len, options))
+    columns = [[own[n % len(own)] for n in range(count)] for own in options]
+    return list(zip(*(rng.sample(column, count) for column in columns)))
 
 
 def alternate(
-    runner: InPlaceRunner, models: Sequence[Sequence[BoundCall]], turns: int, deadline: float
-) -> list[Array]:
-    """The seconds of each call of each model, from whole inferences in turns. Each model runs twice
-    in a turn, and the first run only brings its weights back into the caches."""
-    runs: list[list[Array]] = [[] for _ in models]
-    for _ in range(turns):
-        for own, calls in zip(runs, models):
-            runner.run(calls)
-            own.append(runner.run(calls))
-        if monotonic() > deadline:
-            break
-    return [np.array([usual_time(call) for call in zip(*own)]) for own in runs]
+    runner: InPlaceRunner,
+    models: tuple[Sequence[BoundCall], Sequence[BoundCall]],
+    warms: bool,
+    deadline: float,
+) -> tuple[Array, Array]:
+    """The seconds of each call of two models, from whole inferences in turns. Their sums have the
+    median ratio of the turns. If it `warms`, each run follows another of the same model."""
+    runs: tuple[list[Array], list[Array]] = [], []
+    soonest, ratios = monotonic() + _FEWEST_TURNS * _SHORTEST_TURN, list[float]()
+    while not ratios or (
+        monotonic() < deadline and not (monotonic() > soonest and _is_clear(ratios))
+    ):
+        for side in (0, 1) if len(ratios) % 2 else (1, 0):
+            if warms:
+                runner.run(models[side])
+            runs[side].append(runner.run(models[side]))
+        ratios.append(log(runs[1][-1].sum() / runs[0][-1].sum()))
+    whole = np.median(np.sum(runs[0], axis=1))
+    first, second = (np.median(each, axis=0) for each in runs)
+    return first * whole / first.sum(), second * whole * np.exp(np.median(ratios)) / second.sum()
 
 
-def usual_time(samples: Sequence[float]) -> float:
-    """The lower quartile: noise only adds time, but the least favours whoever has most samples."""
-    ordered, at = sorted(samples), (len(samples) - 1) / 4
-    low, high = ordered[int(at)], ordered[min(int(at) + 1, len(ordered) - 1)]
-    return float(low + (high - low) * (at % 1))
+def _is_clear(ratios: Sequence[float]) -> bool:
+    error = np.std(ratios) / sqrt(len(ratios))
+    return len(ratios) >= _FEWEST_TURNS and bool(abs(np.mean(ratios)) > _CLEAR_LEAD * error)

@@ -13,6 +13,7 @@ from time import monotonic
 from tunecli.backends.cpu import CpuDevice
 from tunecli.codegen.model.program import ModelProgram
 from tunecli.measure.cpu.in_place import LoadedKernel
+from tunecli.measure.cpu.turns import Comparison
 from tunecli.measure.worker import WorkerError
 from tunecli.measure.worker_queue import RequestQueue
 from tunecli.records.record import Candidate
@@ -31,10 +32,12 @@ from tunecli.tuning.model.tasks import LayerTask
 # Building takes these seconds of a round, or this many times as long as timing did in the last.
 _ROUND_SECONDS, _BUILDING_PER_TIMING = 2.0, 4
 _SEARCH_SECONDS = 0.03  # For each candidate that is proposed.
-_TURNS, _FINAL_TURNS = 3, 9
-_FINALISTS, _FINAL_MARGIN, _FINAL_GAIN = 3, 0.02, 0.003
+_TURNS, _FINAL_TURNS = 3, 20
+_CHALLENGERS, _FEW_CHALLENGERS = 3, 2  # The second for a task that also has new candidates.
+# A challenger takes over if it leads by so many standard errors: in the search, and at its end.
+_SURE, _FINALLY_SURE = 2.0, 0.7
 # The final race has time for so many inferences, within this share of the run and these seconds.
-_FINAL_INFERENCES, _FINAL_SHARE, _LONGEST_FINAL = 60, 0.06, 10.0
+_FINAL_INFERENCES, _FINAL_SHARE, _LONGEST_FINAL = 80, 0.07, 10.0
 
 
 @dataclass(frozen=True)
@@ -69,9 +72,7 @@ class InPlaceTuner:
         log, choice = self._state.logs[task], self._state.choices.get(task)
         seconds = task.seconds_in(self._live.profiles)
         record = log.report.best = log.timed(self._state.first[task], seconds)
-        first = Contender(
-            record, kernel, log.report.accuracy, record.result.steady_seconds or seconds
-        )
+        first = Contender(record, kernel, log.report.accuracy)
         return LayerSearch(log, first, choice.others if choice else ())
 
     @property
@@ -167,21 +168,35 @@ class InPlaceTuner:
                 new.append((trial, LoadedKernel(trial.built.result().kernel)))
             except WorkerError as error:
                 searches[trial.task].add_failure(trial.candidate, trial_failure(error).result())
-        again = {task: search.challengers() for task, search in searches.items()}
-        rivals = {task: [each.loaded for each in own] for task, own in again.items()}
-        for trial, kernel in new:
-            rivals[trial.task].append(kernel)
-        timings = self._live.compare(rivals, _TURNS, deadline)
+        timings = self._compare([(trial.task, kernel) for trial, kernel in new], _TURNS, deadline)
         for trial, kernel in new:
             checked = trial.built.result()
             searches[trial.task].add_timed(trial.candidate, checked, kernel, timings[kernel])
-        for task, search in searches.items():
-            for contender in again[task]:
-                search.add_retiming(contender, timings[contender.loaded])
-            if search.rank():
-                self._live.use(task, search.leader.loaded)
+        self._rank(_SURE)
         self._timing_seconds = monotonic() - start
         self._tell()
+
+    def _compare(
+        self, new: Sequence[tuple[LayerTask, LoadedKernel]], turns: int, deadline: float
+    ) -> dict[LoadedKernel, Comparison]:
+        """The challengers of all tasks are timed again in the same inferences, at no cost."""
+        rivals = {task: list[LoadedKernel]() for task in self._searches}
+        for task, kernel in new:
+            rivals[task].append(kernel)
+        again: list[Contender] = []
+        for task, search in self._searches.items():
+            own = search.challengers(_FEW_CHALLENGERS if rivals[task] else _CHALLENGERS)
+            rivals[task] += [each.loaded for each in own]
+            again += own
+        timings = self._live.compare(rivals, turns, deadline)
+        for contender in again:
+            contender.add(timings[contender.loaded])
+        return timings
+
+    def _rank(self, sureness: float) -> None:
+        for task, search in self._searches.items():
+            if search.rank(sureness):
+                self._live.use(task, search.leader.loaded)
 
     def _tell(self) -> None:
         self._state.report.after = list(self._live.profiles)
@@ -189,17 +204,14 @@ class InPlaceTuner:
 
     def race(self, deadline: float) -> None:
         """Times the best few of each task once more, and then the whole against what it was."""
-        searches, live = self._searches, self._live
-        finalists = {task: x.finalists(_FINALISTS, _FINAL_MARGIN) for task, x in searches.items()}
-        rivals = {task: [each.loaded for each in own] for task, own in finalists.items()}
-        timings = live.compare(rivals, _FINAL_TURNS, (monotonic() + deadline) / 2)
-        for task, search in searches.items():
-            for contender in finalists[task]:
-                search.add_retiming(contender, timings[contender.loaded])
-            if search.rank(_FINAL_GAIN):
-                live.use(task, search.leader.loaded)
-        report = self._state.report
-        report.before, report.after = live.before_and_after(_FINAL_TURNS, deadline)
+        searches, report = self._searches, self._state.report
+        self._compare([], _FINAL_TURNS, (monotonic() + deadline) / 2)
+        self._rank(_FINALLY_SURE)
+        if all(search.leader is search.first for search in searches.values()):
+            report.before = report.after = list(self._live.profiles)
+            return
+        warms = not self._device.cold_weights
+        report.before, report.after = self._live.before_and_after(warms, deadline)
         if not is_faster(report.after, report.before):
             report.after = report.before
             for search in searches.values():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import exp, log
+from math import exp, hypot, inf, sqrt
 from time import time
 
 from tunecli.measure.cpu.in_place import LoadedKernel
@@ -12,34 +12,37 @@ from tunecli.measure.cpu.turns import Comparison
 from tunecli.records.record import Candidate, Record, Result
 from tunecli.records.related import nearby_shapes, same_shape
 from tunecli.reference.compare import Accuracy
+from tunecli.search.choices import Chooser
 from tunecli.search.evolution import Evolution
 from tunecli.search.model import CostModel
 from tunecli.search.space import Space
 from tunecli.tuning.model.builder import Checked
 from tunecli.tuning.model.recording import TaskLog
 
-# A challenger takes the lead once it has been this much faster over at least two rounds.
-_LEAST_GAIN = 0.01
-_CHALLENGERS, _MOST_ROUNDS = 2, 4
-_KEPT = 6
+# A challenger is timed again until its lead is known to this standard error.
+_PRECISE = 0.004
+_LEAST_GAIN = 0.003
+_KEPT = 8
 _OBSERVED_ON_RESUME, _SUGGESTED = 48, 2
+# A rewrite is tried at once unless the estimate has it this many times as slow as the first choice.
+_PLAUSIBLE = 1.3
 
 
 @dataclass(eq=False)
 class Contender:
-    """`steady` is its time on the scale of the task's first timing, from `samples` in `rounds`."""
+    """`excess` is the logarithm of its time over the leader's, with the standard error `error`."""
 
     record: Record
     loaded: LoadedKernel
     accuracy: Accuracy | None
-    steady: float
-    samples: int = 0
-    rounds: int = 0
+    excess: float = 0
+    error: float = 0
+    timings: int = 1
 
-    def update(self, steady: float, samples: int) -> None:
-        total = self.samples + samples
-        self.steady = exp((self.samples * log(self.steady) + samples * log(steady)) / total)
-        self.samples, self.rounds = total, self.rounds + 1
+    def add(self, timing: Comparison) -> None:
+        weight = self.error**2 / (self.error**2 + timing.error**2)
+        self.excess += weight * (timing.excess - self.excess)
+        self.error, self.timings = timing.error * sqrt(weight), self.timings + 1
 
 
 class LayerSearch:
@@ -50,6 +53,8 @@ class LayerSearch:
         """`seeds` are other schedules that the estimate likes."""
         self.log, self.first, self.leader, self._seeds = log, first, first, seeds
         self.trials, self.stale, self.spent = log.report.resumed, 0, 0.0
+        # The leader's time, on the scale of the task's first timing.
+        self._steady = first.record.result.steady_seconds or inf
         self._others: list[Contender] = []
         self._evolution: Evolution | None = None
 
@@ -62,15 +67,19 @@ class LayerSearch:
         self._evolution = evolution = Evolution(space, seed, model)
         first, task = self.first.record, self.log.report.task
         evolution.start_from(each.choices for each in self._seeds if each.choices)
-        evolution.observe(first.candidate, Result([self.first.steady]))
+        evolution.observe(first.candidate, Result([self._steady]))
         timed = [x for x in self.log.earlier if x.result.estimate is None and x is not first]
-        timed.sort(key=lambda record: record.result.steady_seconds or float("inf"))
+        timed.sort(key=lambda record: record.result.steady_seconds or inf)
         for record in timed[:_OBSERVED_ON_RESUME]:
             evolution.observe(record.candidate, record.result)
         for record in timed[_OBSERVED_ON_RESUME:]:
             evolution.exclude(record.candidate)
         evolution.suggest((x.candidate for x in same_shape(known, task)), _SUGGESTED)
-        evolution.suggest_required()
+        limit = _PLAUSIBLE * evolution.estimate(first.candidate)
+        required = space.required_choices()
+        evolution.adapt(
+            x for x in required if space.describe(space.derive(Chooser(x))).seconds < limit
+        )
         evolution.adapt(x.candidate.choices or {} for x in nearby_shapes(known, task)[:_SUGGESTED])
 
     def propose(self, count: int, seconds: float, progress: float) -> list[Candidate]:
@@ -83,10 +92,12 @@ class LayerSearch:
     def add_timed(
         self, candidate: Candidate, checked: Checked, loaded: LoadedKernel, timing: Comparison
     ) -> None:
-        steady = self.leader.steady * timing.ratio
+        steady = self._steady * exp(timing.excess)
         result = Result([timing.seconds], elapsed=checked.seconds, timestamp=time())
         record = self._add(candidate, replace(result, pace=timing.seconds / steady))
-        self._others.append(Contender(record, loaded, checked.accuracy, steady, timing.samples, 1))
+        self._others.append(
+            Contender(record, loaded, checked.accuracy, timing.excess, timing.error)
+        )
 
     def _add(self, candidate: Candidate, result: Result) -> Record:
         assert self._evolution
@@ -95,26 +106,25 @@ class LayerSearch:
         self.spent += result.elapsed
         return self.log.add_trial(candidate, result)
 
-    def add_retiming(self, contender: Contender, timing: Comparison) -> None:
-        contender.update(self.leader.steady * timing.ratio, timing.samples)
+    def challengers(self, count: int) -> list[Contender]:
+        """Those that are likeliest to be faster than the leader, and are to be timed again."""
+        open_to_doubt = (x for x in self._others if x.error > _PRECISE or x.timings == 1)
+        return [x for x in open_to_doubt if x.excess < x.error / 2][:count]
 
-    def challengers(self) -> list[Contender]:
-        """Those that seem faster than the leader, and are to be timed again."""
-        ahead = (x for x in self._others if x.steady < self.leader.steady)
-        return [x for x in ahead if x.rounds < _MOST_ROUNDS][:_CHALLENGERS]
+    def rank(self, sureness: float) -> bool:
+        """Returns whether there is a new leader. It must lead by `sureness` standard errors, and
+        one timing is never enough."""
+        confirmed = [x for x in self._others if x.timings > 1 and x.excess < -_LEAST_GAIN]
+        best = min(confirmed, key=lambda x: x.excess + sureness * x.error, default=None)
+        if best and best.excess + sureness * best.error < 0:
+            self._promote(best)
+        self._others = sorted(self._others, key=lambda x: x.excess - x.error / 2)[:_KEPT]
+        return self.leader is best
 
-    def finalists(self, count: int, margin: float) -> list[Contender]:
-        return [x for x in self._others if x.steady < self.leader.steady * (1 + margin)][:count]
-
-    def rank(self, least_gain: float = _LEAST_GAIN) -> bool:
-        """Returns whether there is a new leader. One timing is never enough for that."""
-        self._others.sort(key=lambda each: each.steady)
-        limit = self.leader.steady * (1 - least_gain)
-        best = next((x for x in self._others if x.rounds > 1 and x.steady < limit), None)
-        if best:
-            self._others[self._others.index(best)] = self.leader
-            self._others.sort(key=lambda each: each.steady)
-            self.leader, self.stale = best, 0
-            self.log.report.best, self.log.report.accuracy = best.record, best.accuracy
-        del self._others[_KEPT:]
-        return best is not None
+    def _promote(self, best: Contender) -> None:
+        self.leader.excess = self.leader.error = 0
+        self._others[self._others.index(best)] = self.leader
+        for other in self._others:
+            other.excess, other.error = other.excess - best.excess, hypot(other.error, best.error)
+        self.leader, self.stale, self._steady = best, 0, self._steady * exp(best.excess)
+        self.log.report.best, self.log.report.accuracy = best.record, best.accuracy

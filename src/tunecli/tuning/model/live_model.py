@@ -67,13 +67,13 @@ class LiveModel:
             found |= timings
         return found
 
-    def before_and_after(self, turns: int, deadline: float) -> tuple[list[Profile], list[Profile]]:
+    def before_and_after(self, warms: bool, deadline: float) -> tuple[list[Profile], list[Profile]]:
         """Times the model with its first kernels and with its present ones, in turns."""
         before, after = [], []
         for point, runner in enumerate(self._runners):
             models = self._first[point], self._present[point]
             end = _part(deadline, len(self._runners) - point)
-            first, present = alternate(runner, models, turns, end)
+            first, present = alternate(runner, models, warms, end)
             before.append(self._profile(point, first))
             after.append(self._profile(point, present))
         return before, after
