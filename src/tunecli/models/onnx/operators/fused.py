@@ -9,7 +9,7 @@ from tunecli.ir.dtype import DType
 from tunecli.models.onnx.context import NodeContext, Results
 from tunecli.models.onnx.operators.activations import tanh_gelu
 from tunecli.models.onnx.operators.indexing import taken
-from tunecli.models.onnx.operators.normalisation import normalised
+from tunecli.models.onnx.operators.normalisation import normalised, statistics
 from tunecli.models.onnx.operators.products import multiplied
 from tunecli.models.onnx.operators.slicing import strided
 from tunecli.models.onnx.registry import MICROSOFT, operator
@@ -49,14 +49,12 @@ def fused_matmul(node: NodeContext) -> Tensor:
 
 @operator("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", domain=MICROSOFT)
 def skip_layer_norm(node: NodeContext) -> Results:
-    require(not (node.wants(1) or node.wants(2)), "its statistics are not supported as outputs")
-    centres = node.type == "SkipLayerNormalization"
+    centres, epsilon = node.type == "SkipLayerNormalization", node.attribute("epsilon", _EPSILON)
+    require(centres or not (node.wants(1) or node.wants(2)), "its statistics are not supported")
     shift, bias = (node.optional(3), node.optional(4)) if centres else (None, node.optional(3))
-    total, epsilon = (
-        summed(node, node.input(0), bias, node.input(1)),
-        node.attribute("epsilon", _EPSILON),
-    )
-    return normalised(node, total, node.input(2), shift, -1, epsilon, centres), None, None, total
+    total = summed(node, node.input(0), bias, node.input(1))
+    y = normalised(node, total, node.input(2), shift, -1, epsilon, centres)
+    return y, *statistics(node, total, -1, epsilon), total
 
 
 @operator("EmbedLayerNormalization", domain=MICROSOFT)

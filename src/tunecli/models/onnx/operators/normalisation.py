@@ -127,12 +127,17 @@ def normalised(
 def layer_norm(node: NodeContext) -> Results:
     x, axis, epsilon = node.input(), node.attribute("axis", -1), node.attribute("epsilon", 1e-5)
     y = normalised(node, x, node.input(1), node.optional(2), axis, epsilon, centres=True)
+    return y, *statistics(node, x, axis, epsilon)
+
+
+def statistics(node: NodeContext, x: Tensor, axis: int, epsilon: float) -> list[Tensor | None]:
+    """The mean and the inverse deviation, if the node has them as its second and third outputs."""
     if not (node.wants(1) or node.wants(2)):
-        return y
+        return [None, None]
     wide = converted(node, x, dtype_of(node.attribute("stash_type", 1)))
     axes = range(node.axis(x.ndim, axis), x.ndim)
     inverse = node.map(lambda v: rsqrt(v + epsilon), ops.var(wide, axes, keepdims=True))
-    return y, ops.mean(wide, axes, keepdims=True), inverse
+    return [ops.mean(wide, axes, keepdims=True), inverse]
 
 
 @operator("RMSNormalization", "SimplifiedLayerNormalization")
