@@ -1,6 +1,7 @@
 """Evaluates a model's graph in numpy, so that the importer is tested without the compiler."""
 
 import numpy as np
+from onnx.reference import ReferenceEvaluator
 
 from tunecli.dag.graph import Copy, Dag
 from tunecli.dag.operation import Placeholder
@@ -10,6 +11,8 @@ from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import length_at
 from tunecli.models.evaluation import can_evaluate, evaluate
 from tunecli.models.graph import Graph
+from tunecli.models.onnx.file import open_model
+from tunecli.models.onnx.importer import import_graph
 from tunecli.reference.evaluate import Effort, Evaluation
 
 
@@ -45,3 +48,21 @@ def _results(op, arrays):
     alone = Dag((*map(Placeholder, op.inputs), op), op.inputs, op.outputs)
     _, results = Evaluation(alone, [arrays[t] for t in op.inputs], Effort()).outputs()
     return [x.value.reshape(t.shape).astype(t.dtype.value) for x, t in zip(results, op.outputs)]
+
+
+def imported(model, known=None):
+    return import_graph(open_model(model), known)
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape).astype("float32")
+
+
+def assert_like_reference(model, *input_sets):
+    """One import serves all the sets of inputs. It gives the graph."""
+    graph, reference = imported(model), ReferenceEvaluator(model)
+    for inputs in input_sets:
+        pairs = zip(evaluated(graph, inputs), reference.run(None, inputs), strict=True)
+        for result, expected in pairs:
+            np.testing.assert_allclose(result, expected, 1e-4, 1e-5, strict=True)
+    return graph
