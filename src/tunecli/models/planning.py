@@ -46,7 +46,8 @@ def _with_own_outputs(graph: Graph) -> Graph:
     operations = list(graph.operations)
     for name, tensor in graph.outputs.items():
         if tensor not in graph.producers or tensor in outputs.values():
-            operations.append(copy_of(tensor, Buffer.of(name, tensor.lengths, tensor.dtype)))
-            tensor = operations[-1].outputs[0]
+            source, tensor = tensor, Buffer.of(name, tensor.lengths, tensor.dtype)
+            if 0 not in tensor.shape:  # An empty output needs no kernel.
+                operations.append(copy_of(source, tensor))
         outputs[name] = tensor
     return replace(graph, outputs=outputs).with_operations(operations)
