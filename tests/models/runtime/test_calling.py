@@ -211,6 +211,13 @@ def test_threads_call_at_once():
         assert_close(y / len(x), expected(x) / len(x))
 
 
+def test_a_call_leaves_the_arena_of_one_in_progress_alone():
+    plan, model, expected = net()
+    model(x := random_inputs(plan, n=9)["x"])
+    results = [own for _, own in model.executable.trace({"x": x}) if model(-x).size]
+    assert_close(results[-1][0], expected(x))
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_forked_child_has_an_arena_of_its_own():
     plan, model, expected = net()
