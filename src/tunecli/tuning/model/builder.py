@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from math import inf
-from random import Random
 from time import thread_time
 from typing import Any
 
@@ -14,7 +12,7 @@ from tunecli.backends.device import Device
 from tunecli.codegen.compiled import Compiled
 from tunecli.codegen.model.kernels import LayerKernel
 from tunecli.dag.serial import dag_to_json, digest
-from tunecli.errors import CheckError, ScheduleError
+from tunecli.errors import CheckError
 from tunecli.frontend.workload import Definition
 from tunecli.measure.failure import TrialFailure
 from tunecli.measure.messages import Request
@@ -24,6 +22,7 @@ from tunecli.measure.worker import WorkerError, WorkerTimeout
 from tunecli.records.record import Candidate, ErrorKind, Phase
 from tunecli.reference.compare import Accuracy
 from tunecli.search.choices import Chooser
+from tunecli.search.space import Space
 from tunecli.stopwatch import Stopwatch
 from tunecli.validation.checker import Checker
 
@@ -31,13 +30,17 @@ from tunecli.validation.checker import Checker
 _REFERENCE_SECONDS = 0.03
 # The test cases of layers that a worker keeps take no more memory than this.
 KEPT_BYTES = 600 << 20
-_RANDOM_FALLBACKS = 3
 
 
 @dataclass(frozen=True)
 class Estimated:
     candidate: Candidate
     seconds: float
+
+
+def estimated(space: Space, chooser: Chooser) -> Estimated:
+    schedule = space.derive(chooser)
+    return Estimated(schedule.candidate(chooser.made), space.describe(schedule).seconds)
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,10 @@ class Checked:
 
 @dataclass
 class _LayerChecks:
-    """The checker of one task, and the builders and runners that were made for it."""
+    """The checker of one task, and the builders and runners that were made for it. Analyses are
+    cached by a graph's identity, so all builds use this `definition` and not a request's copy."""
 
+    definition: Definition
     checker: Checker
     made: dict[Factory, Any] = field(default_factory=dict)
 
@@ -68,22 +73,14 @@ class LayerBuilder:
         self._checks: dict[str, _LayerChecks] = {}  # From the least recently used.
 
     def first_choices(self, definition: Definition, effort: float) -> list[Estimated]:
-        """The best by the estimate, and then others in case that one fails."""
-        space, rng = self._device.space(definition.dag, self._rewrites), Random(self._seed)
-        choosers = [*map(Chooser, space.first_choices(inf, effort)), Chooser()]
-        choosers += [Chooser({}, rng) for _ in range(_RANDOM_FALLBACKS)]
-        found = []
-        for chooser in choosers:
-            with suppress(ScheduleError):
-                schedule = space.derive(chooser)
-                seconds = space.describe(schedule).seconds
-                found.append(Estimated(schedule.candidate(chooser.made), seconds))
-        return found
+        """The best by the estimate comes first."""
+        space = self._device.space(definition.dag, self._rewrites)
+        return [estimated(space, Chooser(each)) for each in space.first_choices(inf, effort)]
 
     def checked(self, definition: Definition, candidate: Candidate) -> Checked:
         checks = self._checks_of(definition)
         setup, start = checks.checker.trial_setup(candidate), thread_time()
-        kernel = self.built(definition, candidate).kernel
+        kernel = self.built(checks.definition, candidate).kernel
         if self._device.machine and self._device.target.device == "cpu":
             binary = _with_packers(kernel)
         else:  # The emulator, and a stand-in for another CPU, need a form of their own.
@@ -102,10 +99,9 @@ class LayerBuilder:
         while sum(x.bytes for each in self._checks.values() for x in each.made) > KEPT_BYTES:
             del self._checks[next(iter(self._checks))]
         if checks is None:
-            checks = _LayerChecks(
-                Checker(definition, self._device, Stopwatch(), {}, True, _REFERENCE_SECONDS)
-            )
-            checks.checker.prepare(self._seed, warns=False)
+            checker = Checker(definition, self._device, Stopwatch(), {}, True, _REFERENCE_SECONDS)
+            checker.prepare(self._seed, warns=False)
+            checks = _LayerChecks(definition, checker)
         self._checks[name] = checks
         return checks
 

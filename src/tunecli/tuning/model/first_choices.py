@@ -3,20 +3,28 @@
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
+from random import Random
 from typing import Any
 
 from tunecli import cache
 from tunecli.dag.serial import dag_to_json
-from tunecli.errors import CheckError, ScheduleError, SpillError, warn
+from tunecli.errors import CheckError, SpillError, warn
 from tunecli.measure.worker import WorkerError
 from tunecli.measure.worker_queue import RequestQueue
 from tunecli.records.record import Candidate, Task
 from tunecli.reference.compare import Accuracy
 from tunecli.search.choices import Chooser
-from tunecli.tuning.model.builder import Build, BuildChecked, Checked, Estimated, FindFirstChoices
+from tunecli.tuning.model.builder import (
+    Build,
+    BuildChecked,
+    Checked,
+    Estimated,
+    FindFirstChoices,
+    estimated,
+)
+from tunecli.tuning.model.headroom import Roofline
 from tunecli.tuning.model.job import ModelJob
 from tunecli.tuning.model.tasks import LayerTask, summed_profiles
 
@@ -26,6 +34,9 @@ _WHOLE_EFFORT = 5.0
 _SECONDS_FOR_FULL_EFFORT = 500e-6
 # With a shorter budget than these seconds, all get less effort in proportion.
 _BUDGET_FOR_FULL_EFFORT = 30
+# It is not measured, so that first choices are the same in every run.
+_TYPICAL = Roofline(flops=1e11, activations=2e10, weights=2e10)
+_RANDOM_FALLBACKS = 4
 # A build may take this many times its usual limit, since a model cannot run without it.
 _PATIENCE = 8
 
@@ -49,8 +60,10 @@ def remembered_choices(job: ModelJob) -> dict[LayerTask, FirstChoice] | None:
 
 
 def _efforts(job: ModelJob) -> dict[LayerTask, float]:
-    """By each task's share of the time, as estimated for the sketch's own preferences."""
-    seconds = {task: _rough_seconds(job, task) for task in job.missing}
+    """By each task's share of the time, at the limits of a typical machine."""
+    seconds = {
+        task: _TYPICAL.least_seconds(task.definition.dag, Candidate([])) for task in job.missing
+    }
     profiles = summed_profiles(job.points, dict.fromkeys(job.tasks, 0.0) | seconds)
     return {
         task: min(
@@ -60,14 +73,6 @@ def _efforts(job: ModelJob) -> dict[LayerTask, float]:
         )
         for task, each in seconds.items()
     }
-
-
-def _rough_seconds(job: ModelJob, task: LayerTask) -> float:
-    space = job.device.space(task.definition.dag, job.options.rewrites)
-    with suppress(ScheduleError):
-        if (seconds := space.describe(space.derive(Chooser())).seconds) < inf:
-            return seconds
-    return _SECONDS_FOR_FULL_EFFORT
 
 
 def first_choices(job: ModelJob, queue: RequestQueue) -> dict[LayerTask, FirstChoice]:
@@ -105,6 +110,7 @@ class _Search:
     # The first of a task's options is the one that is being checked.
     _options: dict[LayerTask, list[Estimated]] = field(default_factory=dict)
     _known: set[LayerTask] = field(default_factory=set)
+    _failed: set[LayerTask] = field(default_factory=set)
 
     def find(self, task: LayerTask, effort: float) -> None:
         self._submit(task, FindFirstChoices(task.definition, effort))
@@ -125,12 +131,10 @@ class _Search:
                 self._fall_back(task, error)
                 continue
             if not isinstance(answer, Checked):
-                plain = [Estimated(each, inf) for each in self.job.device.plain_schedules]
-                distinct = {x.candidate.identity: x for x in reversed([*answer, *plain])}
-                self._check(task, [x for x in [*answer, *plain] if x in distinct.values()])
+                self._check(task, answer)
             elif task not in self._known:
                 best, *others = self._options[task]
-                rivals = [each.candidate for each in others if each.candidate.choices]
+                rivals = [] if task in self._failed else [each.candidate for each in others]
                 self.found[task] = FirstChoice(
                     best.candidate, best.seconds, answer.accuracy, rivals
                 )
@@ -151,7 +155,7 @@ class _Search:
             self._known.remove(task)
             self.has_failures = True
             self.find(task, 1)
-        elif others := self._options.get(task, [])[1:]:
+        elif task in self._options and (others := self._other_options(task)):
             if not isinstance(error.cause, SpillError):
                 warn(f"a first choice for {title} failed, so another is taken: {error}")
                 self.has_failures = True
@@ -160,6 +164,18 @@ class _Search:
             nodes = next(x.nodes for x in self.job.plan.calls if x.layer is task.layer)
             where = f", which computes the {nodes[0]}" if nodes else ""
             raise CheckError(f"no valid kernel was found for {title}{where}: {error}")
+
+    def _other_options(self, task: LayerTask) -> list[Estimated]:
+        """The first failure adds the sketch's preferences, random schedules and plain loops."""
+        failed, *others = self._options[task]
+        if task not in self._failed:
+            self._failed.add(task)
+            device, options = self.job.device, self.job.options
+            space, rng = device.space(task.definition.dag, options.rewrites), Random(options.seed)
+            choosers = [Chooser(), *(Chooser({}, rng) for _ in range(_RANDOM_FALLBACKS))]
+            others += (estimated(space, chooser) for chooser in choosers)
+            others += (Estimated(each, failed.seconds) for each in device.plain_schedules)
+        return [each for each in others if each.candidate.identity != failed.candidate.identity]
 
 
 def _key(job: ModelJob) -> str:

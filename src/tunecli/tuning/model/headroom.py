@@ -12,7 +12,7 @@ from tunecli.ir.buffer import Buffer
 from tunecli.ir.expr import Load, walk
 from tunecli.measure.cpu.limits import Limits
 from tunecli.records.record import Candidate
-from tunecli.records.steps import replay
+from tunecli.records.steps import decode, replay
 from tunecli.schedule.hints import Tensorize
 
 _ACTIVATION_BYTES = 2 << 20  # Activations come from a cache that holds about this much.
@@ -37,9 +37,13 @@ class Roofline:
         """For the arithmetic that is left after the candidate's rewrites, at the rate of the
         instructions that it uses."""
         stages = replay(dag, candidate.steps).stages
-        rewritten = Dag(tuple(stage.op for stage in stages), (), ())
+        rewritten = Dag(tuple(stage.op for stage in stages if not stage.precomputed), (), ())
         operations = min(operation_count(dag), operation_count(rewritten))
-        rows = (INTRINSICS[x.intrinsic] for x in candidate.steps if isinstance(x, Tensorize))
+        rows = (
+            INTRINSICS[x.intrinsic]
+            for x in map(decode, candidate.steps)
+            if isinstance(x, Tensorize)
+        )
         peak = self.flops * max((row.terms / row.cost for row in rows), default=1)
         read = _bytes_read(dag)
         weights = sum(read[tensor] for tensor in dag.layout_free)

@@ -30,7 +30,7 @@ from tunecli.tuning.model.state import RunState
 from tunecli.tuning.model.tasks import LayerTask
 
 # Building takes these seconds of a round, or this many times as long as timing did in the last.
-_ROUND_SECONDS, _BUILDING_PER_TIMING = 2.0, 4
+_ROUND_SECONDS, _BUILDING_PER_TIMING = 2.0, 3
 _SEARCH_SECONDS = 0.03  # For each candidate that is proposed.
 _TURNS, _FINAL_TURNS = 3, 20
 _CHALLENGERS, _FEW_CHALLENGERS = 3, 2  # The second for a task that also has new candidates.
