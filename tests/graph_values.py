@@ -16,10 +16,11 @@ from tunecli.models.onnx.importer import import_graph
 from tunecli.reference.evaluate import Effort, Evaluation
 
 
-def evaluated(graph: Graph, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
-    inference = SizeInference()
-    inference.read({tensor: inputs[name].shape for name, tensor in graph.inputs.items()})
-    sizes = inference.values
+def evaluated(graph: Graph, inputs: dict[str, np.ndarray], sizes=None) -> list[np.ndarray]:
+    if sizes is None:
+        inference = SizeInference()
+        inference.read({tensor: inputs[name].shape for name, tensor in graph.inputs.items()})
+        sizes = inference.values
     for requirement in graph.requirements:
         if not requirement.holds(sizes):
             raise ArgumentError(requirement.text)
