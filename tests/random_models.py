@@ -86,7 +86,9 @@ def _reshape(rng, maker, x, others):
 
 
 def _slice(rng, maker, x, others):
-    part = rng.choice([slice(1, None), slice(None, -1), slice(None, None, 2), slice(None, None, -1)])
+    part = rng.choice(
+        [slice(1, None), slice(None, -1), slice(None, None, 2), slice(None, None, -1)]
+    )
     return x[(slice(None),) * rng.randrange(x.ndim) + (part,)]
 
 
@@ -122,7 +124,9 @@ def _convolution(rng, maker, x, others):
         return x
     channels, side = _fixed(x.lengths[1]), rng.choice((1, 1, 3))
     groups = rng.choice((1, 1, channels))
-    weights = maker.constant(groups * rng.choice((1, 4)), channels // groups, *[side] * (x.ndim - 2))
+    weights = maker.constant(
+        groups * rng.choice((1, 4)), channels // groups, *[side] * (x.ndim - 2)
+    )
     y = ops.conv(x, weights, rng.choice((1, 1, 2)), side // 2, groups=groups)
     return y * maker.constant(y.shape[1], *[1] * (x.ndim - 2)) if rng.random() < 0.3 else y
 

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 
+from tunecli.dag.analysis import cached
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.expr import Expr, Load, children, variables_in, walk
-from tunecli.ir.index import ZERO, Index, Length, Var, as_length, product
+from tunecli.ir.index import ZERO, Division, Index, Length, Var, as_length, product
 from tunecli.models.patterns import (
     digits_of,
     loads_of,
@@ -25,7 +26,7 @@ from tunecli.models.patterns import (
 _Pair = tuple[Var, Var] | tuple[Buffer, int]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Stages:
     """`originals` has, for each tensor of the computes, the model's tensor that it stands for."""
 
@@ -62,7 +63,7 @@ class Stages:
 
 def with_fewest_axes(stages: Stages) -> Stages:
     stages = _without_unit_axes(stages)
-    while split := _split_a_dimension(stages):
+    while split := _split_a_dimension(stages) or _split_a_divided_axis(stages):
         stages = split
     while merged := _merge_a_pair(stages):
         stages = merged
@@ -96,6 +97,34 @@ def _split_a_dimension(stages: Stages) -> Stages | None:
     return None
 
 
+def _split_a_divided_axis(stages: Stages) -> Stages | None:
+    """Such as the filters of a grouped convolution, of which the quotient picks the group."""
+    for op in stages.computes:
+        indices = (x for load in loads_of(op) for x in load.indices if isinstance(x, Index))
+        for atom in (x for index in indices for x in index.terms if isinstance(x, Division)):
+            for n, axis in enumerate(op.axes):
+                divides = not axis.varies and axis.extent % atom.divisor == 0
+                if divides and atom.dividend == Index.of(axis) and _is_read_whole(stages, op, n):
+                    parts = axis.extent // atom.divisor, atom.divisor
+                    return _split(stages, op.outputs[0], n, parts)
+    return None
+
+
+@cached
+def _is_read_whole(stages: Stages, op: Compute, n: int) -> bool:
+    """Whether each later stage has an axis for a dimension of the result, to be split with it."""
+    for reader, load in stages.reads(op.outputs[0]):
+        axes = list(map(Index.of, reader.axes))
+        if (
+            load.indices[n] not in axes
+            or reader.lengths[m := axes.index(load.indices[n])] != op.lengths[n]
+        ):
+            return False
+        if not _is_read_whole(stages, reader, m):
+            return False
+    return len(op.outputs) == 1
+
+
 def _split(stages: Stages, tensor: Buffer, n: int, parts: Sequence[Length]) -> Stages:
     def with_axes(op: Compute) -> Compute:
         if tensor not in op.outputs:
@@ -105,8 +134,11 @@ def _split(stages: Stages, tensor: Buffer, n: int, parts: Sequence[Length]) -> S
         return replace(changed, axes=(*op.axes[:n], *axes, *op.axes[n + 1 :]))
 
     def indices(op: Compute, load: Load) -> Iterator[Expr]:
-        digits = digits_of(load.indices[n], tensor.lengths[n], op.all_axes) or ()
-        return chain(load.indices[:n], map(Index.of, digits), load.indices[n + 1 :])
+        index = load.indices[n]
+        assert isinstance(index, Index)
+        digits = digits_of(index, tensor.lengths[n], op.all_axes) or []
+        own = map(Index.of, digits) if len(digits) == len(parts) else divmod(index, parts[1])
+        return chain(load.indices[:n], own, load.indices[n + 1 :])
 
     lengths = [*tensor.lengths[:n], *parts, *tensor.lengths[n + 1 :]]
     return stages.reshaped(map(with_axes, stages.computes), {tensor: lengths}, indices)

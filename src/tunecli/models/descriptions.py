@@ -4,11 +4,13 @@ from collections.abc import Iterable
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
+from tunecli.ir.expr import variables_in
 from tunecli.ir.index import Index, Length, Var, as_length, product
 from tunecli.ir.printer import format_length
 from tunecli.models.patterns import (
     has_window,
     is_product,
+    loads_of,
     only_selects,
     operands_of,
     simplified,
@@ -24,12 +26,12 @@ def kind_of(dag: Dag) -> str:
     if len(products) > 1:
         return "attention"
     if products:
-        if has_window(products[0]):
-            return "conv" if _channels(products[0]) != 1 else "depthwise"
+        if _window_axes(products[0]):
+            return "depthwise" if _is_depthwise(products[0]) else "conv"
         return "dense" if dag.layout_free else "matmul"
     if any(map(has_window, reductions)):
         return "pool"
-    if len(reductions) > 1:
+    if len(reductions) > 1 or (reductions and len(reductions[0].axes) < len(stages[-1].axes)):
         return "softmax" if any(op.reducer and op.reducer.op == "max" for op in stages) else "norm"
     if reductions:
         return "reduce"
@@ -53,6 +55,10 @@ def _window_axes(op: Compute) -> list[Var]:
     indices = (x for load in operands_of(op) for x in load.indices if isinstance(x, Index))
     sliding = [index for index in indices if not index.terms.keys().isdisjoint(op.axes)]
     return [axis for axis in op.reduce_axes if any(axis in index.terms for index in sliding)]
+
+
+def _is_depthwise(op: Compute) -> bool:
+    return _channels(op) == 1 and any(variables_in(x.indices) >= {*op.axes} for x in loads_of(op))
 
 
 def _channels(op: Compute) -> Length:

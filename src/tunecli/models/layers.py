@@ -9,7 +9,7 @@ from tunecli.dag.graph import Dag, stage_order, with_bodies
 from tunecli.dag.operation import Compute, Operation, Placeholder
 from tunecli.dag.serial import dag_from_json, dag_to_json, digest
 from tunecli.ir.buffer import Buffer
-from tunecli.ir.expr import Expr, Load, rewrite, variables_in
+from tunecli.ir.expr import Binary, Expr, Load, binary, loads, rewrite, variables_in
 from tunecli.ir.index import Index, Length, Size, Var, as_length
 from tunecli.ir.printer import format_length
 from tunecli.models.axes import Stages, with_fewest_axes
@@ -28,7 +28,8 @@ def call_of(graph: Graph, group: Sequence[Computed], known: dict[str, Layer]) ->
     originals: dict[Buffer, Buffer] = {}
     if computes := [op for op in group if isinstance(op, Compute)]:
         stages = with_fewest_axes(Stages.of(with_few_stages(computes)))
-        group, originals = _with_weights_marked(graph, stages), stages.originals
+        group = [_with_ordered_sums(op, stages) for op in _with_weights_marked(graph, stages)]
+        originals = stages.originals
     dag = _dag_of(group)
     renaming = _Renaming(dag)
     data = dag_to_json(renaming.dag())
@@ -56,6 +57,22 @@ def _with_weights_marked(graph: Graph, stages: Stages) -> list[Compute]:
     return [
         replace(op, layout_free=tuple(x for x in op.inputs if x in weights)) for op in marked[::-1]
     ]
+
+
+def _with_ordered_sums(op: Compute, stages: Stages) -> Compute:
+    """Of two terms, the one that reads a later stage comes first. So `bias + y` is `y + bias`."""
+    positions = {tensor: n for n, each in enumerate(stages.computes) for tensor in each.outputs}
+
+    def latest(term: Expr) -> int:
+        return max((positions.get(load.buffer, -1) for load in loads([term])), default=-2)
+
+    def ordered(node: Expr) -> Expr:
+        is_sum = isinstance(node, Binary) and node.op == "add" and node.dtype.is_float
+        if isinstance(node, Binary) and is_sum and latest(node.a) < latest(node.b):
+            return binary("add", node.b, node.a)
+        return node
+
+    return op.rewritten(ordered)
 
 
 def _dag_of(group: Sequence[Computed]) -> Dag:

@@ -66,6 +66,9 @@ class _Layouts:
         if op.outputs[0] in self.constants:
             self.operations.append(op)
             return
+        if not (op.reducer or self._graph.returned.isdisjoint(op.outputs) or is_reshape(op)):
+            self.operations.append(with_loads(op, self._stored_read))
+            return
         main = self._main_read(op)
         if main and has_divisions(main) and is_reshape(op):
             self._add_reshape(op, main)

@@ -9,7 +9,7 @@ from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Binary, Const, Expr, Load, binary, loads, variables_in
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import simplify
-from tunecli.models.graph import Computed, Graph
+from tunecli.models.graph import Computed, Graph, Source
 from tunecli.models.patterns import affine_indices, moving, with_loads
 from tunecli.rewrites.products import is_plain_sum, reindexed
 
@@ -29,13 +29,16 @@ class _Affine(NamedTuple):
 
 
 def fold_scales(graph: Graph) -> Graph:
-    graph = replace(graph, constants=graph.constants.only(graph.constants))
+    sources = dict(graph.sources)
+    graph = replace(graph, constants=graph.constants.only(graph.constants), sources=sources)
     changed: dict[Computed, list[Compute]] = {}
     for op in graph.operations:
         if isinstance(op, Compute) and (weights := _weights(graph, op)):
             filters = [x for x in moving(op.axes) if Index.of(x) in weights.indices]
             if len(filters) == 1 and (found := _scaled_reader(graph, op, filters[0])):
-                changed[found[0]] = _folded(graph, op, weights, filters[0], *found)
+                changed[found[0]] = stages = _folded(graph, op, weights, filters[0], *found)
+                if found[1].shift and (source := sources.get(op.outputs[0])):
+                    sources[stages[0].outputs[0]] = Source(source.node)
     return graph.with_operations(new for op in graph.operations for new in changed.get(op, [op]))
 
 
