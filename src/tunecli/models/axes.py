@@ -114,7 +114,7 @@ def _split_a_divided_axis(stages: Stages) -> Stages | None:
 def _is_read_whole(stages: Stages, op: Compute, n: int) -> bool:
     """Whether each later stage has an axis for a dimension of the result, to be split with it."""
     for reader, load in stages.reads(op.outputs[0]):
-        axes = list(map(Index.of, reader.axes))
+        axes = list[Expr](map(Index.of, reader.axes))
         if (
             load.indices[n] not in axes
             or reader.lengths[m := axes.index(load.indices[n])] != op.lengths[n]
