@@ -94,7 +94,7 @@ def test_lengths_that_agree_only_at_some_sizes_are_checked_at_the_call():
     graph = assert_like_reference(
         model_of("float[1, 2, n] x", body, w=(2, 3, 2)), {"x": normal(1, 2, 6)}
     )
-    assert shapes_of(graph.outputs) == ["[1, 5, n]"]
+    assert shapes_of(graph.outputs) == ["[1, 5, (n // 2) * 2]"]
     with pytest.raises(ArgumentError, match=r"Concat node 'make_y', the lengths .* must be equal"):
         evaluated(graph, {"x": normal(1, 2, 7)})
 

@@ -68,7 +68,8 @@ class Sizes:
         self.requirements.setdefault((excess, lengths), requirement)
 
     def equated(self, a: Length, b: Length) -> Length:
-        """The simpler of two lengths that must be equal."""
+        """One of two lengths that must be equal. It is the one that is never greater, if there is
+        one, so that a kernel stays within its tensors even at sizes that the model refuses."""
         gap = Index.of(a - b).substitute(self.solved)
         if gap.offset or gap.terms:
             text = f"the lengths {format_length(a)} and {format_length(b)} must be equal"
@@ -76,6 +77,9 @@ class Sizes:
                 raise WorkloadError(text)
             if not self._solve(gap) and (maximum(-gap, gap) - 1, ()) not in self.requirements:
                 self._require(maximum(gap, -gap) - 1, text)
+        for low, high in ((a, b), (b, a)):
+            if always_negative(Index.of(low - high - 1)):
+                return low
         return min(a, b, key=lambda x: 0 if isinstance(x, int) else len(format_length(x)))
 
     def _solve(self, gap: Index) -> bool:
