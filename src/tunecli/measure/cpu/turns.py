@@ -17,6 +17,8 @@ from tunecli.runtime.arrays import Array
 _MOST_CALLS = 4  # That one kernel is tried in, since each needs its weights packed.
 # A kernel gets no more turns once it is behind by this many standard errors.
 _FAR_BEHIND = 2
+# Nor is it run again once it has taken this multiple of the present one's time, plus these seconds.
+_HOPELESS_FACTOR, _HOPELESS_SECONDS = 4, 0.1
 # A quick model is run again and again until a turn has taken these seconds.
 _SHORTEST_TURN = 0.02
 # Two models are compared until one leads by this many standard errors, after at least these turns.
@@ -36,14 +38,19 @@ class Comparison:
 class _Samples:
     """The times of calls, in the order in which they were made."""
 
-    def __init__(self, runner: InPlaceRunner) -> None:
-        self._runner = runner
+    def __init__(self, runner: InPlaceRunner, present: Sequence[BoundCall]) -> None:
+        self._runner, self._present = runner, present
+        # This first run also brings the model back into the caches.
+        self._limits = _HOPELESS_FACTOR * runner.run(present) + _HOPELESS_SECONDS
+        self._hopeless: set[BoundCall] = set()
         self.numbers: dict[BoundCall, int] = {}
         self._calls: list[int] = []
         self._seconds: list[Array] = []
 
-    def run(self, calls: Sequence[BoundCall]) -> None:
-        self._seconds.append(self._runner.run(calls))
+    def run(self, wanted: Sequence[BoundCall]) -> None:
+        calls = [usual if x in self._hopeless else x for x, usual in zip(wanted, self._present)]
+        self._seconds.append(seconds := self._runner.run(calls))
+        self._hopeless.update(calls[n] for n in np.flatnonzero(seconds > self._limits))
         self._calls += (self.numbers.setdefault(call, len(self.numbers)) for call in calls)
 
     def usual(self) -> UsualTimes:
@@ -73,8 +80,7 @@ def compare(
             at, kernel = positions[n % len(positions)], kernels[n % len(kernels)]
             options[at].append(runner.bind(at, kernel))
             pairs[kernel].append((options[at][-1], present[at]))
-    runner.run(present)  # Building has evicted the model from the caches.
-    samples, rng = _Samples(runner), Random(0)
+    samples, rng = _Samples(runner, present), Random(0)
     for _ in range(turns):
         end = monotonic() + _SHORTEST_TURN
         while not samples.numbers or monotonic() < end:

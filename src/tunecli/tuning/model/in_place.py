@@ -37,7 +37,7 @@ _CHALLENGERS, _FEW_CHALLENGERS = 3, 2  # The second for a task that also has new
 # A challenger takes over if it leads by so many standard errors: in the search, and at its end.
 _SURE, _FINALLY_SURE = 2.0, 0.7
 # The final race has time for so many inferences, within this share of the run and these seconds.
-_FINAL_INFERENCES, _FINAL_SHARE, _LONGEST_FINAL = 80, 0.07, 10.0
+_FINAL_INFERENCES, _FINAL_SHARE, _SHORTEST_FINAL, _LONGEST_FINAL = 80, 0.07, 0.15, 10.0
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,10 @@ class InPlaceTuner:
         return sum(profile.seconds for profile in self._live.profiles)
 
     def final_seconds(self, budget: Budget) -> float:
-        whole = budget.deadline - self._state.stopwatch.started
-        return min(
-            _FINAL_INFERENCES * self._inference_seconds, _FINAL_SHARE * whole, _LONGEST_FINAL
+        wanted = min(
+            max(_FINAL_INFERENCES * self._inference_seconds, _SHORTEST_FINAL), _LONGEST_FINAL
         )
+        return min(wanted, _FINAL_SHARE * (budget.deadline - self._state.stopwatch.started))
 
     def search(self, queue: RequestQueue, budget: Budget) -> Stop:
         """Afterwards the queue may still be busy, and must be closed before anything is timed."""
@@ -167,7 +167,7 @@ class InPlaceTuner:
             try:
                 new.append((trial, LoadedKernel(trial.built.result().kernel)))
             except WorkerError as error:
-                searches[trial.task].add_failure(trial.candidate, trial_failure(error).result())
+                searches[trial.task].add(trial.candidate, trial_failure(error).result())
         timings = self._compare([(trial.task, kernel) for trial, kernel in new], _TURNS, deadline)
         for trial, kernel in new:
             checked = trial.built.result()

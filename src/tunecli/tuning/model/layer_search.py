@@ -52,7 +52,8 @@ class LayerSearch:
     def __init__(self, log: TaskLog, first: Contender, seeds: Sequence[Candidate]) -> None:
         """`seeds` are other schedules that the estimate likes."""
         self.log, self.first, self.leader, self._seeds = log, first, first, seeds
-        self.trials, self.stale, self.spent = log.report.resumed, 0, 0.0
+        self.trials, self.stale = len(log.earlier), 0
+        self.spent = sum(record.result.elapsed for record in log.earlier)
         # The leader's time, on the scale of the task's first timing.
         self._steady = first.record.result.steady_seconds or inf
         self._others: list[Contender] = []
@@ -86,20 +87,17 @@ class LayerSearch:
         assert self._evolution
         return self._evolution.propose(count, seconds, progress)
 
-    def add_failure(self, candidate: Candidate, result: Result) -> None:
-        self._add(candidate, result)
-
     def add_timed(
         self, candidate: Candidate, checked: Checked, loaded: LoadedKernel, timing: Comparison
     ) -> None:
         steady = self._steady * exp(timing.excess)
         result = Result([timing.seconds], elapsed=checked.seconds, timestamp=time())
-        record = self._add(candidate, replace(result, pace=timing.seconds / steady))
+        record = self.add(candidate, replace(result, pace=timing.seconds / steady))
         self._others.append(
             Contender(record, loaded, checked.accuracy, timing.excess, timing.error)
         )
 
-    def _add(self, candidate: Candidate, result: Result) -> Record:
+    def add(self, candidate: Candidate, result: Result) -> Record:
         assert self._evolution
         self._evolution.observe(candidate, result)
         self.trials, self.stale = self.trials + 1, self.stale + 1

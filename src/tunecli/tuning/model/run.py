@@ -64,7 +64,7 @@ def tune_job(
         with open_queue(job) as queue:
             stop = _ModelRun(state, queue).run(budget)
     except KeyboardInterrupt:
-        state.report.schedules = schedules_of(state.best_candidates())
+        state.report.schedules, state.report.check = schedules_of(state.best_candidates()), None
     reports = [report for own in state.report.tasks.values() for report in own]
     for report in reports:
         report.stop = report.stop or stop
@@ -78,9 +78,8 @@ def _budget(options: TuneOptions, stopwatch: Stopwatch) -> Budget:
     seconds, patience = options.seconds or inf, options.early_stopping
     if options.seconds is None and options.trials is None:
         seconds, patience = DEFAULT_SECONDS, patience or DEFAULT_PATIENCE
-    return Budget(
-        stopwatch.started + seconds, stopwatch.started + seconds, options.trials, patience
-    )
+    end = stopwatch.started + seconds
+    return Budget(end, end, options.trials, patience)
 
 
 class _ModelRun:
@@ -101,7 +100,7 @@ class _ModelRun:
         start, first = monotonic(), self._checked_model()
         reserve = _RESERVE_FACTOR * (monotonic() - start) + _RESERVE_SECONDS
         budget = replace(budget, deadline=budget.deadline - reserve)
-        if job.options.trials == 0:
+        if job.options.trials == 0 or not state.logs:
             log_estimates(state)
             state.report.model = first
             return Stop.TRIALS
@@ -111,6 +110,11 @@ class _ModelRun:
             stop = self._in_place(InPlaceTuner(state, job.device, program), budget)
             state.report.model = self._checked_model()
             return stop
+        state.report.model = self._isolated(first, budget)
+        return Stop.TIME
+
+    def _isolated(self, first: Model | None, budget: Budget) -> Model | None:
+        state, job = self._state, self._job
         self._queue.close()
         log_estimates(state)
         tune_isolated(state, budget)
@@ -118,8 +122,7 @@ class _ModelRun:
         if first and tuned and job.device.machine and not job.options.cluster:
             tuned = keep_faster(state, first, tuned)
             state.report.schedules = schedules_of(state.best_candidates())
-        state.report.model = tuned
-        return Stop.TIME
+        return tuned
 
     def _in_place(self, tuner: InPlaceTuner, budget: Budget) -> Stop:
         seconds = tuner.final_seconds(budget)
