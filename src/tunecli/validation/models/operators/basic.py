@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -90,6 +91,12 @@ def _over_rows(
 table.add("Softmax")(partial(_over_rows, softmax))
 table.add("LogSoftmax")(partial(_over_rows, _log_softmax))
 table.add("Hardmax")(partial(_over_rows, _hardmax))
+
+
+@table.add("Unsqueeze")
+def unsqueeze(x: Array, axes: Any) -> Array:
+    """Up to opset 12, onnx's own needs the axes in rising order."""
+    return np.expand_dims(x, np.ravel(axes).tolist())
 
 
 @table.add("Einsum")

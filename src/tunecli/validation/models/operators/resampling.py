@@ -1,6 +1,7 @@
 """Operators that read between elements."""
 
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from itertools import product
 from typing import Any
 
@@ -11,6 +12,7 @@ from tunecli.validation.models.operators.table import OperatorTable
 
 table = OperatorTable()
 
+_LARGEST_DENOMINATOR = 4096
 _NEAREST: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
@@ -22,10 +24,18 @@ _NEAREST: dict[str, Callable[[Array], Array]] = {
 @table.add("Upsample")
 def upsample(x: Array, scales: Any, *, mode: str = "nearest") -> Array:
     """Also Resize at opset 10. Along an axis that shrinks, the nearest element is the next."""
-    for axis, scale in enumerate(map(float, scales)):
-        at = np.arange(int(x.shape[axis] * np.float32(scale))) / scale
-        x = _sampled(x, axis, at, mode, "ceil" if scale < 1 else "floor")
+    for axis, (above, below) in enumerate(map(_meant, scales)):
+        at = np.arange(x.shape[axis] * above // below) * below / above
+        x = _sampled(x, axis, at, mode, "ceil" if above < below else "floor")
     return x
+
+
+def _meant(scale: float) -> tuple[int, int]:
+    """The simple fraction that was rounded to this scale, if there is one. With it, a coordinate
+    that should be whole is so."""
+    simple = Fraction(float(scale)).limit_denominator(_LARGEST_DENOMINATOR)
+    is_meant = np.float32(simple.numerator / simple.denominator) == scale
+    return (simple if is_meant else float(scale)).as_integer_ratio()
 
 
 @table.add("Resize")
@@ -50,11 +60,10 @@ def resize(
         return None
     axes = axes or range(x.ndim)
     lengths = [x.shape[axis] for axis in axes]
-    # Each scale is a fraction, so that a coordinate that should be whole is so.
     if sizes is None or not sizes.size:
         assert scales is not None
-        fractions = [(float(scale), 1.0) for scale in scales]
-        counts = [int(np.float32(length) * scale) for length, scale in zip(lengths, scales)]
+        fractions = list(map(_meant, scales))
+        counts = [length * above // below for length, (above, below) in zip(lengths, fractions)]
     else:
         counts = sizes.tolist()
         fractions = list(zip(counts, lengths))
