@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from tunecli.ir.index import Var
 from tunecli.models.onnx.file import OnnxFile
 from tunecli.models.plan import Plan
-from tunecli.validation.models.inputs import Arrays, model_inputs
+from tunecli.validation.models.inputs import COUNTS, INDICES, Arrays, model_inputs
 
 # Where sizes vary, a model is also checked at small odd ones: the first of these that it takes.
 _OTHER_SIZES = (3, 13, 33, 65)
@@ -41,11 +42,17 @@ def references(
 ) -> list[Expected]:
     """At each set of `sizes`, and at one other. `given` has the user's data, and the values that
     the model was imported with."""
-    found = [reference(file, model_inputs(file, plan, x, given, seed), x) for x in sizes or [{}]]
-    for other in _other_sizes(plan, sizes or [{}]):
-        expected = reference(file, model_inputs(file, plan, other, given, seed), other)
-        if not expected.fault:
-            return [*found, expected]
+
+    def at(point: Mapping[str, int], integers: tuple[int, int]) -> Expected:
+        return reference(file, model_inputs(file, plan, point, given, seed, integers), point)
+
+    sizes = sizes or [{}]
+    has_integers = any(tensor.dtype.is_integer for tensor in plan.inputs.values())
+    for integers in (COUNTS, INDICES) if has_integers else (COUNTS,):
+        found = [at(point, integers) for point in sizes]
+        if not any(each.fault for each in found):
+            others = (at(point, integers) for point in _other_sizes(plan, sizes))
+            return [*found, *islice((each for each in others if not each.fault), 1)]
     return found
 
 

@@ -14,6 +14,9 @@ from tunecli.reference.values import Array
 
 Arrays = Mapping[str, Array]
 
+# The first range is valid for a count, a divisor or an exponent; the second for almost any index.
+COUNTS, INDICES = (1, 4), (0, 1)
+
 # For each operator that looks up rows: the positions of its indices, each with that of its table.
 _LOOKUPS = {
     "Gather": {1: 0},
@@ -29,9 +32,15 @@ _PASSING |= {"Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqu
 
 
 def model_inputs(
-    file: OnnxFile, plan: Plan, sizes: Mapping[str, int], given: Arrays | None = None, seed: int = 0
+    file: OnnxFile,
+    plan: Plan,
+    sizes: Mapping[str, int],
+    given: Arrays | None = None,
+    seed: int = 0,
+    integers: tuple[int, int] = COUNTS,
 ) -> dict[str, Array]:
-    """An array for each input. Those in `given` are used if they have the shape for `sizes`."""
+    """An array for each input. Those in `given` are used if they have the shape for `sizes`.
+    `integers` is the range for those whose use is not known."""
     values: dict[Var, int] = {size: sizes.get(size.name, 1) for size in plan.sizes}
     rng, arrays = np.random.default_rng(seed), {}
     for name, tensor in plan.inputs.items():
@@ -39,13 +48,18 @@ def model_inputs(
         if given and name in given and given[name].shape == shape:
             drawn = given[name]
         else:
-            drawn = _drawn(file, name, tensor, shape, rng)
+            drawn = _drawn(file, name, tensor, shape, rng, integers)
         arrays[name] = np.asarray(drawn, DType.named(tensor.dtype).value, order="C")
     return arrays
 
 
 def _drawn(
-    file: OnnxFile, name: str, tensor: Buffer, shape: tuple[int, ...], rng: np.random.Generator
+    file: OnnxFile,
+    name: str,
+    tensor: Buffer,
+    shape: tuple[int, ...],
+    rng: np.random.Generator,
+    integers: tuple[int, int],
 ) -> Array:
     if "mask" in name.lower() and shape:
         # GroupQueryAttention does not say what it gives for a token that is padding.
@@ -60,7 +74,7 @@ def _drawn(
     if rows < inf:
         low, high = 0, min(high, rows - 1)
     elif tensor.dtype.bytes > 1:
-        low, high = 1, 4  # Valid as a count, a divisor or an exponent.
+        low, high = integers
     return rng.integers(int(low), int(high), shape, endpoint=True)
 
 

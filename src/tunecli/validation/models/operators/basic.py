@@ -99,6 +99,14 @@ def unsqueeze(x: Array, axes: Any) -> Array:
     return np.expand_dims(x, np.ravel(axes).tolist())
 
 
+@table.add("OneHot")
+def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Array:
+    """onnx's own does not truncate indices that are floats."""
+    count, whole = int(depth.item()), indices.astype(np.int64)
+    is_on = np.where(whole < 0, whole + count, whole)[..., None] == np.arange(count)
+    return np.asarray(np.moveaxis(np.where(is_on, values[1], values[0]), -1, axis))
+
+
 @table.add("Einsum")
 def einsum(*operands: Array, equation: str) -> Array:
     return np.asarray(
