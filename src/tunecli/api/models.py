@@ -8,10 +8,9 @@ from tunecli.backends.choice import DeviceUse
 from tunecli.errors import CheckError
 from tunecli.exporters.folder import write_files
 from tunecli.exporters.names import ExportInfo, function_name
-from tunecli.models.onnx.file import open_model
 from tunecli.runtime.model.model import Model
-from tunecli.tuning.model.from_log import logged_job, with_use
-from tunecli.tuning.model.importing import import_model
+from tunecli.tuning.model.from_log import logged_job, on_this_machine
+from tunecli.tuning.model.importing import open_and_import
 from tunecli.tuning.model.job import ModelJob, model_device, model_job
 from tunecli.tuning.model.recheck import first_failure, verify_kernels
 from tunecli.tuning.model.untimed import checked_model, untimed_model
@@ -21,7 +20,7 @@ from tunecli.validation.models.check import ModelCheck
 
 @dataclass(frozen=True)
 class ExportedModel:
-    """`job` has the records of its layers, and the device that it was checked on."""
+    """`job` has the records of its layers, and a device that says where it was checked."""
 
     name: str
     target: str
@@ -31,7 +30,7 @@ class ExportedModel:
 
 
 def untuned_job(what: Any, options: TuneOptions) -> ModelJob:
-    model = import_model(open_model(what), options.inputs)
+    model = open_and_import(what, options.inputs)
     return model_job(model, model_device(model.plan, options), options, [])
 
 
@@ -42,9 +41,9 @@ def load_model(what: Any, log: str | Path, target: str | None, options: TuneOpti
 def export_model(
     what: Any, log: str | Path, folder: Path, target: str | None, options: TuneOptions
 ) -> ExportedModel:
-    """Where the whole model cannot be run here, at least its kernels are checked."""
+    """Of a model that is too large for the emulator, at least the kernels are checked."""
     job = logged_job(what, log, target, options, DeviceUse.NEVER)
-    here = with_use(job, target, DeviceUse.IF_PRESENT)
+    here = on_this_machine(job)
     if not here.can_run and (reason := first_failure(here, verify_kernels(here))):
         raise CheckError(f"{job.plan.name} is not exported: {reason}")
     checked, plan, record = checked_model(here), job.plan, next(iter(job.logged.values()))
@@ -53,4 +52,10 @@ def export_model(
     del checked  # It holds a copy of the weights.
     files = job.device.export_model(plan, schedules, info)
     write_files(folder, files)
-    return ExportedModel(info.name, info.target, [folder / x for x in files], check, here)
+    return ExportedModel(
+        info.name,
+        info.target,
+        [folder / x for x in files],
+        check,
+        job if job.device.target.device == "cpu" else here,
+    )

@@ -1,9 +1,9 @@
 """`tunecli inspect`."""
 
 import shlex
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import click
 
@@ -22,6 +22,7 @@ FORMS = ("steps", "loops", "python", "ir", "passes", "llvm", "asm")
 @options.workload
 @options.args
 @options.sizes
+@options.inputs
 @options.target
 @click.option("--output", metavar="LOG", help="Write the chosen records to a new log.")
 @click.option("--portable", is_flag=True, help="With --output: only Ansor's standard steps.")
@@ -35,6 +36,7 @@ def inspect(
     workload: str | None,
     args: str | None,
     sizes: dict[str, list[int]],
+    inputs: dict[str, Any],
     target: str | None,
     html: str | None,
     output: str | None,
@@ -45,6 +47,7 @@ def inspect(
     A LOG may come from tunecli, Ansor or AutoTVM, and be compressed; - is standard input. With
     --workload MODEL.onnx, it shows the model's time by layer.
     """
+    from tunecli.api.model_options import refuse_for_model, refuse_without_model, require_log
     from tunecli.backends.fitting import for_target
     from tunecli.cli import explanation, overview
     from tunecli.frontend.definitions import Definitions
@@ -60,7 +63,12 @@ def inspect(
         raise TunecliError("--portable changes what is written; name a new log with --output")
     logs = logs or (options.DEFAULT_LOG,)
     model, workload = (workload, None) if is_model(workload) else (None, workload)
-    _refuse_options(logs, model, args, sizes)
+    for log in logs:
+        require_log(log)
+    if model:
+        refuse_for_model(args=args)
+    else:
+        refuse_without_model(size=sizes, input=inputs)
     reader = LogReader(*logs)
     definitions = Definitions(workload, options.optional_arguments(args))
     detailed = bool(record or best or show)
@@ -70,8 +78,9 @@ def inspect(
     whole = None
     if model:
         from tunecli.cli.model.inspect import InspectedModel
+        from tunecli.tuning.options import TuneOptions
 
-        whole = InspectedModel.of(model, found, sizes, target)
+        whole = InspectedModel.of(model, found, TuneOptions(inputs=inputs, sizes=sizes), target)
         found = whole.survey
     data = overview.as_json(found) | ({"model": whole.summary.as_json()} if whole else {})
     chosen = for_target(found.chosen(), target, reader.name, strict=False) if detailed else []
@@ -102,14 +111,3 @@ def inspect(
     explained = [explanation.explain(each, definitions, show, named, target) for each in chosen]
     data["shown"] = [each.as_json() for each in explained]
     return Outcome(data, partial(explanation.show, explained))
-
-
-def _refuse_options(logs: Sequence[str], model: str | None, args: object, sizes: object) -> None:
-    from tunecli.api.model_options import refuse_for_model, refuse_without_model, require_log
-
-    for log in logs:
-        require_log(log)
-    if model:
-        refuse_for_model(args=args)
-    else:
-        refuse_without_model(size=sizes)

@@ -35,6 +35,7 @@ from tunecli.target.resources import memory_bytes
 from tunecli.validation.awkward_sizes import THOROUGH, USUAL, around_tiles, awkward_graphs
 from tunecli.validation.user_reference import disagreement
 
+REFERENCE_SECONDS = 20.0
 _KEPT_VARIANTS = 6
 # The seconds that may go into comparing a template's definitions before any is tuned.
 _COMPARISON_SECONDS = 3
@@ -54,7 +55,7 @@ class Checker:
         stopwatch: Stopwatch,
         given: Given = NONE_GIVEN,
         searching: bool = False,
-        reference_seconds: float = 20.0,
+        reference_seconds: float = REFERENCE_SECONDS,
     ) -> None:
         self._definition, self._device, self._stopwatch = definition, device, stopwatch
         self._given, self._searching = given, searching

@@ -25,7 +25,7 @@ from tunecli.records.writer import LogWriter
 from tunecli.reference.compare import Accuracy
 from tunecli.search.choices import Chooser
 from tunecli.stopwatch import Stopwatch
-from tunecli.validation.checker import Checker
+from tunecli.validation.checker import REFERENCE_SECONDS, Checker
 from tunecli.validation.inputs import Inputs, given_inputs
 
 # Other people's schedules, and the loops as written, can be far slower than a search's.
@@ -127,12 +127,16 @@ def sampled_groups(definitions: list[Definition], devices: list[Device]) -> list
     return groups
 
 
-def verify_groups(groups: Sequence[RecordGroup], inputs: Inputs | None) -> list[Verdict]:
+def verify_groups(
+    groups: Sequence[RecordGroup],
+    inputs: Inputs | None,
+    reference_seconds: float = REFERENCE_SECONDS,
+) -> list[Verdict]:
     return [
         Verdict(each.number, each.task, f"{outcome.kind.label}: {outcome}")
         if isinstance(outcome, TrialFailure)
         else Verdict(each.number, each.task, None, outcome)
-        for _, batch, measurer, _ in _batches(groups, inputs)
+        for _, batch, measurer, _ in _batches(groups, inputs, reference_seconds)
         for each, (_, outcome) in zip(batch, measurer.check([r.candidate for r in batch]))
     ]
 
@@ -162,12 +166,16 @@ def replay_groups(
 
 
 def _batches(
-    groups: Sequence[RecordGroup], inputs: Inputs | None
+    groups: Sequence[RecordGroup],
+    inputs: Inputs | None,
+    reference_seconds: float = REFERENCE_SECONDS,
 ) -> Iterator[tuple[RecordGroup, Sequence[Record], LocalMeasurer, Checker]]:
     given = given_inputs(inputs, [group.definition.dag for group in groups])
     with Pool(_TIMEOUTS, Stopwatch(), max(len(group.records) for group in groups)) as pool:
         for group, own in zip(groups, given):
-            checker = Checker(group.definition, group.device, pool.stopwatch, own)
+            checker = Checker(
+                group.definition, group.device, pool.stopwatch, own, False, reference_seconds
+            )
             checker.prepare(FRESH_SEED, any(each.candidate.variant for each in group.records))
             measurer = LocalMeasurer(pool, partial(group.trial_setup, checker))
             for start in range(0, len(group.records), _BATCH):

@@ -8,17 +8,15 @@ from functools import cached_property
 from tunecli.backends.choice import DeviceUse
 from tunecli.cli.model.layers import LayerTable, roofline_of
 from tunecli.cli.model.summary import Field, ModelSummary, describe_layers, logged_numbers
-from tunecli.cli.overview import place_of
+from tunecli.cli.overview import describe_machine
 from tunecli.cli.terminal import Terminal
 from tunecli.dag.sizes import format_sizes
 from tunecli.errors import RecordError
-from tunecli.frontend.tuned_sizes import SizeValues
-from tunecli.models.onnx.file import open_model
 from tunecli.models.plan import Layer
 from tunecli.records.history import Survey
 from tunecli.records.record import Task
 from tunecli.tuning.model.from_log import job_of_records, name_of, warn_of_missing
-from tunecli.tuning.model.importing import import_model
+from tunecli.tuning.model.importing import open_and_import
 from tunecli.tuning.model.job import ModelJob
 from tunecli.tuning.model.recheck import recorded_profiles
 from tunecli.tuning.model.tasks import schedules_of
@@ -33,12 +31,8 @@ class InspectedModel:
     survey: Survey
 
     @staticmethod
-    def of(file: str, found: Survey, sizes: SizeValues, target: str | None) -> InspectedModel:
-        model, log, options = (
-            import_model(open_model(file)),
-            found.reader.name,
-            TuneOptions(sizes=sizes),
-        )
+    def of(file: str, found: Survey, options: TuneOptions, target: str | None) -> InspectedModel:
+        model, log = open_and_import(file, options.inputs), found.reader.name
         best = [history.best for history in found.tasks if history.best]
         job = job_of_records(model, best, log, target, options, DeviceUse.NEVER, False)
         if not job.logged:
@@ -46,7 +40,7 @@ class InspectedModel:
                 f"{log} has no times of {job.plan.name} at {format_sizes(job.points[0])}; "
                 "`tunecli replay` measures it at any sizes"
             )
-        warn_of_missing(job, log, f"there is no time{' at these sizes' if sizes else ''}")
+        warn_of_missing(job, log, f"there is no time{' at these sizes' if options.sizes else ''}")
         tasks = {record.task for record in job.logged.values()}
         return InspectedModel(
             job, replace(found, tasks=[x for x in found.tasks if x.task in tasks])
@@ -63,12 +57,14 @@ class InspectedModel:
         roofline = roofline_of(job.plan, job.device) if is_here else None
         schedules = schedules_of({each: record.candidate for each, record in job.logged.items()})
         tables = [LayerTable.of(job.plan, each, schedules, roofline) for each in profiles]
-        return ModelSummary(job.plan, task.target, place_of(task), tables, logged_numbers(job))
+        place = describe_machine(task.machine) if task.machine else job.device.description
+        return ModelSummary(job.plan, task.target, place, tables, logged_numbers(job))
 
     @property
     def fields(self) -> list[Field]:
         return [
             *self.summary.time_fields("time, in part" if self.job.missing else "time"),
+            ("target", self.summary.target),
             ("kernels", describe_layers(self.job.plan)),
             ("records", f"{self.survey.records:,} in {self.survey.reader.name}"),
         ]

@@ -45,7 +45,7 @@ def tune(file: str, options: TuneOptions, verbose: bool, stopwatch: Stopwatch) -
     model: dict[str, Any] = summary.as_json()
     for n, times in enumerate(model["times"]):
         times["first_seconds"] = report.before[n].seconds if report.before else None
-    show = partial(_show, summary, report, run, file, str(options.log))
+    show = partial(_show, summary, report, run, _next_steps(report, file, options))
     status = INTERRUPTED if run.interrupted else 0
     return Outcome(tune_summary.as_json(run) | {"model": model}, show, status)
 
@@ -54,8 +54,7 @@ def _show(
     summary: ModelSummary,
     report: ModelReport,
     run: RunReport,
-    file: str,
-    log: str,
+    next_steps: list[Field],
     terminal: Terminal,
 ) -> None:
     start = "the log's earlier best" if any(x.resumed for x in run.tasks) else "the first choices"
@@ -71,7 +70,7 @@ def _show(
     ]
     summary.show(terminal, fields)
     terminal.line()
-    terminal.fields([tune_summary.wall_time(run), *_next_steps(report, file, log)])
+    terminal.fields([tune_summary.wall_time(run), *next_steps])
 
 
 def _gain(start: str, before: Profile, after: Profile) -> str:
@@ -104,14 +103,14 @@ def _trials(run: RunReport) -> str:
     return "; ".join(parts)
 
 
-def _next_steps(report: ModelReport, file: str, log: str) -> list[Field]:
+def _next_steps(report: ModelReport, file: str, options: TuneOptions) -> list[Field]:
+    log, device, targets = str(options.log), report.device, ", ".join(options.targets)
     named = shlex.join([*([] if log == DEFAULT_LOG else [log]), "--workload", file])
-    device = report.device
-    target = "" if device.target.kind == "llvm" else f", target={str(device.target)!r}"
+    target = "" if targets == "llvm" else f", target={targets!r}"
     place = "on a GPU" if device.target.device == "gpu" else "on such a CPU"
     return [
         ("next", f"tunecli inspect {named} --html report.html"),
         (place, "" if device.machine else f"tunecli replay {named}"),
-        ("for C", f"tunecli export {named} --output DIR"),
+        ("to export", f"tunecli export {named} --output DIR"),
         ("in Python", f"model = tunecli.compile({file!r}, log={log!r}{target})"),
     ]

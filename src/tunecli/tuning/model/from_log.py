@@ -6,17 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tunecli.backends.choice import DeviceUse, device_for_task
+from tunecli.backends.choice import (
+    DeviceOptions,
+    DeviceUse,
+    default_threads,
+    device_for,
+    device_for_task,
+)
 from tunecli.backends.device import Device
 from tunecli.backends.fitting import for_target
 from tunecli.errors import RecordError, warn
 from tunecli.frontend.tuned_sizes import SizeValues
-from tunecli.models.onnx.file import open_model
 from tunecli.models.plan import Layer, Plan
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Record
 from tunecli.records.selection import Selection
-from tunecli.tuning.model.importing import ImportedModel, import_model
+from tunecli.tuning.model.importing import ImportedModel, open_and_import
 from tunecli.tuning.model.job import ModelJob, job_with_records
 from tunecli.tuning.model.logged import fitting_records, records_by_layer
 from tunecli.tuning.model.sizes import tuned_points
@@ -34,13 +39,11 @@ def logged_job(
 ) -> ModelJob:
     """`what` is an ONNX file or a ModelProto. It warns of layers that the log lacks. The device is
     that of the records, unless there is a `target`."""
-    file, reader = open_model(what), LogReader(log)
+    model, reader = open_and_import(what, options.inputs), LogReader(log)
     best = Selection(rewrites=options.rewrites).of(reader)
     for message in reader.warnings():
         warn(message)
-    job = job_of_records(
-        import_model(file, options.inputs), best, reader.name, target, options, use
-    )
+    job = job_of_records(model, best, reader.name, target, options, use)
     warn_of_missing(job, reader.name, "first choices stand in")
     return job
 
@@ -90,8 +93,14 @@ def _device(
     return device_for_task(task, target, use, threads=options.threads)
 
 
-def with_use(job: ModelJob, target: str | None, use: DeviceUse) -> ModelJob:
-    return replace(job, device=_device(list(job.logged.values()), target, job.options, use))
+def on_this_machine(job: ModelJob) -> ModelJob:
+    """With this machine's GPU, if any; or with its CPU, in place of one that is not here."""
+    device = job.device
+    if device.target.device == "gpu":
+        return replace(job, device=device_for(device.target))
+    threads = min(device.machine.threads, default_threads()) if device.machine else None
+    target = device.target if device.machine else "llvm"
+    return replace(job, device=device_for(target, DeviceOptions(threads)))
 
 
 def warn_of_missing(job: ModelJob, log: str, consequence: str) -> None:

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tunecli.dag.size_inference import SizeInference
-from tunecli.errors import ArgumentError, WorkloadError
+from tunecli.errors import ArgumentError, ModelError, WorkloadError, warn
 from tunecli.ir.buffer import Buffer
-from tunecli.models.onnx.file import OnnxFile
+from tunecli.models.onnx.file import OnnxFile, open_model
 from tunecli.models.plan import Plan
 from tunecli.models.planning import plan_of
 from tunecli.reference.values import Array
@@ -25,6 +26,21 @@ class ImportedModel:
     given: Arrays
     sizes: Mapping[str, int]
     known: tuple[str, ...] = ()
+
+
+def open_and_import(what: Any, inputs: Inputs | None) -> ImportedModel:
+    """For a caller that compiles a file or a ModelProto once, whatever values it gets later."""
+    file = open_model(what)
+    from tunecli.models.onnx.importer import NeedsValues
+
+    try:
+        model = import_model(file, inputs)
+    except NeedsValues as error:
+        raise ModelError(f"{error}; give them with --input NAME=FILE.npy") from None
+    if model.known:
+        names = ", ".join(map(repr, model.known))
+        warn(f"{file.name} is right only for the given values of {names}, which decide its shapes")
+    return model
 
 
 def import_model(file: OnnxFile, inputs: Inputs | None = None) -> ImportedModel:

@@ -12,6 +12,7 @@ from tunecli.tuning.model.job import ModelJob
 from tunecli.tuning.model.report import Profile
 from tunecli.tuning.model.tasks import LayerTask, layer_tasks, schedules_of, summed_profiles
 from tunecli.tuning.model.untimed import checked_model
+from tunecli.validation.checker import REFERENCE_SECONDS
 from tunecli.validation.models.check import ModelCheck
 from tunecli.validation.recheck import (
     FRESH_SEED,
@@ -62,8 +63,10 @@ class ReplayedModel:
 
 
 def verify_kernels(job: ModelJob) -> list[Verdict]:
-    """Those of the log, in the order of the model."""
-    return verify_groups(_groups(job, job.logged), None) if job.logged else []
+    """Those of the log, in the order of the model. They share the time that the reference of one
+    workload may take."""
+    groups = _groups(job, job.logged)
+    return verify_groups(groups, None, REFERENCE_SECONDS / len(groups)) if groups else []
 
 
 def _groups(job: ModelJob, records: Mapping[LayerTask, Record]) -> list[RecordGroup]:

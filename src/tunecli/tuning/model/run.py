@@ -11,7 +11,6 @@ from typing import Any
 
 from tunecli.backends.cpu import CpuDevice
 from tunecli.measure.worker_queue import RequestQueue
-from tunecli.models.onnx.file import open_model
 from tunecli.records.selection import best_records
 from tunecli.records.writer import LogWriter
 from tunecli.runtime.model.model import Model
@@ -19,14 +18,14 @@ from tunecli.search.task_scheduler import Budget
 from tunecli.search.tuner import Stop
 from tunecli.stopwatch import Stopwatch
 from tunecli.tuning.model.first_choices import first_choices
-from tunecli.tuning.model.importing import import_model
+from tunecli.tuning.model.importing import open_and_import
 from tunecli.tuning.model.in_place import InPlaceTuner
 from tunecli.tuning.model.isolated import keep_faster, log_estimates, tune_isolated
 from tunecli.tuning.model.job import ModelJob, model_device, model_job
 from tunecli.tuning.model.report import ModelObserver, ModelReport
 from tunecli.tuning.model.state import RunState
 from tunecli.tuning.model.tasks import LayerTask, schedules_of
-from tunecli.tuning.model.untimed import linked, open_queue
+from tunecli.tuning.model.untimed import linked, open_queue, skipped_check
 from tunecli.tuning.model.whole_check import check_whole, start_references
 from tunecli.tuning.options import TuneOptions
 from tunecli.tuning.reports import RunReport
@@ -42,7 +41,7 @@ def tune_model(
 ) -> ModelReport:
     """`what` is an ONNX file or a ModelProto. A wrong result is a CheckError. After Ctrl-C the
     report has the best schedules so far, which the log has too, and no model or check."""
-    model = import_model(open_model(what), options.inputs)
+    model = open_and_import(what, options.inputs)
     device, log = model_device(model.plan, options), LogWriter(options.log, retain=False)
     job = model_job(model, device, options, best_records(log.records, options.rewrites))
     return tune_job(job, job.tasks, log, observer, stopwatch)
@@ -141,6 +140,7 @@ class _ModelRun:
         report = self._state.report
         report.schedules, report.check = schedules_of(self._state.best_candidates()), None
         if self._expected is None:
+            report.check = skipped_check(self._job)
             return None
         with self._state.stopwatch.phase("check"):
             model = linked(self._job, report.schedules)
