@@ -53,7 +53,7 @@ def _tensor(value: Operand) -> Tensor:
     return value
 
 
-def _stacked(node: NodeContext, values: Sequence[Operand], axis: int = 0) -> Tensor:
+def stacked(node: NodeContext, values: Sequence[Operand], axis: int = 0) -> Tensor:
     parts = list(map(_tensor, values))
     axis = node.axis(parts[0].ndim + 1, axis)
     rows = [reshaped(node, x, [*x.lengths[:axis], 1, *x.lengths[axis:]]) for x in parts]
@@ -76,7 +76,7 @@ def loop(node: NodeContext) -> Results:
         scanned.append(results[len(carried) :])
     has_scans = len(body.output) > 1 + len(carried)
     require(scanned or not has_scans, "it has no iterations, so its results have no shape")
-    return *carried, *(_stacked(node, column) for column in zip(*scanned))
+    return *carried, *(stacked(node, column) for column in zip(*scanned))
 
 
 @operator("Scan")
@@ -108,9 +108,7 @@ def scan(node: NodeContext) -> Results:
         scanned.append(results[first:])
     columns = list(zip(*scanned))
     ways = (settings(f"scan_output_{name}", len(columns)) for name in ("axes", "directions"))
-    stacks = (
-        _stacked(node, x[:: -1 if back else 1], axis) for x, axis, back in zip(columns, *ways)
-    )
+    stacks = (stacked(node, x[:: -1 if back else 1], axis) for x, axis, back in zip(columns, *ways))
     return *state, *stacks
 
 
