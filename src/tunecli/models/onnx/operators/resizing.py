@@ -98,9 +98,11 @@ def resize(node: NodeContext) -> Tensor:
     elif not (axes := [a for a in axes if a.old != a.new or a.scale not in (None, 1)]):
         return x
     is_filtered = node.attribute("antialias") and method != "nearest"
-    if mode in (_SYMMETRIC, "align_corners"):
+    if mode == "align_corners" and not is_filtered:
+        axes = [replace(axis, scale=None) for axis in axes]
+    if mode == _SYMMETRIC:
         axes = [_exact_if_it_varies(node, axis) for axis in axes]
-    if is_filtered or (mode in (_SYMMETRIC, "align_corners") and any(a.is_rounded for a in axes)):
+    if is_filtered or (mode == _SYMMETRIC and any(a.is_rounded for a in axes)):
         return _by_tables(node, x, axes, method, mode)
     scales = [axis.scale for axis in axes if axis.scale]
     by_scale = (
@@ -154,7 +156,7 @@ def _positions(mode: str, old: int, new: int, scale: float) -> Array:
     """Where in the source each new element lies."""
     i, exact = np.arange(new, dtype=np.float64), old * scale
     if mode == "align_corners":
-        return i * (old - 1) / (exact - 1) if exact != 1 else i * 0
+        return i * (old - 1) / max(new - 1, 1)
     if mode == "asymmetric" or (mode == "pytorch_half_pixel" and new == 1):
         return i / scale
     shift = {_SYMMETRIC: old / 2 * (1 - new / exact), "tf_half_pixel_for_nn": 0.5}.get(mode, 0)
