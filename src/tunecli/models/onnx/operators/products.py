@@ -57,7 +57,8 @@ def matmul(node: NodeContext) -> Tensor:
 @operator("Gemm")
 def gemm(node: NodeContext) -> Tensor:
     a, b, c = node.input(0), node.input(1), node.optional(2)
-    require(a.ndim == b.ndim == 2, "it multiplies matrices, of two dimensions each")
+    fits = b.ndim == 2 and (a.ndim == 2 or node.opset >= 29)
+    require(fits, "it multiplies matrices, of two dimensions each")
     y = multiplied(node, a, b, (bool(node.attribute("transA")), bool(node.attribute("transB"))))
     alpha, beta = node.attribute("alpha"), node.attribute("beta")
 
