@@ -84,6 +84,9 @@ def max_pool(node: NodeContext) -> Results:
 def average_pool(node: NodeContext) -> Tensor:
     x, counts_padding = node.input(), bool(node.attribute("count_include_pad"))
     pooling = _Pooling(node, x)
+    # ONNX's tests count the overhang of such a window, and ONNX Runtime does not.
+    is_disputed = counts_padding and any(pooling.overhangs) and max(pooling.window.dilations) > 1
+    require(not is_disputed, "count_include_pad with ceil_mode and dilations is not supported")
     source = pooling.source(0)
     total = pooling.reduced(SUM, lambda _, place: source(*place).astype(x.dtype.arithmetic))
     is_uniform = not any(pooling.overhangs) if counts_padding else not pooling.is_padded
