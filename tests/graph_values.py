@@ -24,9 +24,10 @@ def evaluated(graph: Graph, inputs: dict[str, np.ndarray], sizes=None) -> list[n
     for requirement in graph.requirements:
         if not requirement.holds(sizes):
             raise ArgumentError(requirement.text)
+    in_steps = [t for op in graph.operations for t in getattr(op, "results", ())]
     fixed = {
         t: Buffer.of(t.name, [length_at(n, sizes) for n in t.lengths], t.dtype)
-        for t in (*graph.inputs.values(), *graph.constants, *graph.producers)
+        for t in (*graph.inputs.values(), *graph.constants, *graph.producers, *in_steps)
     }
     arrays = {fixed[tensor]: inputs[name] for name, tensor in graph.inputs.items()}
     arrays |= {fixed[t]: x.reshape(fixed[t].shape) for t, x in graph.constants.items()}

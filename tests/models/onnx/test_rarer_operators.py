@@ -3,16 +3,11 @@
 import numpy as np
 import pytest
 from onnx import helper
+from onnx_texts import parsed
 
-import tunecli
+from graph_values import assert_like_reference, evaluated, imported, normal
 from tunecli.models.onnx.file import open_model
 from tunecli.validation.models.evaluator import Evaluator
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*not checked as a whole")
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).standard_normal(shape).astype("float32")
 
 
 def assert_agrees(operator, arrays, outputs=1, **attributes):
@@ -27,11 +22,8 @@ def assert_agrees(operator, arrays, outputs=1, **attributes):
         nodes, "g", described, map(helper.make_empty_tensor_value_info, names)
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 22)])
-    results, expected = (
-        tunecli.compile(model)(**inputs),
-        Evaluator(open_model(model)).run(inputs, names),
-    )
-    for name, result in zip(names, results if outputs > 1 else [results], strict=True):
+    expected = Evaluator(open_model(model)).run(inputs, names)
+    for name, result in zip(names, evaluated(imported(model), inputs), strict=True):
         np.testing.assert_allclose(result, expected[name], 1e-4, 1e-5, strict=True)
 
 
@@ -59,3 +51,34 @@ def test_a_determinant_that_needs_pivots_and_one_of_zero():
         [normal(3, 3) * (1 - np.eye(3, dtype="float32")), np.ones((3, 3), "float32")]
     )
     assert_agrees("Det", [matrices])
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = LogSoftmax(x)",
+        "e = Exp(x)  s = ReduceSum<axes = [1]>(e)  l = Log(s)  y = Sub(x, l)",
+    ],
+)
+def test_a_log_probability_near_zero_keeps_its_digits(nodes):
+    model = parsed(f"net (float[rows, n] x) => (float[rows, n] y) {{ {nodes} }}", opset=12)
+    (y,) = evaluated(imported(model), {"x": np.array([[0, -30, -30], [0, 0, -30]], "float32")})
+    np.testing.assert_allclose(y[:, 0], [-2 * np.exp(-30), -np.log(2)], 1e-5)
+
+
+@pytest.mark.parametrize("equation", ["ijk->kj", "iik->k", "ijk->ik"])
+def test_the_logarithm_of_any_sum_of_exponentials(equation):
+    nodes = f'e = Exp(x)  s = Einsum<equation = "{equation}">(e)  y = Log(s)'
+    model = parsed(f"net (float[3, 3, 3] x) => (y) {{ {nodes} }}")
+    assert_like_reference(model, {"x": normal(3, 3, 3)})
+
+
+def test_sequences_are_resolved_in_the_import():
+    text = """net (float[n, 3] x) => (y, count) {
+        columns = SplitToSequence<axis = 1, keepdims = 0>(x)  last = SequenceAt(columns, back)
+        more = SequenceInsert(columns, last, one)  fewer = SequenceErase(more, zero)
+        y = ConcatFromSequence<axis = 0, new_axis = 1>(fewer)  count = SequenceLength(more)
+    }"""
+    x, model = normal(4, 3), parsed(text, back=-1, zero=0, one=1)
+    y, count = evaluated(imported(model), {"x": x})
+    assert count == 4 and np.array_equal(y, x.T[[2, 1, 2]])

@@ -37,7 +37,7 @@ def _divided(a: Value, b: Value) -> Value:
 
 
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
-    **{name: getattr(scalar, name.lower()) for name in ("Exp", "Expm1", "Log", "Log1p", "Sqrt")},
+    **{name: getattr(scalar, name.lower()) for name in ("Exp", "Expm1", "Log1p", "Sqrt")},
     **{name: getattr(scalar, name.lower()) for name in ("Sin", "Cos", "Tan", "Floor", "Ceil")},
     **{name: getattr(scalar, name.lower()) for name in ("Asin", "Acos", "Atan", "Sinh", "Cosh")},
     **{name: getattr(scalar, name.lower()) for name in ("Asinh", "Acosh", "Atanh", "Tanh")},

@@ -11,6 +11,7 @@ from tunecli.ir.index import product
 from tunecli.models.onnx.builder import dtype_of
 from tunecli.models.onnx.context import NodeContext, Results
 from tunecli.models.onnx.operators.elementwise import converted
+from tunecli.models.onnx.operators.logarithms import log_softmax
 from tunecli.models.onnx.operators.shapes import reshaped
 from tunecli.models.onnx.registry import operator
 from tunecli.ops.arguments import placed, require
@@ -27,7 +28,7 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
 
 _ALONG_ROWS: dict[str, Callable[[Tensor, int], Tensor]] = {
     "Softmax": ops.softmax,
-    "LogSoftmax": ops.log_softmax,
+    "LogSoftmax": log_softmax,
     "Hardmax": _hardmax,
 }
 
@@ -164,7 +165,10 @@ def local_response_norm(node: NodeContext) -> Tensor:
     require(x.ndim >= 2 and size > 0, "it takes two dimensions at least, and a positive size")
     alpha, beta, bias = map(node.attribute, ("alpha", "beta", "bias"))
     before, after = (placed([n], [1], [0] * x.ndim) for n in ((size - 1) // 2, size // 2))
-    squares = ops.pad(node.map(lambda v: v * v, x), before, after)
+    squares = ops.pad(
+        node.map(lambda v: v * v, converted(node, x, x.dtype.arithmetic)), before, after
+    )
     k = reduce_axis((0, size), "k")
     total = node.compute(x.lengths, lambda *at: SUM(squares(at[0], at[1] + k, *at[2:]), axis=k))
-    return node.map(lambda v, t: v * (bias + t * (alpha / size)) ** -beta, x, total)
+    result = node.map(lambda v, t: v * (bias + t * (alpha / size)) ** -beta, x, total)
+    return converted(node, result, x.dtype)
