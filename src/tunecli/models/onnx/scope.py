@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import zip_longest
@@ -18,13 +18,14 @@ from onnx import (
     TypeProto,
     helper,
 )
+from onnx.shape_inference import InferenceError
 
 from tunecli.dag.tensor import Tensor
 from tunecli.errors import WorkloadError
-from tunecli.ir.index import Index, Size, as_length
 from tunecli.models.graph import Node, Source
-from tunecli.models.onnx.builder import Builder, NeedsValues, is_empty, source_tensor
-from tunecli.models.onnx.context import NodeContext, Operand, Results, Stored, stored_dtype
+from tunecli.models.onnx.builder import Builder, NeedsValues
+from tunecli.models.onnx.context import NodeContext, Operand, Stored, stored_dtype
+from tunecli.models.onnx.empty import applied
 from tunecli.models.onnx.ordering import needed_nodes
 from tunecli.models.onnx.registry import implementations
 from tunecli.models.onnx.repeats import Repeats
@@ -143,7 +144,7 @@ class Scope:
         """`form` is equal for nodes that differ at most in their inputs."""
         key = domain, op_type, _ = function_key(node.proto)
         if implementation := implementations().get((domain, op_type)):
-            results = self.repeats.results(form, node, partial(_applied, implementation))
+            results = self.repeats.results(form, node, partial(applied, implementation))
         else:
             function = self.functions.get(key) or _body(
                 schema_of(domain, op_type, node.opset), node
@@ -200,7 +201,10 @@ def _body(schema: Schema | None, node: NodeContext) -> FunctionProto:
         given.attribute.append(attribute)
         given.attribute[-1].name = name
     types = [_type_of(node.operand(n)) for n in range(len(node.operands))]
-    body = schema.body(given, types) if schema and schema.has_body else None
+    try:
+        body = schema.body(given, types) if schema and schema.has_body else None
+    except (InferenceError, RuntimeError) as error:
+        raise WorkloadError(f"ONNX's definition of it fails: {error}") from None
     if body is None:
         raise WorkloadError(f"this form of {node.type} is not supported")
     return body
@@ -214,35 +218,3 @@ def _type_of(operand: Operand) -> TypeProto:
     shape = [int(length) if isinstance(length, int) else None for length in operand.lengths]
     element_type = helper.np_dtype_to_tensor_dtype(np.dtype(operand.dtype.value))
     return helper.make_tensor_type_proto(element_type, shape)
-
-
-def _applied(implementation: Callable[[NodeContext], Results], node: NodeContext) -> list[Operand]:
-    """No compute can be empty. So where an empty input stops an implementation, it is run with a
-    size in place of each 0, for the shapes of its results, which must be empty too."""
-    try:
-        return _listed(implementation(node))
-    except WorkloadError:
-        operands = [node.operand(n) for n in range(len(node.operands))]
-        if not any(isinstance(x, Tensor) and is_empty(x) for x in operands):
-            raise
-    zero, builder = Size("0"), node.builder
-
-    def stand_in(x: Operand) -> Operand:
-        if not (isinstance(x, Tensor) and is_empty(x)):
-            return x
-        return source_tensor(x.name, [Index.of(zero) if n == 0 else n for n in x.lengths], x.dtype)
-
-    def emptied(x: Operand) -> Operand:
-        if not isinstance(x, Tensor):
-            return None
-        lengths = [as_length(Index.of(n).substitute({zero: Index.of(0)})) for n in x.lengths]
-        require(0 in lengths, "this use of an empty tensor is not supported")
-        return builder.empty(lengths, x.dtype)
-
-    results = implementation(replace(node, operands=list(map(stand_in, operands))))
-    builder.sizes.forget(zero)
-    return list(map(emptied, _listed(results)))
-
-
-def _listed(results: Results) -> list[Operand]:
-    return list(results) if isinstance(results, tuple) else [results]
