@@ -10,7 +10,7 @@ from numbers import Real
 from tunecli.dag.value import Value
 from tunecli.errors import WorkloadError
 from tunecli.ir.index import ZERO, Index, maximum, minimum
-from tunecli.ops.lengths import as_float, extent, is_fixed, ratio_of
+from tunecli.ops.lengths import as_float, as_index, extent, is_fixed, quotient_of, ratio_of
 
 MODES = (
     "half_pixel",
@@ -32,6 +32,17 @@ _ONE = Index.of(1)
 
 
 @dataclass(frozen=True)
+class Ratio:
+    """A fraction that is made of sizes. The denominator is never negative."""
+
+    numerator: Index
+    denominator: Index = _ONE
+
+    def __neg__(self) -> Ratio:
+        return Ratio(-self.numerator, self.denominator)
+
+
+@dataclass(frozen=True)
 class Positions:
     """Element `i` lies at `(slope * i + start) / denominator`. Each of those may have sizes."""
 
@@ -41,7 +52,11 @@ class Positions:
 
     @staticmethod
     def of(
-        mode: str, old: Index, new: Index, scale: Fraction | None, roi: tuple[Fraction, Fraction]
+        mode: str,
+        old: Index,
+        new: Index,
+        scale: Fraction | Ratio | None,
+        roi: tuple[Fraction, Fraction],
     ) -> Positions:
         """Without a `scale`, it is the ratio of the two lengths."""
         scale = scale or ratio_of(new, old)
@@ -99,6 +114,12 @@ class Positions:
         start = self.start * 2 + self.denominator * halves
         start += self.denominator * 2 - 1 if up else 0
         return Positions(self.slope * 2, start, self.denominator * 2).split(i)[0]
+
+
+def scaled_length(length: Index, scale: Fraction | Ratio) -> Index:
+    """Rounded down."""
+    exact = quotient_of(length * scale.numerator, scale.denominator)
+    return length * scale.numerator // scale.denominator if exact is None else as_index(exact)
 
 
 def as_fraction(number: object, name: str) -> Fraction:

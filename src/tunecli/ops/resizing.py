@@ -12,8 +12,8 @@ from tunecli.dag.tensor import Tensor, compute_one
 from tunecli.dag.value import Value, as_dtype
 from tunecli.ir.dtype import DType
 from tunecli.ops.arguments import Ints, axes_in_order, each_length, placed, require, shape_of
-from tunecli.ops.coordinates import MODES, ROUNDINGS, Positions, as_fraction
-from tunecli.ops.lengths import as_index, extent
+from tunecli.ops.coordinates import MODES, ROUNDINGS, Positions, Ratio, as_fraction, scaled_length
+from tunecli.ops.lengths import as_index, extent, greatest
 from tunecli.ops.windows import channels_first
 
 # The elements that each method reads, counted from the one at or before the position.
@@ -47,7 +47,7 @@ def resize(
     method: str = "linear",
     coordinates: str = "half_pixel",
     *,
-    scale: float | Sequence[float] | None = None,
+    scale: float | Sequence[float | Fraction | Ratio] | None = None,
     layout: str | None = None,
     axes: Ints | None = None,
     rounding: str | None = None,
@@ -124,15 +124,15 @@ def _axes(
 ) -> list[_Axis]:
     require((size is None) != (scale is None), "resize takes either a size or a scale")
     count, olds = len(numbers), [data.shape[n] for n in numbers]
-    scales: Sequence[Fraction | None] = [None] * count
+    scales: Sequence[Fraction | Ratio | None] = [None] * count
     if scale is None:
         news = each_length(size, count, "size")
     else:
         given = scale if hasattr(scale, "__len__") else [scale] * count
-        scales = ratios = [as_fraction(x, "scale") for x in given]
-        fits = len(ratios) == count and min(ratios) > 0
+        scales = ratios = [x if isinstance(x, Ratio) else as_fraction(x, "scale") for x in given]
+        fits = len(ratios) == count and all(greatest(x.numerator) > 0 for x in ratios)
         require(fits, f"scale takes one positive number or {count}, not {scale!r}")
-        news = tuple(n * x.numerator // x.denominator for n, x in zip(olds, ratios))
+        news = tuple(extent(scaled_length(as_index(n), x)) for n, x in zip(olds, ratios))
         require(0 not in news, f"a scale of {scale!r} leaves nothing of {shape_of(data)}")
     ends = [as_fraction(x, "roi") for x in ([0] * count + [1] * count if roi is None else roi)]
     require(len(ends) == 2 * count, f"roi takes {count} starts and {count} ends, not {roi!r}")

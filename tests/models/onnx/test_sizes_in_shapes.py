@@ -42,6 +42,15 @@ def test_sizes_pass_through_floats():
     assert shapes_of(graph.outputs) == ["[1, (n * 3) // 2]"]
 
 
+def test_a_scale_that_is_made_of_sizes_places_the_elements():
+    body = """s = Shape(x)  f = Cast<to = 1>(s)  g = Add(f, half)  scales = Div(g, old)
+        y = Resize<mode = "linear">(table, , scales)"""
+    numbers = {"half": np.array([0.5], "float32"), "old": np.array([20], "float32")}
+    model = model_of("float[n] x", body, table=(20,), **numbers)
+    graph = assert_like_reference(model, *({"x": normal(n)} for n in (7, 33)))
+    assert shapes_of(graph.outputs) == ["[n]"]
+
+
 def test_expanding_by_a_shape_with_minus_ones():
     body = """s = Shape<end = 1>(x)  t = Concat<axis = 0>(s, minus)  e = Equal(t, minus)
         u = Where(e, one, t)  y = Expand(row, u)"""

@@ -203,12 +203,6 @@ class Builder:
             if all(is_small(self.inputs[x]) for x in names):
                 raise NeedsValues(text, names)
             raise WorkloadError(f"{text}; only shapes that follow from shapes are supported")
-        try:
-            if tensor.varies or tensor.size > _LONGEST_STATIC:
-                raise NotStatic
-            return self.static.elements(tensor)
-        except NotStatic:
-            raise WorkloadError(
-                f"{tensor.name!r} sets a shape, and is not made of constants and sizes by "
-                "+ - * / min and max"
-            ) from None
+        if tensor.size > _LONGEST_STATIC:
+            raise NotStatic
+        return self.static.elements(tensor)

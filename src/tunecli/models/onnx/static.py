@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import product
 from math import isfinite
 
@@ -11,13 +10,14 @@ import numpy as np
 
 from tunecli.dag.operation import Compute
 from tunecli.dag.primitives.scan import Scan
+from tunecli.errors import WorkloadError
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import COMPARISONS, Binary, Cast, Const, Expr, Load, Select, Unary
 from tunecli.ir.index import ZERO, Index, Length, Size, Var, as_length, maximum, minimum
 from tunecli.models.constants import Constants
 from tunecli.models.graph import Computed
-from tunecli.ops.coordinates import as_fraction
+from tunecli.ops.coordinates import Ratio, as_fraction
 from tunecli.ops.lengths import as_index, quotient_of
 from tunecli.reference.values import BINARY, UNARY
 
@@ -25,36 +25,15 @@ _MOST_TERMS = 1 << 12
 _ONE = Index.of(1)
 
 
-class NotStatic(Exception):
+class NotStatic(WorkloadError):
     """The element has no form here, as the root of a size has none."""
 
-
-@dataclass(frozen=True)
-class Ratio:
-    """A float that is made of sizes. The denominator is never negative."""
-
-    numerator: Index
-    denominator: Index = _ONE
-
-    @staticmethod
-    def of(value: Element) -> Ratio:
-        if isinstance(value, Ratio):
-            return value
-        if not isinstance(value, float):
-            return Ratio(Index.of(value))
-        if not isfinite(value):
-            raise NotStatic
-        fraction = as_fraction(value, "a size")
-        return Ratio(Index.of(fraction.numerator), Index.of(fraction.denominator))
-
-    def floor(self) -> Index:
-        return _quotient(self.numerator, self.denominator)
-
-    def __neg__(self) -> Ratio:
-        return Ratio(-self.numerator, self.denominator)
+    def __init__(self) -> None:
+        super().__init__("a shape is not made of constants and sizes by + - * / min and max")
 
 
 # An `Index` is an integer or a condition that is made of sizes. A condition is 0 or 1.
+# A `Ratio` is such a float.
 Element = int | float | Index | Ratio
 _Bindings = dict[Var | Buffer | int, Element]
 
@@ -155,6 +134,21 @@ class StaticValues:
         raise NotStatic
 
 
+def as_ratio(value: Element) -> Ratio:
+    if isinstance(value, Ratio):
+        return value
+    if not isinstance(value, float):
+        return Ratio(Index.of(value))
+    if not isfinite(value):
+        raise NotStatic
+    fraction = as_fraction(value, "a size")
+    return Ratio(Index.of(fraction.numerator), Index.of(fraction.denominator))
+
+
+def rounded_down(value: Ratio) -> Index:
+    return _quotient(value.numerator, value.denominator)
+
+
 def _number(value: np.generic | np.ndarray) -> int | float:
     return int(value) if value.dtype.kind in "biu" else float(value)
 
@@ -179,13 +173,13 @@ def _converted(value: Element, old: DType, new: DType) -> Element:
     if new.bits < 32:
         raise NotStatic
     if new.is_float:
-        return Ratio.of(value)
+        return as_ratio(value)
     return value if isinstance(value, Index) else _truncated(value)
 
 
 def _truncated(value: Ratio) -> Index:
     positive, negative = (Ratio(maximum(x.numerator, ZERO), x.denominator) for x in (value, -value))
-    return positive.floor() - negative.floor()
+    return rounded_down(positive) - rounded_down(negative)
 
 
 def _unary(op: str, value: Element, dtype: DType) -> Element:
@@ -199,7 +193,7 @@ def _unary(op: str, value: Element, dtype: DType) -> Element:
         case "abs", Index():
             return maximum(value, -value)
         case "floor", Ratio():
-            return Ratio(value.floor())
+            return Ratio(rounded_down(value))
         case "ceil", Ratio(numerator, denominator):
             return Ratio(_quotient(numerator + denominator - 1, denominator))
         case "trunc", Ratio():
@@ -211,7 +205,7 @@ def _binary(op: str, a: Element, b: Element, dtype: DType) -> Element:
     if isinstance(a, int | float) and isinstance(b, int | float):
         return _number(BINARY[op](*(np.array(x, dtype.arithmetic.value) for x in (a, b))))
     if dtype.is_float:
-        return _of_ratios(op, Ratio.of(a), Ratio.of(b))
+        return _of_ratios(op, as_ratio(a), as_ratio(b))
     logic = {"and": "min", "or": "max", "xor": "ne"} if dtype is DType.BOOL else {}
     return as_length(_of_indices(logic.get(op, op), _integer(a), _integer(b)))
 

@@ -11,8 +11,9 @@ from tunecli.ir.dtype import DType
 from tunecli.ir.index import ZERO, Index, Length, as_length, maximum
 from tunecli.models.onnx.context import NodeContext, Operand, Results, value_of
 from tunecli.models.onnx.registry import operator
-from tunecli.models.onnx.static import Ratio
+from tunecli.models.onnx.static import as_ratio, rounded_down
 from tunecli.ops.arguments import require
+from tunecli.ops.coordinates import Ratio
 
 _LISTED_TYPES = {"float": "float32", "floats": "float32", "int": "int64", "ints": "int64"}
 
@@ -61,10 +62,10 @@ def arithmetic_range(node: NodeContext) -> Tensor:
     if isinstance(start, float) and isinstance(limit, float):
         count = max(ceil((limit - start) / delta), 0)
     else:
-        a, b, step = map(Ratio.of, (start, limit, abs(delta)))
+        a, b, step = map(as_ratio, (start, limit, abs(delta)))
         span = (b.numerator * a.denominator - a.numerator * b.denominator) * step.denominator
         unit = a.denominator * b.denominator * step.numerator
-        steps = Ratio((span if delta > 0 else -span) + unit - 1, unit).floor()
+        steps = rounded_down(Ratio((span if delta > 0 else -span) + unit - 1, unit))
         count = node.sizes.simplified(as_length(maximum(steps, ZERO)))
     first = value_of(start).astype(dtype) if isinstance(start, Index) else node.scalar(0)
     return node.compute(

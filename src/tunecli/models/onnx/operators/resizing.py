@@ -18,9 +18,8 @@ from tunecli.models.onnx.builder import is_empty
 from tunecli.models.onnx.context import NodeContext, value_of
 from tunecli.models.onnx.operators.elementwise import converted
 from tunecli.models.onnx.registry import operator
-from tunecli.models.onnx.static import Ratio
 from tunecli.ops.arguments import placed, require
-from tunecli.ops.coordinates import MODES, ROUNDINGS, as_fraction
+from tunecli.ops.coordinates import MODES, ROUNDINGS, Ratio, as_fraction, scaled_length
 from tunecli.ops.resizing import saturated
 from tunecli.reference.values import Array
 
@@ -35,13 +34,13 @@ class _Axis:
     number: int
     old: Length
     new: Length
-    scale: Fraction | None = None
+    scale: Fraction | Ratio | None = None
 
     @property
     def is_rounded(self) -> bool:
         """Whether the new length may differ from the old one times the scale."""
         scale = self.scale
-        return bool(scale and self.old * scale.numerator != self.new * scale.denominator)
+        return bool(scale and as_length(self.old * scale.numerator - self.new * scale.denominator))
 
 
 def _axes(node: NodeContext, x: Tensor) -> list[_Axis]:
@@ -62,21 +61,16 @@ def _axes(node: NodeContext, x: Tensor) -> list[_Axis]:
         common = min(ratios) if policy == "not_larger" else max(ratios)
         news = [floor(common * _fixed(old) + Fraction(1, 2)) for old in olds]
         return [_Axis(n, old, new, common) for n, old, new in zip(numbers, olds, news)]
-    found = []
-    for number, old, scale in zip(numbers, olds, scales):
-        ratio = Ratio.of(scale)
-        new = as_length(Ratio(ratio.numerator * old, ratio.denominator).floor())
-        found.append(
-            _Axis(
-                number, old, new, as_fraction(scale, "scales") if isinstance(scale, float) else None
-            )
-        )
-    return found
+    factors = [x if isinstance(x, Ratio) else as_fraction(x, "scales") for x in scales]
+    return [
+        _Axis(number, old, as_length(scaled_length(Index.of(old), ratio)), ratio)
+        for number, old, ratio in zip(numbers, olds, factors)
+    ]
 
 
 def _exact_if_it_varies(node: NodeContext, axis: _Axis) -> _Axis:
     """A rounded length needs a table in some modes, so one that varies must need no rounding."""
-    if not (axis.scale and axis.is_rounded and isinstance(axis.old, Index)):
+    if not (axis.scale and axis.is_rounded and isinstance(axis.new, Index)):
         return axis
     node.sizes.equated(axis.old * axis.scale.numerator, axis.new * axis.scale.denominator)
     return replace(axis, scale=None)
@@ -112,15 +106,15 @@ def resize(node: NodeContext) -> Tensor:
     if not by_scale and any(axis.is_rounded for axis in axes):
         return _by_tables(node, x, axes, method, mode)
     # Before opset 11, the nearest element is found by rounding down, or up where an axis shrinks.
-    rounding = "ceil" if scales and max(scales) < 1 else "floor"
+    shrinks = scales and all(isinstance(scale, Fraction) and scale < 1 for scale in scales)
     return ops.resize(
         x,
         None if by_scale else [value_of(axis.new) for axis in axes],
         method,
         "half_pixel" if mode == _SYMMETRIC else mode,
-        scale=list(map(float, scales)) if by_scale else None,
+        scale=scales if by_scale else None,
         axes=[axis.number for axis in axes],
-        rounding=node.choice("nearest_mode", list(ROUNDINGS), rounding),
+        rounding=node.choice("nearest_mode", list(ROUNDINGS), "ceil" if shrinks else "floor"),
         cubic_alpha=node.attribute("cubic_coeff_a", -0.75),
         exclude_outside=bool(node.attribute("exclude_outside")),
         roi=roi,
@@ -167,7 +161,7 @@ def _table(node: NodeContext, axis: _Axis, method: str, mode: str) -> tuple[Arra
     """For each new element, a row of indices and a row of weights."""
     old, new = _fixed(axis.old), _fixed(axis.new)
     require(0 < new <= _LONGEST_TABLE >= old, f"a length of {old} cannot be resized to {new}")
-    scale = float(axis.scale or new / old)
+    scale = float(axis.scale) if isinstance(axis.scale, Fraction) else new / old
     positions = _positions(mode, old, new, scale)[:, None]
     if method == "nearest":
         halves, up = ROUNDINGS[node.choice("nearest_mode", list(ROUNDINGS))]
