@@ -140,10 +140,16 @@ def power(node: NodeContext) -> Tensor:
         if dtype.is_float:
             return scalar.power(x, y.astype(dtype, rounds=False))
         if y.dtype.is_float:
-            return scalar.power(x.astype("float64"), y.astype("float64")).astype(dtype)
+            return _truncated(scalar.power(x.astype("float64"), y.astype("float64")), dtype)
         return _integer_power(x, y.astype("int64"))
 
     return node.map(element, base, exponent)
+
+
+def _truncated(power: Value, dtype: DType) -> Value:
+    """A power that is whole may have been computed a few units in the last place too small."""
+    whole = scalar.nearest(power)
+    return if_then_else(abs(whole - power) <= abs(power) * 1e-13, whole, power).astype(dtype)
 
 
 def _integer_power(base: Value, exponent: Value) -> Value:

@@ -34,7 +34,7 @@ def log_softmax(x: Tensor, axis: int) -> Tensor:
 
 def _axes_read(load: Load) -> list[Expr]:
     """Its indices, without the casts that an axis of varying length has."""
-    found = []
+    found: list[Expr] = []
     for index in load.indices:
         while isinstance(index, Cast):
             index = index.a
