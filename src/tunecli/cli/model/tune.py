@@ -70,7 +70,8 @@ def _show(
     ]
     summary.show(terminal, fields)
     terminal.line()
-    terminal.fields([tune_summary.wall_time(run), *next_steps])
+    has_records = any(each.best for each in run.tasks)
+    terminal.fields([tune_summary.wall_time(run), *(next_steps if has_records else ())])
 
 
 def _gain(start: str, before: Profile, after: Profile) -> str:
