@@ -72,8 +72,29 @@ def test_the_rows_of_a_table_limit_a_size(rows):
     model = model_of("float[n, 2] x", body, table=(20, 2), limit=np.array([20]))
     graph = assert_like_reference(model, {"x": normal(20, 2)})
     assert shapes_of(graph.outputs) == ["[n, 2]"]
-    with pytest.raises(ArgumentError, match=r"node 'make_p', n must be at most 20"):
+    with pytest.raises(ArgumentError, match=r"node 'make_[py]', n must be at most 20"):
         evaluated(graph, {"x": normal(21, 2)})
+
+
+def test_a_window_over_the_last_rows_does_not_limit_a_size():
+    body = """n = Shape(x)  kept = Min(n, wide)  over = Sub(n, wide)  first = Max(over, zero)
+        a = Slice(x, first, most)  b = Slice(x, zero, kept)  y = Concat<axis = 0>(a, b)"""
+    model = model_of("float[n] x", body, wide=np.array([32]))
+    assert_like_reference(model, *({"x": normal(n)} for n in (5, 32, 50)))
+
+
+def test_a_slice_around_the_middle_of_a_table():
+    body = """n = Shape(x)  a = Sub(middle, n)  b = Add(middle, n)  y = Slice(table, a, b)"""
+    model = model_of("float[n] x", body, middle=np.array([50]), table=(100,))
+    assert shapes_of(assert_like_reference(model, {"x": normal(5)}).outputs) == ["[n * 2]"]
+
+
+def test_padding_to_whole_windows_needs_no_check():
+    body = """n = Shape(x)  r = Mod(n, three)  s = Sub(three, r)  t = Mod(s, three)
+        pads = Concat<axis = 0>(zero, t)  p = Pad(x, pads)  y = Reshape(p, windows)"""
+    model = model_of("float[n] x", body, windows=np.array([-1, 3]))
+    graph = assert_like_reference(model, *({"x": normal(n)} for n in (6, 7, 8)))
+    assert shapes_of(graph.outputs) == ["[(n + 2) // 3, 3]"] and not graph.requirements
 
 
 def test_a_rolled_axis_keeps_its_length():

@@ -26,8 +26,7 @@ from tunecli.ir.index import (
 from tunecli.ir.inequalities import always_negative
 from tunecli.ir.printer import format_length
 
-# A size is taken to reach a constant up to this, and to stay below a greater one, which is
-# likely to be the length of a table.
+# A size is taken to reach a constant up to this. It may well stay below a greater one.
 SHORT = 16
 _SAMPLES, _FAR = 16, 256
 
@@ -70,6 +69,10 @@ class Sizes:
     def equated(self, a: Length, b: Length) -> Length:
         """One of two lengths that must be equal. It is the one that is never greater, if there is
         one, so that a kernel stays within its tensors even at sizes that the model refuses."""
+        for length, limited in ((a, b), (b, a)):
+            if (limit := _limit_on(Index.of(length), Index.of(limited))) is not None:
+                self.require_at_most(length, limit)
+                return length
         gap = Index.of(a - b).substitute(self.solved)
         if gap.offset or gap.terms:
             text = f"the lengths {format_length(a)} and {format_length(b)} must be equal"
@@ -121,7 +124,7 @@ class Sizes:
 
     def simplified(self, length: Length, keeping: bool = True) -> Length:
         """Without the minima and maxima that have one outcome at all usual sizes, such as
-        `max(n, 1)` and `min(n, 512)`. That outcome becomes a requirement."""
+        `max(n, 1)`, whose outcome becomes a requirement, or at all sizes that are allowed."""
         if isinstance(length, int):
             return length
         parts = ((Index.of(self._atom(x, keeping)), weight) for x, weight in length.terms.items())
@@ -145,13 +148,21 @@ class Sizes:
         return Index.of(atom)
 
     def _least(self, a: Index, b: Index) -> Index:
-        for low, high in ((a, b), (b, a)) if a.high > b.low and b.high > a.low else ():
-            is_table = high.is_constant and high.offset > SHORT
-            is_far = low.is_constant and abs((high - low).offset) > SHORT
-            if is_table or (not is_far and holds_when_large(low - high - 1)):
+        for low, high in ((a, b), (b, a)):
+            excess = low - high - 1
+            is_usual = abs(excess.offset) <= SHORT and holds_when_large(excess)
+            if is_usual or (excess, ()) in self.requirements or always_negative(excess):
                 self.require_at_most(low, high)
                 return low
         return minimum(a, b)
+
+
+def _limit_on(length: Index, limited: Index) -> Index | None:
+    """The `m` for which `limited` is `min(length, m)`, as the rows taken from a table are."""
+    match list(limited.terms.items()):
+        case [(Minimum(a, b), 1)] if not limited.offset and length in (a, b) and length.terms:
+            return b if length == a else a
+    return None
 
 
 def _inequality(gap: Index) -> str:

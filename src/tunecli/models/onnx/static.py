@@ -14,7 +14,8 @@ from tunecli.errors import WorkloadError
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import COMPARISONS, Binary, Cast, Const, Expr, Load, Select, Unary
-from tunecli.ir.index import ZERO, Index, Length, Size, Var, as_length, maximum, minimum
+from tunecli.ir.index import ZERO, Index, Length, Size, Var, as_length, minimum
+from tunecli.ir.inequalities import always_negative
 from tunecli.models.constants import Constants
 from tunecli.models.graph import Computed
 from tunecli.ops.coordinates import Ratio, as_fraction
@@ -178,7 +179,9 @@ def _converted(value: Element, old: DType, new: DType) -> Element:
 
 
 def _truncated(value: Ratio) -> Index:
-    positive, negative = (Ratio(maximum(x.numerator, ZERO), x.denominator) for x in (value, -value))
+    positive, negative = (
+        Ratio(_greatest(x.numerator, ZERO), x.denominator) for x in (value, -value)
+    )
     return rounded_down(positive) - rounded_down(negative)
 
 
@@ -191,7 +194,7 @@ def _unary(op: str, value: Element, dtype: DType) -> Element:
         case "not", Index() if dtype is DType.BOOL:
             return 1 - value
         case "abs", Index():
-            return maximum(value, -value)
+            return _greatest(value, -value)
         case "floor", Ratio():
             return Ratio(rounded_down(value))
         case "ceil", Ratio(numerator, denominator):
@@ -219,11 +222,11 @@ def _of_indices(op: str, a: Index, b: Index) -> Index:
         case "floordiv" | "mod":
             return _quotient(a, b) if op == "floordiv" else a - _quotient(a, b) * b
         case "min" | "max":
-            return minimum(a, b) if op == "min" else maximum(a, b)
+            return _least(a, b) if op == "min" else _greatest(a, b)
         case "lt" | "le":
-            return minimum(maximum(b - a + int(op == "le"), ZERO), _ONE)
+            return _least(_greatest(b - a + int(op == "le"), ZERO), _ONE)
         case "eq" | "ne":
-            differs = minimum(maximum(a - b, b - a), _ONE)
+            differs = _least(_greatest(a - b, b - a), _ONE)
             return differs if op == "ne" else 1 - differs
     raise NotStatic
 
@@ -242,10 +245,25 @@ def _of_ratios(op: str, a: Ratio, b: Ratio) -> Element:
     raise NotStatic
 
 
+def _least(a: Index, b: Index) -> Index:
+    """Unlike `minimum`, it knows that `n - n // 5 * 5` is from 0 to 4."""
+    if always_negative(a - b - 1):
+        return a
+    return b if always_negative(b - a - 1) else minimum(a, b)
+
+
+def _greatest(a: Index, b: Index) -> Index:
+    return -_least(-a, -b)
+
+
 def _quotient(a: Index, b: Index) -> Index:
     """Rounded down."""
-    if b.is_constant and b.offset:
-        return a // b.offset if b.offset > 0 else -a // -b.offset
+    if b.is_constant and b.offset < 0:
+        return _quotient(-a, -b)
+    if b.is_constant and (divisor := b.offset):
+        # An index makes a dividend positive by adding a vast constant, which this form avoids.
+        falls = all(weight < 0 for weight in a.terms.values() if weight % divisor)
+        return -((divisor - 1 - a) // divisor) if falls else a // divisor
     if b.terms and (exact := quotient_of(a, b)) is not None:
         return as_index(exact)
     if not b.terms or min(a.low, b.low) < 0:

@@ -67,7 +67,7 @@ def _position(sizes: Sizes, bound: Length, length: Index, low: Index, high: Inde
         at = length + bound if bound < 0 else Index.of(bound)
         if length.is_constant or abs(bound) > SHORT or length.high <= SHORT:
             return minimum(maximum(at, low), high)
-    elif bound.high <= 0 or (bound.low < 0 and holds_when_large(bound)):
+    elif bound.high <= 0 or (bound.high <= SHORT and holds_when_large(bound)):
         sizes.require_at_most(bound, -1)
         at = length + bound
     else:
