@@ -66,6 +66,8 @@ def _imported(builder: Builder, known: Mapping[str, Array]) -> Graph:
     for output, result in zip(model.graph.output, scope.run_graph(model.graph, inputs)):
         if not isinstance(result, Tensor):
             raise WorkloadError(f"the output {output.name!r} is not a tensor")
+        if declared := output.type.tensor_type.elem_type:
+            dtype_of(declared)  # Codes of less than a byte exist only inside a model.
         outputs[output.name] = result
     require(outputs, "it has no outputs")
     requirements = tuple(builder.sizes.requirements.values())

@@ -49,7 +49,7 @@ def check_model(
 ) -> ModelCheck:
     """`expected` is from `references`. A mismatch is a CheckError, and a check that means nothing
     is a warning. `precision` is that of the arithmetic, if the plan's types do not tell it."""
-    tolerance = TOLERANCES[precision or _narrowest_float(file, plan)]
+    tolerance = TOLERANCES[precision or _narrowest_float(plan)]
     cases = [case for case in expected if not case.fault]
     found = [x for case in cases for x in _differences(file, plan, model, case, tolerance)]
     unchecked = next((case.fault for case in expected if case.fault), "")
@@ -117,11 +117,8 @@ def _has_power(expected: Array) -> bool:
     return bool(np.any((expected != 0) & np.isfinite(expected)))
 
 
-def _narrowest_float(file: OnnxFile, plan: Plan) -> DType:
+def _narrowest_float(plan: Plan) -> DType:
     """Of those that the model computes in."""
     computed = (t for layer in plan.layers for op in layer.dag.computed for t in op.outputs)
     used = {tensor.dtype for tensor in (*plan.inputs.values(), *computed)}
-    attributes = (attribute for node in file.proto.graph.node for attribute in node.attribute)
-    if any(each.name == "accuracy_level" and each.i > 1 for each in attributes):
-        used.add(DType.BFLOAT16)  # The file allows activations of as little as eight bits.
     return next((dtype for dtype in reversed(TOLERANCES) if dtype in used), DType.FLOAT32)

@@ -1,13 +1,15 @@
 """Operators on quantised tensors. Integers are summed in float64, which holds them exactly."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from tunecli.reference.values import Array
+from tunecli.validation.models.operators.basic import softmax
 from tunecli.validation.models.operators.table import MICROSOFT, OperatorTable
-from tunecli.validation.models.operators.windows import by_channel, conv
+from tunecli.validation.models.operators.windows import average_pool, by_channel, conv
 
 table = OperatorTable()
 
@@ -139,4 +141,130 @@ def matmul_n_bits(
     weights = _unpacked(b.reshape(N, -1), bits)[:, :K].astype(a.dtype)
     weights -= zeros.reshape(N, -1).take(block, 1)
     weights *= scales.take(block, 1)
-    return np.asarray(a @ weights.T + (0 if bias is None else bias), a.dtype)
+    data = _in_bytes(a, block_size) if accuracy_level == 4 else a
+    return np.asarray(data @ weights.T + (0 if bias is None else bias), a.dtype)
+
+
+def _in_bytes(a: Array, block_size: int) -> Array:
+    """Rounded to 127 steps up to the largest magnitude of each block, as ONNX Runtime does."""
+    starts = np.arange(0, a.shape[-1], block_size)
+    steps = _spread(np.maximum.reduceat(np.abs(a), starts, -1) / 127, a, -1, block_size)
+    return np.asarray(np.rint(a / np.where(steps > 0, steps, 1)) * steps)
+
+
+@table.add("GatherBlockQuantized", MICROSOFT)
+def gather_block_quantized(
+    data: Array,
+    indices: Array,
+    scales: Array,
+    zeros: Array | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Array:
+    if data.dtype == np.uint8:
+        data, middle = _unpacked(data, bits), np.array(2 ** (bits - 1))
+        zeros = middle if zeros is None else _unpacked(zeros, bits)[..., : scales.shape[-1]]
+    values = dequantize_linear(data, scales, zeros, axis=quantize_axis, block_size=block_size)
+    return values.take(indices, gather_axis)
+
+
+@table.add("MatMulIntegerToFloat", MICROSOFT)
+def matmul_integer_to_float(
+    a: Array,
+    b: Array,
+    a_scale: Array,
+    b_scale: Array,
+    a_zero: Array | None = None,
+    b_zero: Array | None = None,
+    bias: Array | None = None,
+) -> Array:
+    y = _product(a, b, a_zero, b_zero) * a_scale * b_scale
+    return np.asarray(y + (0 if bias is None else bias), a_scale.dtype)
+
+
+@table.add("DynamicQuantizeMatMul", MICROSOFT)
+def dynamic_quantize_matmul(
+    a: Array, b: Array, b_scale: Array, b_zero: Array | None = None, bias: Array | None = None
+) -> Array:
+    low, high = a.min(initial=0), a.max(initial=0)
+    scale = np.asarray((high - low) / 255 or 1, a.dtype)
+    zero = _rounded(-low / scale, np.zeros((), np.uint8))
+    return matmul_integer_to_float(_rounded(a / scale, zero), b, scale, b_scale, zero, b_zero, bias)
+
+
+@table.add("QGemm", MICROSOFT)
+def qgemm(
+    a: Array,
+    a_scale: Array,
+    a_zero: Array,
+    b: Array,
+    b_scale: Array,
+    b_zero: Array,
+    bias: Array | None = None,
+    scale: Array | None = None,
+    zero: Array | None = None,
+    *,
+    transA: int = 0,
+    transB: int = 0,
+    alpha: float = 1.0,
+) -> Array:
+    sums = _product(a.T if transA else a, b.T if transB else b, a_zero, b_zero)
+    y = (sums + (0 if bias is None else bias)) * (alpha * a_scale * b_scale)
+    return y.astype(np.float32) if scale is None else _like(a, y, scale, zero)
+
+
+def _like(x: Array, y: Array, scale: Array, zero: Array | None = None) -> Array:
+    """`y` quantised. Without a zero point it has the type of `x`."""
+    return quantize_linear(y, scale, np.zeros((), x.dtype) if zero is None else zero)
+
+
+def _add_binary(name: str, function: Callable[[Array, Array], Array]) -> None:
+    @table.add(name, MICROSOFT)
+    def run(*inputs: Any) -> Array:
+        a, b = dequantize_linear(*inputs[:3]), dequantize_linear(*inputs[3:6])
+        return _like(inputs[0], function(a, b), *inputs[6:])
+
+
+def _add_unary(name: str, function: Callable[..., Array]) -> None:
+    @table.add(name, MICROSOFT)
+    def run(*inputs: Any, channels_last: int = 0, **attributes: Any) -> Array:
+        x = dequantize_linear(*inputs[:3])
+        if channels_last:
+            y = np.moveaxis(function(np.moveaxis(x, -1, 1), **attributes), 1, -1)
+        else:
+            y = function(x, **attributes)
+        return _like(inputs[0], y, *inputs[3:])
+
+
+def _softmax(x: Array, opset: int, axis: int = -1) -> Array:
+    rows = x if opset >= 13 else x.reshape(*x.shape[:axis], -1)
+    return softmax(rows, axis if opset >= 13 else -1).reshape(x.shape)
+
+
+def _mean(x: Array, axes: Sequence[int] = (), keepdims: int = 1) -> Array:
+    return np.asarray(x.mean(tuple(axes) or None, keepdims=bool(keepdims)))
+
+
+_add_binary("QLinearAdd", np.add)
+_add_binary("QLinearMul", np.multiply)
+_add_unary("QLinearSigmoid", lambda x: 1 / (1 + np.exp(-x)))
+_add_unary("QLinearLeakyRelu", lambda x, alpha=0.01: np.where(x < 0, alpha * x, x))
+_add_unary("QLinearSoftmax", _softmax)
+_add_unary("QLinearAveragePool", average_pool)
+_add_unary("QLinearGlobalAveragePool", lambda x: _mean(x, range(2, x.ndim)))
+_add_unary("QLinearReduceMean", _mean)
+
+
+@table.add("QLinearWhere", MICROSOFT)
+def qlinear_where(condition: Array, *inputs: Any) -> Array:
+    y = np.where(condition, dequantize_linear(*inputs[:3]), dequantize_linear(*inputs[3:6]))
+    return _like(inputs[0], y, *inputs[6:])
+
+
+@table.add("QLinearConcat", MICROSOFT)
+def qlinear_concat(scale: Array, zero: Array, *inputs: Any, axis: int) -> Array:
+    parts = [dequantize_linear(*inputs[n : n + 3]) for n in range(0, len(inputs), 3)]
+    return quantize_linear(np.concatenate(parts, axis), scale, zero)
