@@ -23,6 +23,8 @@ _CHILDREN = {
 _DATA_TYPE, _FLOAT_DATA, _RAW_DATA, _EXTERNAL_DATA, _DATA_LOCATION = 2, 4, 9, 13, 14
 _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
 _MOST_DEPTH = 100
+# A run of one letter or of spaces is a valid field over and over, which is slow to walk.
+_MOST_MODEL_FIELDS = 200_000
 
 Serialised = bytes | mmap
 
@@ -52,7 +54,9 @@ def _stripped(data: Serialised, message: str, start: int, end: int, depth: int) 
     if message == "tensor":
         return _stripped_tensor(data, start, end)
     parts = []
-    for field in _fields(data, start, end):
+    for count, field in enumerate(_fields(data, start, end)):
+        if message == "model" and count > _MOST_MODEL_FIELDS:
+            raise WireError("it has far more fields than a model does")
         child = _CHILDREN[message].get(field.number)
         if child and field.end - field.value > LARGE_BYTES:
             inner = _stripped(data, child, field.value, field.end, depth + 1)
