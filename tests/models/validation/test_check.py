@@ -155,3 +155,14 @@ def test_a_mask_of_huge_numbers_hides_no_error():
 
 def test_large_integers_must_be_equal():
     assert not difference(np.array([2**60]), np.array([2**60 + 1])).is_within(1e-3)
+
+
+def test_the_other_sizes_are_some_that_the_model_allows():
+    text = """net (float[past] old, float[now] new, float[total] gains) => (float[n] y) {
+        all = Concat<axis = 0>(old, new)  end = Shape(all)  used = Slice(gains, start, end)
+        y = Mul(all, used)
+    }"""
+    file, plan = planned(parsed(text, start=np.array([0])))
+    sizes = {"past": 40, "now": 20, "total": 60}
+    tuned, other = references(file, plan, [{size.name: sizes[size.name] for size in plan.sizes}])
+    assert len(tuned.outputs["y"]) == 60 and len(other.outputs["y"]) < 20

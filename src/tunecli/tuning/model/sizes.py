@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tunecli.dag.operation import Requirement
+from tunecli.dag.size_search import allowed_near
 from tunecli.dag.sizes import format_sizes
 from tunecli.errors import WorkloadError, warn
 from tunecli.frontend.tuned_sizes import MOST_POINTS, SizeValues
@@ -24,7 +25,6 @@ LayerSizes = Mapping[Layer, Sequence[tuple[int, ...]]]
 
 _BATCH, _CHANNELS, _SEQUENCE, _IMAGE, _VOLUME, _SAMPLES = 1, 3, 128, 224, 32, 16_000
 _MOST_COMBINATIONS = 2000  # That are tried for the points of a log.
-_FURTHEST = 1024  # Values are tried one by one up to this far from the wanted one.
 
 
 def model_points(plan: Plan, given: SizeValues | None, says_so: bool = True) -> list[Point]:
@@ -108,28 +108,6 @@ def not_empty(tensors: Iterable[Buffer]) -> list[Requirement]:
         for length in tensor.lengths
         if isinstance(length, Index)
     ]
-
-
-def allowed_near(
-    wanted: Mapping[Var, int], free: Sequence[Size], conditions: Sequence[Requirement]
-) -> dict[Var, int]:
-    """Changes one free size at a time, by as little as meets one more condition without breaking
-    another. Some conditions may stay unmet."""
-    values = dict(wanted)
-    for condition in conditions:
-        if condition.holds(values):
-            continue
-        met = [condition, *(each for each in conditions if each.holds(values))]
-        involved = [size for size in reversed(free) if size in condition.excess.variables]
-        trials = (values | {size: x} for size in involved for x in _around(values[size], size))
-        values = next((x for x in trials if all(each.holds(x) for each in met)), values)
-    return values
-
-
-def _around(value: int, size: Size) -> Iterator[int]:
-    near = (value + sign * distance for distance in range(1, _FURTHEST) for sign in (1, -1))
-    far = (1 << n for n in range(_FURTHEST.bit_length() - 1, size.limit.bit_length()))
-    return (x for each in (near, far) for x in each if 1 <= x <= size.limit)
 
 
 def _usual_value(plan: Plan, size: Size) -> int:

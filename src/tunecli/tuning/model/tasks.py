@@ -9,13 +9,14 @@ from statistics import fmean
 from tunecli.codegen.dispatch import nearest
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Requirement
+from tunecli.dag.size_search import allowed_near
 from tunecli.dag.sizes import requirements
 from tunecli.frontend.workload import Definition
 from tunecli.ir.index import Index, Var
 from tunecli.models.plan import Layer, Plan
 from tunecli.records.record import Candidate
 from tunecli.tuning.model.report import Profile
-from tunecli.tuning.model.sizes import LayerSizes, Point, allowed_near, not_empty, values_at
+from tunecli.tuning.model.sizes import LayerSizes, Point, not_empty, values_at
 
 
 @dataclass(frozen=True, eq=False)

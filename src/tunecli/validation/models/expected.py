@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
+from tunecli.dag.size_search import allowed_near
 from tunecli.ir.index import Var
 from tunecli.models.onnx.file import OnnxFile
 from tunecli.models.plan import Plan
@@ -65,6 +66,7 @@ def _other_sizes(plan: Plan, tuned: Sequence[Mapping[str, int]]) -> Iterator[dic
             size: min(start + 2 * n if largest[size] >= start else 3 + 2 * n, size.limit)
             for n, size in enumerate(ordered)
         }
+        values = allowed_near(values, plan.sizes, plan.requirements)
         named = {size.name: values[size] for size in plan.sizes}
         if named and named not in tuned and all(x.holds(values) for x in plan.requirements):
             yield named
