@@ -7,6 +7,7 @@ from onnx_texts import parsed
 
 from graph_values import assert_like_reference, evaluated, imported, normal
 from tunecli.errors import ModelError
+from tunecli.models.onnx.importer import NeedsValues
 
 
 def with_function(text, *functions):
@@ -66,6 +67,15 @@ def test_a_known_condition_takes_one_branch():
 def test_a_condition_from_data_chooses_between_both():
     model = parsed(f"net (float[3] x, bool c) => (y) {{ y = {BRANCHES}(c) }}")
     assert_like_reference(model, *({"x": normal(3), "c": np.array(c)} for c in (True, False)))
+
+
+def test_branches_that_do_not_go_together_ask_for_the_condition():
+    branches = BRANCHES.replace("Exp(x)", "Concat<axis = 0>(past, x)")
+    model = parsed(f"net (float[n] x, float[p] past, bool c) => (y) {{ y = {branches}(c) }}")
+    with pytest.raises(NeedsValues, match="If node 'make_y'"):
+        imported(model)
+    inputs = {"x": normal(2), "past": normal(3), "c": np.array(False)}
+    assert evaluated(imported(model, {"c": inputs["c"]}), inputs)[0].shape == (5,)
 
 
 def test_a_loop_is_unrolled_until_its_condition_fails():

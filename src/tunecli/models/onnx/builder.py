@@ -171,6 +171,11 @@ class Builder:
         if not needed and (is_long or not self._after_long_sums.isdisjoint(op.inputs)):
             self._after_long_sums.update(op.outputs)
 
+    def name_result(self, tensor: Tensor, node: Node, name: str) -> None:
+        """A tensor that the node only passes on keeps the name that it has."""
+        if self.sources.get(tensor) == Source(node):
+            self.sources[tensor], tensor.name = Source(node, name), name
+
     def folded(self, tensor: Tensor, node: Node) -> Tensor:
         """A small tensor of constants and sizes, as one constant or one compute of the sizes. One
         that follows from a long sum is left to be folded with the weights, which is faster."""

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from tunecli.dag.tensor import Tensor
 from tunecli.errors import WorkloadError
-from tunecli.ir.index import ZERO, Index, Size, as_length
+from tunecli.ir.index import LARGEST_SIZE, ZERO, Index, Size, as_length
 from tunecli.models.onnx.builder import Builder, is_empty
 from tunecli.models.onnx.context import NodeContext, Operand, Results
 from tunecli.ops.arguments import require
 
-_ZERO = Size("0")
+# Its limit tells it from a size of the model that has the same name.
+_ZERO = Size("0", LARGEST_SIZE - 1)
 
 
 def applied(implementation: Callable[[NodeContext], Results], node: NodeContext) -> list[Operand]:

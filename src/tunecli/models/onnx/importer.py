@@ -51,8 +51,8 @@ def _with_sizes_solved(file: OnnxFile, known: Mapping[str, Array]) -> Graph:
             graph = _imported(builder, known)
             if builder.sizes.solved == solved:
                 return graph
-        except WorkloadError:
-            if builder.sizes.solved == solved:
+        except WorkloadError as error:
+            if builder.sizes.solved == solved or isinstance(error, NeedsValues):
                 raise
         solved = builder.sizes.solved
 

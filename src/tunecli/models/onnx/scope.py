@@ -22,7 +22,7 @@ from onnx.shape_inference import InferenceError
 
 from tunecli.dag.tensor import Tensor
 from tunecli.errors import WorkloadError
-from tunecli.models.graph import Node, Source
+from tunecli.models.graph import Node
 from tunecli.models.onnx.builder import Builder, NeedsValues
 from tunecli.models.onnx.context import NodeContext, Operand, Stored, stored_dtype
 from tunecli.models.onnx.empty import applied
@@ -95,24 +95,22 @@ class Scope:
         self.builder.sizes.place = f"in the {origin}"
         operands = [self._read(name, "input") for name in proto.input]
         attributes = self._attributes(proto)
-        form: object = object()
-        if not any(each.type in _UNCOMPARED for each in attributes.values()):
-            settings = tuple((name, x.SerializeToString()) for name, x in attributes.items())
-            opset, wanted = self.opsets.get(domain_of(proto)), tuple(map(bool, proto.output))
-            form = (function_key(proto), opset, settings, wanted)
+        form = self._form(proto, attributes)
         if (key := (form, *map(_identity, operands))) not in self.imported:
-            self.imported[key] = self._results(
-                form, self._context(origin, proto, attributes, operands)
-            )
+            context = self._context(origin, proto, attributes, operands)
+            self.imported[key] = self._results(form, context)
         for name, result in zip(proto.output, self.imported[key]):
             self.values[name] = result
-            is_named = name and not self.caller
-            if (
-                is_named
-                and isinstance(result, Tensor)
-                and self.builder.sources.get(result) == Source(node)
-            ):
-                self.builder.sources[result], result.name = Source(node, name), name
+            if name and not self.caller and isinstance(result, Tensor):
+                self.builder.name_result(result, node, name)
+
+    def _form(self, proto: NodeProto, attributes: Mapping[str, AttributeProto]) -> object:
+        """It is equal only for nodes that differ at most in their inputs."""
+        if any(each.type in _UNCOMPARED for each in attributes.values()):
+            return object()
+        settings = tuple((name, each.SerializeToString()) for name, each in attributes.items())
+        opset, wanted = self.opsets.get(domain_of(proto)), tuple(map(bool, proto.output))
+        return function_key(proto), opset, settings, wanted
 
     def _attributes(self, proto: NodeProto) -> dict[str, AttributeProto]:
         found = {
@@ -141,15 +139,12 @@ class Scope:
         )
 
     def _results(self, form: object, node: NodeContext) -> list[Operand]:
-        """`form` is equal for nodes that differ at most in their inputs."""
         key = domain, op_type, _ = function_key(node.proto)
         if implementation := implementations().get((domain, op_type)):
             results = self.repeats.results(form, node, partial(applied, implementation))
         else:
-            function = self.functions.get(key) or _body(
-                schema_of(domain, op_type, node.opset), node
-            )
-            results = self._call(function, node)
+            schema = schema_of(domain, op_type, node.opset)
+            results = self._call(self.functions.get(key) or _body(schema, node), node)
         count = len(results)
         require(not any(node.proto.output[count:]), f"only its first {count} outputs are supported")
         return [self._finished(x, node.origin) for _, x in zip(node.proto.output, results)]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from onnx import GraphProto
 
 from tunecli.dag.functions import if_then_else
 from tunecli.dag.tensor import Tensor
@@ -31,25 +32,27 @@ def branch(node: NodeContext) -> Results:
             holds = 1
         if isinstance(holds, int):
             return tuple(node.run(graphs[0 if holds else 1], []))
-    before = dict(node.sizes.solved), dict(node.sizes.requirements)
-    pairs = list(zip(*(node.run(graph, []) for graph in graphs)))
-    alike = [
-        (a, b)
-        for a, b in pairs
-        if isinstance(a, Tensor)
-        and isinstance(b, Tensor)
-        and (a.lengths, a.dtype) == (b.lengths, b.dtype)
-    ]
-    if len(alike) < len(pairs) or before != (node.sizes.solved, node.sizes.requirements):
+    try:
+        return _both_branches(node, graphs)
+    except WorkloadError:
         node.elements(condition)  # This asks for the inputs that decide it, if any do.
-        raise WorkloadError("its branches differ in their shapes, and the sizes choose the branch")
+        raise
+
+
+def _both_branches(node: NodeContext, graphs: Sequence[GraphProto]) -> Results:
+    """Neither may need anything of the sizes, since that need not hold where it is not taken."""
+    before = dict(node.sizes.solved), dict(node.sizes.requirements)
+    sides = [list(map(_tensor, node.run(graph, []))) for graph in graphs]
+    first, second = ([(x.lengths, x.dtype) for x in side] for side in sides)
+    is_free = before == (node.sizes.solved, node.sizes.requirements)
+    require(first == second and is_free, "the branches differ in their shapes")
     chosen = node.scalar(0)
-    return tuple(node.map(lambda x, y: if_then_else(chosen, x, y), a, b) for a, b in alike)
+    return tuple(node.map(lambda x, y: if_then_else(chosen, x, y), *pair) for pair in zip(*sides))
 
 
 def _tensor(value: Operand) -> Tensor:
     if not isinstance(value, Tensor):
-        raise WorkloadError("the body gives something else where a tensor is needed")
+        raise WorkloadError("a subgraph gives something else where a tensor is needed")
     return value
 
 
