@@ -16,6 +16,7 @@ from tunecli.codegen.builder import Builder, Operand, constant
 from tunecli.codegen.compiled import packing_symbol
 from tunecli.codegen.emitter import Emitter
 from tunecli.codegen.indexing import Indexing
+from tunecli.codegen.stealing import fill_queues, take_chunks
 from tunecli.intrinsics.table import STORE_FENCE
 from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.dtype import DType
@@ -109,25 +110,26 @@ class _ModuleWriter:
     def _launch(self, function: Function, outer: Emitter, loop: For) -> None:
         """Outlines a parallel loop, and has the OpenMP runtime call it."""
         builder, counters = outer.builder, outer.indexing.counters
-        captured = ["ptr %arguments", "ptr %workspace", *(f"i64 {x}" for x, _ in counters.values())]
+        threads, iterations = Operand("%threads", DType.INT32), outer.stop(loop)
+        if loop.var.varies:  # No thread is woken for nothing.
+            several = builder.binary("icmp sgt", iterations, constant(1, DType.INT64))
+            threads = builder.select(several, threads, constant(1, DType.INT32))
+        queues, count = fill_queues(builder, iterations, threads)
+        captured = ["ptr %arguments", "ptr %workspace", f"ptr {queues}", str(count)]
+        captured += (f"i64 {x}" for x, _ in counters.values())
         closure = builder.slot(f"[{len(captured)} x i64]")
         for n, value in enumerate(captured):
             field = builder.fresh(f"getelementptr i64, ptr {closure}, i64 {n}")
             builder.do(f"store {value}, ptr {field}")
         name = f"@{function.name}.part{len(self.definitions)}"
         self._outline(name, function, list(counters), loop)
-        threads = Operand("%threads", DType.INT32)
-        if loop.var.varies:  # No thread is woken for nothing.
-            several = builder.binary("icmp sgt", outer.stop(loop), constant(1, DType.INT64))
-            threads = builder.select(several, threads, constant(1, DType.INT32))
         arguments = [f"ptr {name}", f"ptr {closure}", str(threads), "i32 0"]
         builder.do(builder.call("void", "GOMP_parallel", arguments))
         builder.forget_reads()
 
     def _outline(self, name: str, function: Function, counters: list[Var], loop: For) -> None:
-        """Each thread takes one contiguous range, so it meets the same data in every call."""
         builder = Builder(self.declarations, features=self._features)
-        arguments, workspace = (_field(builder, "ptr", "%closure", n) for n in range(2))
+        arguments, workspace, queues = (_field(builder, "ptr", "%closure", n) for n in range(3))
         thread, team = (
             builder.hoisted(
                 f"zext i32 {builder.hoisted(builder.call('i32', query, []), 0)} to i64", 0
@@ -141,15 +143,10 @@ class _ModuleWriter:
         pointers = _pointers(sizes, function, arguments, workspace)
         pointers |= _scratch(sizes, function, Scope.LOCAL, own)
         emitter = Emitter(builder, pointers, self._features, streamed=function.streamed)
-        for n, counter in enumerate(counters, start=2):
+        for n, counter in enumerate(counters, start=4):
             emitter.indexing.set_counter(counter, _field(builder, "i64", "%closure", n))
-        stop = emitter.stop(loop)
-        total = builder.fresh(builder.call("i64", "llvm.smax.i64", [str(stop), "i64 0"]))
-        first, last = (
-            builder.fresh(f"udiv i64 {builder.fresh(f'mul i64 {total}, {share}')}, {team}")
-            for share in (thread, builder.fresh(f"add i64 {thread}, 1"))
-        )
-        emitter.loop(loop, first, last)
+        count = _field(builder, "i64", "%closure", 3)
+        take_chunks(builder, queues, (count, thread, team), partial(emitter.loop, loop))
         self._fence(builder, function)
         self._define(f"{name}(ptr %closure)", builder, "internal ")
 
