@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial, reduce
 
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import TRUE, Binary, Const, Expr, Unary, binary
+from tunecli.ir.expr import TRUE, Binary, Const, Expr, Load, Select, Unary, binary
 from tunecli.ir.index import Index, maximum, minimum
 from tunecli.ir.simplify import negative_part
 
@@ -40,3 +40,8 @@ def implied_guards(condition: Expr) -> list[Index]:
             return [a - b - 1, b - a - 1]
     guard = negative_part(condition)
     return [guard] if guard else []
+
+
+def is_padding(node: Expr) -> bool:
+    """Whether it is a read where a condition holds, and else a constant."""
+    return isinstance(node, Select) and (type(node.then), type(node.otherwise)) == (Load, Const)

@@ -12,6 +12,7 @@ from tunecli.ir.buffer import Scope
 from tunecli.ir.expr import TRUE, Expr
 from tunecli.ir.stmt import Allocate, For, LoopKind, Stmt, block
 from tunecli.lower.cpu.exponentials import with_nonpositive_exponents
+from tunecli.lower.cpu.interiors import specialise_interiors
 from tunecli.lower.cpu.packers import packer_of
 from tunecli.lower.cpu.panels import prefetch_panels
 from tunecli.lower.cpu.prefetch import place_prefetches, prefetches
@@ -72,6 +73,7 @@ class CpuRules:
             on_body(shorten_loops),
             on_body(peel_edges),
             on_body(specialise_tiles),
+            on_body(specialise_interiors),
             flatten,
             plan_workspace,
             on_body(unroll),
