@@ -142,6 +142,19 @@ def has_reuse(op: Compute) -> bool:
     return any(read.is_reused for read in reads_of(op))
 
 
+@cached
+def slides_over_channels(op: Compute) -> bool:
+    """Whether it is a window over data with the channels last, of which no two share an element, as
+    a depthwise convolution or a pooling may be. Such a stage is bound by memory."""
+    spatial, reduced = range(len(op.axes)), range(len(op.axes), len(op.all_axes))
+    return any(
+        all(read.strides)
+        and read.slides(spatial, reduced)
+        and not read.slides(spatial[-1:], reduced)
+        for read in reads_of(op)
+    )
+
+
 def _read(access: Access, op: Compute) -> Read:
     axes, strides = op.all_axes, [0.0] * len(op.all_axes)
     moves: dict[int, tuple[int, float]] = {}

@@ -7,6 +7,7 @@ from math import prod
 from tunecli.dag.analysis import Access, accesses, profile
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import Buffer
+from tunecli.ir.conditions import is_padding
 from tunecli.ir.index import Index
 from tunecli.schedule.loop_steps import SplitLoop
 from tunecli.schedule.loops import ceil_div
@@ -14,9 +15,10 @@ from tunecli.schedule.stage_steps import ComputeInline, Rfactor
 from tunecli.schedule.state import Stage
 from tunecli.search.choices import Chooser
 from tunecli.search.footprint import Footprints
-from tunecli.search.reads import Read, reads_of
+from tunecli.search.reads import Read, reads_of, slides_over_channels
 
 _LARGEST_INLINED_BODY = 200
+_PADDING_INLINED = 0.7
 
 _Indices = tuple[Index | None, ...]
 
@@ -55,6 +57,8 @@ def inline_stages(
             grown = {r: sizes[r] + sizes[stage] * count for r, count in counts.items()}
             fits = added <= most_added and max(grown.values(), default=0) <= _LARGEST_INLINED_BODY
             chance = min(0.9, temporary_cost / max(temporary_cost + added, 1))
+            if temporary_cost and _is_padding_of_a_window(op, [programs[x] for x in readers]):
+                chance = _PADDING_INLINED
             if fits and chooser.flip(f"{stage.name} inlined", chance if repeats > 1 else 1):
                 state.apply(ComputeInline(numbers[stage]))
                 sizes |= grown
@@ -66,6 +70,11 @@ def inline_stages(
                 reads[access.buffer][reader] |= {_through(access, op, at) for at in indices}
     if any(stage.inlined for stage in programs):
         footprints.refresh()
+
+
+def _is_padding_of_a_window(op: Compute, readers: list[Compute]) -> bool:
+    """Where a copy would cost more than the tests at the edges do."""
+    return is_padding(op.body[0]) and all(map(slides_over_channels, readers))
 
 
 def _transposes(op: Compute) -> bool:

@@ -33,7 +33,7 @@ from tunecli.search.cpu.masks import visible_share
 from tunecli.search.cpu.online import MergeBox, merges_blocks
 from tunecli.search.cpu.tiles import Tile
 from tunecli.search.ragged import has_packed_rows, ragged_positions, row_positions
-from tunecli.search.reads import address_periods, has_reuse, reads_of
+from tunecli.search.reads import address_periods, has_reuse, reads_of, slides_over_channels
 from tunecli.target.cpu import Cpu
 
 _SHORTEST_REDUCE_BLOCK = 32
@@ -145,7 +145,8 @@ class Blocking:
 
     @property
     def _reduces_with_reuse(self) -> bool:
-        return bool(self.anchor.reducer) and has_reuse(self.anchor)
+        op = self.anchor
+        return bool(op.reducer) and has_reuse(op) and not slides_over_channels(op)
 
     def _overflows_cache(self) -> bool:
         if self.anchor is not self.op or not self._reduces_with_reuse:

@@ -71,6 +71,10 @@ class Traffic:
         self._reads = {x: self._access(x, x.buffer in packed, 1) for x in reads}
         self._write = self._access(write_of(nest.op), stage.packed, _WRITE_COST)
         self.shared_panels = {x.buffer for x, own in self._reads.items() if own.is_shared_panel}
+        # Only tiles that follow each other can share the prefetching of the next panel.
+        around = nest.levels[:reduction_at][-1:]
+        shared = (x for x in reads if x.buffer in self.shared_panels)
+        self.can_prefetch = all(level.axis not in x.moves for x in shared for level in around)
         self.occupied = [
             sum(access.extents[depth].occupied for access in self._reads.values())
             + self._write.extents[depth].occupied * (depth <= reduction_at)
@@ -104,8 +108,7 @@ class Traffic:
         cached: float = prod(box) * read.buffer.dtype.bytes if box else inf
         if (depth := self._shared_depth(read.buffer)) is not None:
             cached = min(cached, extents[depth].occupied)
-        around = nest.levels[: self._reduction_at][-1:]
-        is_shared = any(level.axis not in read.moves for level in around)
+        is_shared = any(level.axis not in read.moves for level in nest.levels[: self._reduction_at])
         return _Access(extents, cached, jump, weight, is_packed and is_shared and not box)
 
     def _shared_depth(self, tensor: Buffer) -> int | None:

@@ -27,7 +27,9 @@ _LIBRARY_SHARE = 0.7  # Of the peak.
 _BANDWIDTHS, _JUMP_CYCLES = (32, 40, 6), (2, 4, 20)
 _MESH_BANDWIDTHS, _MESH_JUMP_CYCLES = (32, 10, 8), (2, 14, 14)
 _PREFETCH_CYCLES = 0.25  # For each iteration of the innermost loop.
-_OWN_SHARE = 0.5  # Of the last level of the cache, which other cores use too.
+# Of the last level of the cache, which other cores use too; and where cold weights pass through it.
+_OWN_SHARE, _SHARE_BESIDE_WEIGHTS = 0.5, 0.125
+_UNEVEN_CORES = 0.08  # The time that equal shares lose on a shared machine, as one was measured.
 _PARTIAL_LINES = 1.3  # The slowdown of a copy that comes back to finish the lines that it writes.
 
 
@@ -114,7 +116,8 @@ def _cost(
     traffic = Traffic(footprints, stage, packed, inner.reduction_at, inner.tile_at)
     first, second, third = map(traffic.misses, cpu.cache_bytes)
     size = sum(read.buffer.bytes for read in (*reads, write_of(nest.op)))
-    if size <= _OWN_SHARE * cpu.cache_bytes[2]:
+    cold_bytes = sum(read.buffer.bytes for read in reads if read.buffer in cold)
+    if size - cold_bytes <= (_SHARE_BESIDE_WEIGHTS if cold else _OWN_SHARE) * cpu.cache_bytes[2]:
         # All but the cold weights are still cached from the run before.
         fetched = {read.buffer for read in reads} & cold
         bursts = sum(x.bytes for x in fetched & traffic.shared_panels)
@@ -128,7 +131,8 @@ def _cost(
     waiting = sum(x.jumps * cycles for x, cycles in zip(levels, delays))
     if stage.prefetching_panels:
         core_cycles += steps / inner.unroll * _PREFETCH_CYCLES
-    elif cold or size > cpu.cache_bytes[1]:
+    is_prefetched = stage.prefetching_panels and traffic.can_prefetch
+    if not is_prefetched and (cold or size > cpu.cache_bytes[1]):
         stalled = second.bursts / rates[1] + third.bursts / rates[2]
         memory, waiting = memory - stalled, waiting + stalled
     extent, speedup, parallel_axis = _parallelism(footprints, stage, cpu.threads)
@@ -199,7 +203,9 @@ def _parallelism(footprints: Footprints, stage: Stage, threads: int) -> tuple[in
         return 1, 1.0, NO_AXIS
     extent, first = prod(x.extent for x in parallel), parallel[0]
     filled = min(nest.spans[0][first.axis] / (first.extent * first.stride), 1)
-    speedup = extent * filled / ceil_div(extent, threads)
+    # Work stealing evens out the cores' speeds, but for a part of the last iteration.
+    uneven = 1 + min(_UNEVEN_CORES, 0.25 * threads / extent)
+    speedup = filled * min(extent / ceil_div(extent, threads), threads / uneven)
     return extent, max(speedup * _evenness(footprints, stage, parallel, threads), 1), first.axis
 
 

@@ -9,7 +9,7 @@ from math import prod
 
 from tunecli.dag.analysis import cached, case_periods
 from tunecli.dag.operation import Compute
-from tunecli.ir.conditions import conjuncts
+from tunecli.ir.conditions import conjuncts, is_padding
 from tunecli.ir.expr import (
     COMPARISONS,
     TRANSCENDENTALS,
@@ -28,6 +28,7 @@ from tunecli.ir.expr import (
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import fold, negative_part, simplify
 from tunecli.schedule.loops import ceil_div
+from tunecli.search.reads import slides_over_channels
 
 SIMPLE = 2 / 3  # The cost of an instruction that needs no multiplier.
 _SLOW = {
@@ -97,6 +98,8 @@ def _cases(op: Compute, positions: dict[Var, int]) -> Iterator[tuple[Expr, ...]]
     masks = set(map(negative_part, conjuncts(simplify([op.where])[0]))) - {None}
 
     def unmasked(node: Expr) -> Expr:
+        if isinstance(node, Select) and is_padding(node) and slides_over_channels(op):
+            return node.then  # Tiles in the interior do not test for the edges.
         return Const(1, node.dtype) if negative_part(node) in masks else fold(node)
 
     for case in product(*map(range, periods.values())):

@@ -16,12 +16,14 @@ from tunecli.search.arrange import utilisation, variable_axes
 from tunecli.search.choices import Chooser, T
 from tunecli.search.cpu import core
 from tunecli.search.ragged import has_packed_rows, ragged_positions, row_positions
-from tunecli.search.reads import Read, reads_of, write_of
+from tunecli.search.reads import Read, reads_of, slides_over_channels, write_of
 from tunecli.target.cpu import Cpu
 
 # An option whose weight is less than this share of the best one's is left out of its domain.
 _LEAST_SHARE = 0.02
-_LEAST_VECTORS = 4  # In a row of a tile whose rows vary in number.
+# In a row of a tile whose rows vary in number. Of 16 registers, four vectors leave too few rows.
+_LEAST_VECTORS, _LEAST_OF_FEW_REGISTERS = 4, 3
+_PARTIAL_LINES = 1.5  # The slowdown of a tile that is bound by memory, and comes back to a line.
 _VECTORS_A_RAGGED_ROW = 4  # For each vector of the tile, in a row of the mean length.
 
 _AxisIntrinsic = tuple[int, Intrinsic]
@@ -71,7 +73,7 @@ def reduction_tile(
         shapes = {
             x: w for x, w in shapes.items() if not extents[vector] % int(x.split("x")[-1])
         } or shapes
-    shapes = _for_any_rows(shapes, op, rows, vector_lanes(op, cpu.vector_bytes))
+    shapes = _for_any_rows(shapes, op, rows, cpu)
     even = {x: w for x, w in shapes.items() if _fits_in_blocks(x, cpu)}
     block = best and vector < len(box) and _block(op, cpu, best[0], (*rows, vector), unrounded)
     in_blocks = block and even and chooser.flip(f"{op.name} in blocks", 0.7)
@@ -93,13 +95,15 @@ def _preferring_fixed(weights: dict[int, float], op: Compute) -> dict[int, float
 
 
 def _for_any_rows(
-    shapes: dict[str, float], op: Compute, rows: Sequence[int], lanes: int
+    shapes: dict[str, float], op: Compute, rows: Sequence[int], cpu: Cpu
 ) -> dict[str, float]:
     """Where the rows vary, a tile may be left with one or two. It then needs several vectors in
     each to keep the ports busy, so narrower tiles are left out if there are such."""
     if len(rows) != 1 or rows[0] not in variable_axes(op):
         return shapes
-    wide = {x: w for x, w in shapes.items() if int(x.split("x")[-1]) >= _LEAST_VECTORS * lanes}
+    vectors = _LEAST_VECTORS if cpu.vector_registers > 16 else _LEAST_OF_FEW_REGISTERS
+    least = vectors * vector_lanes(op, cpu.vector_bytes)
+    wide = {x: w for x, w in shapes.items() if int(x.split("x")[-1]) >= least}
     return wide or shapes
 
 
@@ -238,6 +242,8 @@ def _shapes(
         cycles *= core.raggedness(extents[vector], shape[-1] * lanes, lanes, least)
         cycles *= prod(core.raggedness(extents[a], counts[a], 1, least) for a in rows)
         cycles *= 1.01 if extents[vector] % (shape[-1] * lanes) else 1  # A second version of it.
+        if slides_over_channels(op) and shape[-1] * cpu.vector_bytes % core.LINE:
+            cycles *= _PARTIAL_LINES
         speeds["x".join(map(str, (*shape[:-1], shape[-1] * lanes)))] = total / cycles
     best = max(speeds.values())
     weights = plausible({shape: (speed / best) ** 8 for shape, speed in speeds.items()})
