@@ -13,10 +13,12 @@ from itertools import islice
 
 from tunecli.dag.analysis import profile
 from tunecli.dag.operation import Compute, Operation
+from tunecli.ir.buffer import Buffer
 from tunecli.models.graph import Computed, Graph
 from tunecli.models.patterns import (
     has_divisions,
     has_window,
+    is_channelwise,
     is_product,
     is_reshape,
     loads_of,
@@ -29,6 +31,8 @@ from tunecli.models.patterns import (
 _LARGEST_GROUP = 40
 _MOST_REDUCTIONS = 3  # In a group with no anchor. Each makes its schedules harder to search.
 _CHEAP_OPERATIONS = 8
+# Of a tensor that the second cache holds with ease, and of one that it does not hold.
+_SMALL_BYTES, _LARGE_BYTES = 1 << 18, 1 << 20
 
 
 def groups_of(graph: Graph) -> list[list[Computed]]:
@@ -42,6 +46,21 @@ def groups_of(graph: Graph) -> list[list[Computed]]:
 
 def is_anchor(op: Operation) -> bool:
     return is_product(op) or (isinstance(op, Compute) and bool(op.reducer) and has_window(op))
+
+
+def _share_a_kernel(first: Compute, between: Buffer, second: Compute) -> bool:
+    """A depthwise convolution is bound by memory, so it joins a pointwise one beside it: the one
+    before it, if it shrinks a result that would overflow the caches, or else the one after it."""
+    if not (is_product(first) and is_product(second)) or between.varies:
+        return False
+    if is_channelwise(first) and not has_window(second):
+        return between.bytes >= _SMALL_BYTES and not _shrinks_a_large_input(first)
+    return not has_window(first) and is_channelwise(second) and _shrinks_a_large_input(second)
+
+
+def _shrinks_a_large_input(op: Compute) -> bool:
+    largest = max(tensor.bytes for tensor in op.inputs)
+    return largest >= max(_LARGE_BYTES, 2 * op.outputs[0].bytes)
 
 
 def _is_map(op: Operation) -> bool:
@@ -60,7 +79,23 @@ class _Grouping:
             self.claimed |= dict.fromkeys(between[:-1], self.claimed[between[-1]])
         else:
             group = self._with_epilogue(anchor)
-            self.claimed |= dict.fromkeys(group, group[-1])
+            after = self._next_anchor(group[-1])
+            joins = after and _share_a_kernel(anchor, group[-1].outputs[0], after)
+            self.claimed |= dict.fromkeys(
+                group, self.claimed[after] if after and joins else group[-1]
+            )
+
+    def _next_anchor(self, op: Computed) -> Compute | None:
+        """The one that alone reads a result, as it is or padded."""
+        for reader, is_only_path in islice(self._onward(op), 2):
+            if not (is_only_path and isinstance(reader, Compute)):
+                break
+            if is_anchor(reader):
+                is_single = sum(map(is_anchor, self._sharing_a_root(reader))) == 1
+                return reader if is_single else None
+            if not only_selects(reader) or len(reader.inputs) > 1 or reader in self.claimed:
+                break
+        return None
 
     def _readers(self, op: Computed) -> list[Computed]:
         return [reader for tensor in op.outputs for reader in self._graph.readers[tensor]]

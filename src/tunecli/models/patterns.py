@@ -159,3 +159,16 @@ def is_product(op: Operation) -> bool:
 def operands_of(op: Compute) -> Sequence[Load]:
     """Of a reduction: what it reads for each term."""
     return summed_loads(op) or loads_of(op)
+
+
+def window_axes(op: Compute) -> list[Var]:
+    """The reduce axes that share an index with an axis of the result."""
+    indices = (x for load in operands_of(op) for x in load.indices if isinstance(x, Index))
+    sliding = [index for index in indices if not index.terms.keys().isdisjoint(op.axes)]
+    return [axis for axis in op.reduce_axes if any(axis in index.terms for index in sliding)]
+
+
+def is_channelwise(op: Compute) -> bool:
+    """Whether a reduction is over a window alone, and no two channels read the same data."""
+    reads_all = (variables_in(x.indices).issuperset(moving(op.axes)) for x in loads_of(op))
+    return window_axes(op) == moving(op.reduce_axes) != [] and any(reads_all)
