@@ -80,11 +80,15 @@ class Evolution:
             self._taken.add(individual.key)
             self._suggested.append(individual)
 
-    def adapt(self, choices: Iterable[Choices]) -> None:
-        """Like `suggest`, for choices that were made for other sizes of the definition."""
-        for individual in self._add(((self._space.derive, Chooser(c)) for c in choices if c), inf):
+    def adapt(self, choices: Iterable[Choices], slowest: float = inf) -> int:
+        """Like `suggest`, for choices that were made for other sizes of the definition. It passes
+        over those whose estimate is above `slowest`, and returns how many it queued."""
+        added = self._add(((self._space.derive, Chooser(c)) for c in choices if c), inf)
+        queued = [each for each in added if each.description.seconds <= slowest]
+        for individual in queued:
             self._taken.add(individual.key)
             self._suggested.append(self._pool.pop(individual.key))
+        return len(queued)
 
     def start_from(self, choices: Iterable[Choices]) -> None:
         """In place of the space's first choices, for a caller that has found those already."""

@@ -32,6 +32,7 @@ from tunecli.tuning.model.tasks import LayerTask
 # Building takes these seconds of a round, or this many times as long as timing did in the last.
 _ROUND_SECONDS, _BUILDING_PER_TIMING = 2.0, 3
 _SEARCH_SECONDS = 0.03  # For each candidate that is proposed.
+_WORTH_BORROWING = 0.04  # The gain from which one task's change of choices is tried in others.
 _TURNS, _FINAL_TURNS = 3, 20
 _CHALLENGERS, _FEW_CHALLENGERS = 3, 2  # The second for a task that also has new candidates.
 # A challenger takes over if it leads by so many standard errors: in the search, and at its end.
@@ -80,10 +81,9 @@ class InPlaceTuner:
         return sum(profile.seconds for profile in self._live.profiles)
 
     def final_seconds(self, budget: Budget) -> float:
-        wanted = min(
-            max(_FINAL_INFERENCES * self._inference_seconds, _SHORTEST_FINAL), _LONGEST_FINAL
-        )
-        return min(wanted, _FINAL_SHARE * (budget.deadline - self._state.stopwatch.started))
+        wanted = max(_FINAL_INFERENCES * self._inference_seconds, _SHORTEST_FINAL)
+        whole = budget.deadline - self._state.stopwatch.started
+        return min(wanted, _FINAL_SHARE * whole, _LONGEST_FINAL)
 
     def search(self, queue: RequestQueue, budget: Budget) -> Stop:
         """Afterwards the queue may still be busy, and must be closed before anything is timed."""
@@ -94,12 +94,10 @@ class InPlaceTuner:
             if left <= 0 or monotonic() >= end:
                 return Stop.TRIALS if left <= 0 else Stop.TIME
             if not (shares := self._shares(budget, left, end, queue.width)):
-                return (
-                    Stop.EXHAUSTED if len(self._exhausted) == len(self._searches) else Stop.NO_GAIN
-                )
-            progress = max(
-                (monotonic() - start) / (end - start), report.trials / (budget.trials or inf)
-            )
+                is_exhausted = len(self._exhausted) == len(self._searches)
+                return Stop.EXHAUSTED if is_exhausted else Stop.NO_GAIN
+            of_trials = report.trials / (budget.trials or inf)
+            progress = max((monotonic() - start) / (end - start), of_trials)
             trials = self._submitted(shares, queue, progress, end)
             with self._state.stopwatch.phase("build"):
                 timeout = None if end == inf else max(end - monotonic(), 0)
@@ -137,6 +135,8 @@ class InPlaceTuner:
         """The workers build one task's candidates while those of the next are being chosen."""
         state, trials = self._state, []
         timeouts = state.job.options.timeouts
+        by_gain = sorted(self._searches.values(), key=lambda search: -search.gain)
+        changes = [search.change for search in by_gain if search.gain > _WORTH_BORROWING]
         for task in sorted(shares, key=lambda task: -task.share_in(self._live.profiles)):
             if monotonic() >= end:
                 break
@@ -144,7 +144,7 @@ class InPlaceTuner:
             with state.stopwatch.phase("search"):
                 if not search.has_started:
                     self._start(task)
-                candidates = search.propose(count, count * _SEARCH_SECONDS, progress)
+                candidates = search.propose(count, count * _SEARCH_SECONDS, progress, changes)
             search.spent += monotonic() - start
             if len(candidates) < count:
                 self._exhausted.add(task)

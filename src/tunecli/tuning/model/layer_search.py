@@ -9,10 +9,9 @@ from time import time
 
 from tunecli.measure.cpu.in_place import LoadedKernel
 from tunecli.measure.cpu.turns import Comparison
-from tunecli.records.record import Candidate, Record, Result
+from tunecli.records.record import Candidate, Choices, Record, Result
 from tunecli.records.related import nearby_shapes, same_shape
 from tunecli.reference.compare import Accuracy
-from tunecli.search.choices import Chooser
 from tunecli.search.evolution import Evolution
 from tunecli.search.model import CostModel
 from tunecli.search.space import Space
@@ -24,7 +23,7 @@ _PRECISE = 0.004
 _LEAST_GAIN = 0.003
 _KEPT = 8
 _OBSERVED_ON_RESUME, _SUGGESTED = 48, 2
-# A rewrite is tried at once unless the estimate has it this many times as slow as the first choice.
+# A suggestion is tried unless the estimate has it this many times as slow as the first kernel.
 _PLAUSIBLE = 1.3
 
 
@@ -58,10 +57,23 @@ class LayerSearch:
         self._steady = first.record.result.steady_seconds or inf
         self._others: list[Contender] = []
         self._evolution: Evolution | None = None
+        self._plausible = inf  # The estimate above which a suggestion is not tried.
+        self._borrowed: list[Choices] = []
 
     @property
     def has_started(self) -> bool:
         return self._evolution is not None
+
+    @property
+    def gain(self) -> float:
+        """The part of the first kernel's time that the leader saves."""
+        return 1 - self._steady / (self.first.record.result.steady_seconds or inf)
+
+    @property
+    def change(self) -> Choices:
+        """The choices in which the leader differs from the first kernel."""
+        before, now = (x.record.candidate.choices or {} for x in (self.first, self.leader))
+        return {name: value for name, value in now.items() if before.get(name) != value}
 
     def start(self, space: Space, model: CostModel, seed: int, known: Sequence[Record]) -> None:
         """`known` are records of other tasks, whose choices may suit this one."""
@@ -76,15 +88,21 @@ class LayerSearch:
         for record in timed[_OBSERVED_ON_RESUME:]:
             evolution.exclude(record.candidate)
         evolution.suggest((x.candidate for x in same_shape(known, task)), _SUGGESTED)
-        limit = _PLAUSIBLE * evolution.estimate(first.candidate)
-        required = space.required_choices()
-        evolution.adapt(
-            x for x in required if space.describe(space.derive(Chooser(x))).seconds < limit
-        )
-        evolution.adapt(x.candidate.choices or {} for x in nearby_shapes(known, task)[:_SUGGESTED])
+        self._plausible = _PLAUSIBLE * evolution.estimate(first.candidate)
+        nearby = (x.candidate.choices or {} for x in nearby_shapes(known, task)[:_SUGGESTED])
+        evolution.adapt([*space.required_choices(), *nearby], self._plausible)
 
-    def propose(self, count: int, seconds: float, progress: float) -> list[Candidate]:
+    def propose(
+        self, count: int, seconds: float, progress: float, changes: Sequence[Choices]
+    ) -> list[Candidate]:
+        """One of them may be the leader with one of the `changes` that gained in other tasks."""
         assert self._evolution
+        own = self.leader.record.candidate.choices or {}
+        for change in changes:
+            if change not in self._borrowed and 2 * len(change.keys() & own.keys()) > len(change):
+                self._borrowed.append(change)
+                if self._evolution.adapt([own | change], self._plausible):
+                    break
         return self._evolution.propose(count, seconds, progress)
 
     def add_timed(
@@ -93,9 +111,8 @@ class LayerSearch:
         steady = self._steady * exp(timing.excess)
         result = Result([timing.seconds], elapsed=checked.seconds, timestamp=time())
         record = self.add(candidate, replace(result, pace=timing.seconds / steady))
-        self._others.append(
-            Contender(record, loaded, checked.accuracy, timing.excess, timing.error)
-        )
+        contender = Contender(record, loaded, checked.accuracy, timing.excess, timing.error)
+        self._others.append(contender)
 
     def add(self, candidate: Candidate, result: Result) -> Record:
         assert self._evolution
