@@ -1,9 +1,15 @@
 """Finds a kernel's records in a log, and tunes only for those that it lacks."""
 
+import hashlib
+import os
+import pickle
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
+from tunecli import cache
 from tunecli.backends.choice import device_for
 from tunecli.backends.fitting import for_device
 from tunecli.dag.graph import Dag
@@ -17,6 +23,8 @@ from tunecli.tuning.options import TuneOptions
 from tunecli.tuning.reports import Observer
 from tunecli.tuning.run import tune_tasks
 from tunecli.validation.inputs import as_array, sizes_of_inputs
+
+_LONG_LOG_BYTES = 1 << 20
 
 
 def kernel_records(
@@ -41,8 +49,21 @@ def kernel_records(
 def usable_records(options: TuneOptions) -> list[Record]:
     """The best of each task in the log. Given time to tune, an estimate counts only where nothing
     can be measured."""
-    best = best_so_far(options.log, options.rewrites)
+    best = _best_in(Path(options.log), options.rewrites) if options.log else []
     return [x for x in best if x.seconds or options.seconds is None or x.task.machine is None]
+
+
+def _best_in(log: Path, rewrites: bool) -> list[Record]:
+    """Hashing a long log takes a small part of the time of reading it."""
+    read = partial(best_so_far, log, rewrites)
+    if not (log.is_file() and os.access(log, os.R_OK)) or log.stat().st_size < _LONG_LOG_BYTES:
+        return read()
+    with log.open("rb") as file:
+        key = cache.key_of(
+            "best records", hashlib.file_digest(file, "sha256").hexdigest(), rewrites
+        )
+    best: list[Record] = pickle.loads(cache.get_or_make(key, lambda: pickle.dumps(read())))
+    return best
 
 
 def _logged_versions(definition: Definition, best: Sequence[Record]) -> list[Definition]:

@@ -6,7 +6,7 @@ within the model, against the kernels that it has so far. A few inferences serve
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from time import monotonic
 
@@ -58,7 +58,6 @@ class InPlaceTuner:
         }
         self._live = LiveModel(job, program, device.cpu, kernels)
         self._live.profile(2 * _TURNS, monotonic() + 0.3)
-        state.report.before = list(self._live.profiles)
         self._searches = {task: self._first_search(task, kernels[task]) for task in state.logs}
         self._tell()
         roofline = Roofline.measured(device.cpu.threads, device.cold_weights)
@@ -172,9 +171,9 @@ class InPlaceTuner:
         for trial, kernel in new:
             checked = trial.built.result()
             searches[trial.task].add_timed(trial.candidate, checked, kernel, timings[kernel])
+        self._tell()  # The profile is of the kernels that led during this timing.
         self._rank(_SURE)
         self._timing_seconds = monotonic() - start
-        self._tell()
 
     def _compare(
         self, new: Sequence[tuple[LayerTask, LoadedKernel]], turns: int, deadline: float
@@ -199,8 +198,14 @@ class InPlaceTuner:
                 self._live.use(task, search.leader.loaded)
 
     def _tell(self) -> None:
-        self._state.report.after = list(self._live.profiles)
-        self._state.observer.profiled(self._state.report)
+        """The machine's speed drifts, so the first kernels' times follow from the gains on them."""
+        report, gains = self._state.report, {t: x.gain for t, x in self._searches.items()}
+        gain_at = {call: gain for task, gain in gains.items() for call in task.calls}
+        report.before, report.after = [], list(self._live.profiles)
+        for point, profile in enumerate(report.after):
+            calls = [x / (1 - gain_at.get((point, n), 0)) for n, x in enumerate(profile.calls)]
+            report.before.append(replace(profile, seconds=sum(calls), calls=calls))
+        self._state.observer.profiled(report)
 
     def race(self, deadline: float) -> None:
         """Times the best few of each task once more, and then the whole against what it was."""
