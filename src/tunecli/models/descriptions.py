@@ -22,7 +22,7 @@ def kind_of(dag: Dag) -> str:
     stages = list(map(simplified, dag.computes))
     reductions = [op for op in stages if op.reducer]
     products = list(filter(is_product, reductions))
-    if len(products) > 1:
+    if len(products) > 1 and not dag.layout_free:
         return "separable" if any(map(is_channelwise, products)) else "attention"
     if products:
         if window_axes(products[0]):

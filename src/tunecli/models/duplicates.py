@@ -28,7 +28,7 @@ def merge_duplicates(graph: Graph) -> Graph:
     for op in graph.operations:
         if not same.keys().isdisjoint(op.inputs):
             op = with_inputs(op, same)
-        if isinstance(op, Compute) and not op.reducer and graph.returned.isdisjoint(op.outputs):
+        if isinstance(op, Compute) and _is_comparable(op) and graph.returned.isdisjoint(op.outputs):
             same |= zip(op.outputs, first.setdefault(_structure(op), op).outputs)
         kept.append(op)
     return graph.with_operations(kept)
@@ -48,9 +48,13 @@ def with_inputs(op: Computed, tensors: dict[Buffer, Buffer]) -> Computed:
     return replace(op, inputs=inputs, body=tuple(map(changed, op.body)))
 
 
+def _is_comparable(op: Compute) -> bool:
+    return not op.reducer or (op.reducer.op is not None and not op.is_guarded)
+
+
 def _structure(op: Compute) -> Hashable:
-    """Equal only for maps that give the same tensor."""
-    shared = {x: Index.of(_shared_axis(n, x.length)) for n, x in enumerate(op.axes)}
+    """Equal only for operations that give the same tensor."""
+    shared = {x: Index.of(_shared_axis(n, x.length)) for n, x in enumerate(op.all_axes)}
     numbers: dict[int, int] = {}
     entries: list[tuple[object, ...]] = []
     for node in walk(op.body):
@@ -66,7 +70,8 @@ def _structure(op: Compute) -> Hashable:
                 label = node.rounds
         numbers[id(node)] = len(entries)
         entries.append((type(node), node.dtype, label, *(numbers[id(x)] for x in children(node))))
-    return op.lengths, *entries, *(numbers[id(root)] for root in op.body)
+    reduction = op.reducer and op.reducer.op, *(axis.length for axis in op.reduce_axes)
+    return op.lengths, reduction, *entries, *(numbers[id(root)] for root in op.body)
 
 
 @cached

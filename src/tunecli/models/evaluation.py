@@ -7,8 +7,9 @@ import numpy as np
 from tunecli.dag.operation import Compute, Operation
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, Select, Unary, walk
-from tunecli.ir.index import Var
+from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, Select, Unary, variables_in, walk
+from tunecli.ir.index import Index, Var
+from tunecli.ir.simplify import spell_out
 from tunecli.reference.expressions import gathered
 from tunecli.reference.values import BINARY, UNARY, Array, dot
 
@@ -32,6 +33,13 @@ def evaluate(op: Compute, arrays: Mapping[Buffer, Array]) -> list[Array]:
         return [np.broadcast_to(result, op.shape) for result in typed]
 
 
+def evaluate_expression(node: Expr, arrays: Mapping[Buffer, Array]) -> Array:
+    """At every point of its axes, in any order of them."""
+    axes = list(variables_in([node]))
+    grid = np.indices([axis.extent for axis in axes], sparse=True)
+    return _values([node], dict(zip(axes, grid)), arrays)[0]
+
+
 def _reduced(
     op: Compute, grid: tuple[int, ...], axes: Mapping[Var, Array], arrays: Mapping[Buffer, Array]
 ) -> Array:
@@ -41,9 +49,17 @@ def _reduced(
     if op.reducer.op == "add" and is_product and not op.is_guarded:
         assert isinstance(term, Binary)
         return dot(grid, rank, *_values([term.a, term.b], axes, arrays))
+    if op.reducer.op == "add" and _widens_integers(term) and not op.is_guarded:
+        assert isinstance(term, Cast)  # numpy widens them as it goes, with no copy.
+        narrow = np.broadcast_to(_values([term.a], axes, arrays)[0], grid)
+        return np.asarray(narrow.sum(tuple(range(rank, len(grid))), term.dtype.value))
     terms, where, identity = _values([term, op.where, *op.reducer.identity], axes, arrays)
     counted = np.broadcast_to(np.where(where, terms, identity), grid)
     return np.asarray(_MERGES[op.reducer.op].reduce(counted, tuple(range(rank, len(grid)))))
+
+
+def _widens_integers(node: Expr) -> bool:
+    return isinstance(node, Cast) and node.dtype.is_integer and node.a.dtype.is_integer
 
 
 def _values(
@@ -54,6 +70,8 @@ def _values(
         match node:
             case Var():
                 value = axes[node]
+            case Index():
+                (value,) = _values([spell_out(node)], axes, arrays)
             case Const():
                 value = np.asarray(node.value, node.dtype.arithmetic.value)
             case Load(buffer, indices):
@@ -67,7 +85,7 @@ def _values(
             case Cast(a, dtype, rounds):
                 value = _converted(known[id(a)], dtype if rounds else dtype.arithmetic)
             case _:
-                raise AssertionError("a definition holds no simplified indices")
+                raise AssertionError("only lowering makes calls")
         known[id(node)] = np.asarray(value).astype(node.dtype.arithmetic.value, copy=False)
     return [known[id(root)] for root in roots]
 

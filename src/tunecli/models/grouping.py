@@ -75,7 +75,9 @@ class _Grouping:
 
     def claim(self, anchor: Compute) -> None:
         """Later anchors come first, so a sum of two results goes to the one computed last."""
-        if between := self._up_to_second_product(anchor):
+        if total := self._total_of(anchor):
+            self.claimed[anchor] = self.claimed[total]
+        elif between := self._up_to_second_product(anchor):
             self.claimed |= dict.fromkeys(between[:-1], self.claimed[between[-1]])
         else:
             group = self._with_epilogue(anchor)
@@ -96,6 +98,17 @@ class _Grouping:
             if not only_selects(reader) or len(reader.inputs) > 1 or reader in self.claimed:
                 break
         return None
+
+    def _total_of(self, anchor: Compute) -> Computed | None:
+        """The product that adds up the anchor's results, if those are its sums by blocks."""
+        readers = [] if self._is_returned(anchor) else self._readers(anchor)
+        if len(readers) != 1 or not (
+            isinstance(total := readers[0], Compute) and is_product(total)
+        ):
+            return None
+        own = [load for load in loads_of(total) if load.buffer in anchor.outputs]
+        is_once = len(own) == 1 and reads_each_once(total, own[0])
+        return total if is_once and own[0].dtype.is_integer else None
 
     def _readers(self, op: Computed) -> list[Computed]:
         return [reader for tensor in op.outputs for reader in self._graph.readers[tensor]]

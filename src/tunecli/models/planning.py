@@ -12,6 +12,10 @@ from tunecli.models.layers import call_of
 from tunecli.models.layouts import choose_layouts
 from tunecli.models.patterns import copy_of, simplified
 from tunecli.models.plan import Layer, Plan
+from tunecli.models.quantised.coded import coded_by
+from tunecli.models.quantised.moves import move_codes
+from tunecli.models.quantised.packing import pack_codes
+from tunecli.models.quantised.products import use_integer_products
 from tunecli.models.scales import fold_scales
 from tunecli.models.views import Views
 
@@ -19,6 +23,7 @@ from tunecli.models.views import Views
 def plan_of(graph: Graph) -> Plan:
     graph = fold_constants(graph.with_operations(graph.operations))
     graph = _with_simple_indices(graph)
+    graph = _with_integers_kept(graph)
     graph = merge_duplicates(graph)
     graph = join_moves(graph)
     graph = fold_scales(graph)
@@ -38,6 +43,12 @@ def plan_of(graph: Graph) -> Plan:
 def _with_simple_indices(graph: Graph) -> Graph:
     operations = (simplified(op) if isinstance(op, Compute) else op for op in graph.operations)
     return graph.with_operations(operations)
+
+
+def _with_integers_kept(graph: Graph) -> Graph:
+    if not any(map(coded_by, graph.operations)):
+        return graph
+    return pack_codes(use_integer_products(move_codes(graph)))
 
 
 def _with_own_outputs(graph: Graph) -> Graph:

@@ -1,0 +1,1 @@
+"""The passes that keep a quantised model's tensors, and its arithmetic, in integers."""
