@@ -27,6 +27,7 @@ from tunecli.models.patterns import (
     operands_of,
     reads_each_once,
 )
+from tunecli.models.quantised.coded import coded_by
 
 _LARGEST_GROUP = 40
 _MOST_REDUCTIONS = 3  # In a group with no anchor. Each makes its schedules harder to search.
@@ -141,7 +142,8 @@ class _Grouping:
                 break
             group.append(op)
             made.update(op.outputs)
-            if is_only_path and not is_reshape(op):
+            is_wider = coded_by(op) and not self._is_returned(op)  # Its codes are stored instead.
+            if is_only_path and not is_reshape(op) and not is_wider:
                 length = len(group)
         return group[:length]
 
@@ -205,7 +207,7 @@ class _Grouping:
         return any(reader in wanting and is_reshape(reader) for reader in self._readers(op))
 
     def _is_free_to_repeat(self, op: Compute) -> bool:
-        if op.outputs[0] in self._graph.constants:
+        if op.outputs[0] in self._graph.constants or coded_by(op):
             return True
         if load := moved(op):
             return not has_divisions(load)

@@ -91,7 +91,7 @@ def as_rounding(node: Expr) -> Rounding | None:
         case Cast(Select(_, Select(_, unlimited, Const(least)), Const(greatest)), dtype):
             zero: Expr = NO_ZERO
             if isinstance(unlimited, Binary) and unlimited.op == "add":
-                unlimited, zero = unlimited.a, unlimited.b
+                zero, unlimited = unlimited.b, unlimited.a
             match unlimited:
                 case Unary("round", Binary("div", value, scale)) if dtype in BYTES:
                     return Rounding(value, scale, zero, (least, greatest))

@@ -141,7 +141,7 @@ def _centred_sum(
     if a.zero is not NO_ZERO:
         corrections.append(times(a.zero, editor.stage(op, axes, centred, terms)))
     if variables_in([a.codes]).issuperset(moving(axes)):  # Its sums would double the work.
-        total = editor.stage(op, axes, binary("mul", a.integer, centred), terms)
+        total: Expr = editor.stage(op, axes, binary("mul", a.integer, centred), terms)
     else:
         total = _sum_of_products(editor, op, a, b, axes, terms)
         if b.zero is not NO_ZERO:
