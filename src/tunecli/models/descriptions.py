@@ -1,6 +1,6 @@
 """Says what a layer is, from its access patterns. Only people and workload keys see the words."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
@@ -10,7 +10,9 @@ from tunecli.models.patterns import (
     has_window,
     is_channelwise,
     is_product,
+    loads_of,
     only_selects,
+    reads_each_once,
     simplified,
     window_axes,
 )
@@ -22,7 +24,7 @@ def kind_of(dag: Dag) -> str:
     stages = list(map(simplified, dag.computes))
     reductions = [op for op in stages if op.reducer]
     products = list(filter(is_product, reductions))
-    if len(products) > 1 and not dag.layout_free:
+    if len(products) > 1 and not _sums_by_blocks(products):
         return "separable" if any(map(is_channelwise, products)) else "attention"
     if products:
         if window_axes(products[0]):
@@ -43,10 +45,18 @@ def description_of(dag: Dag) -> str:
     if kind not in ("conv", "depthwise", "pool", "dense", "matmul"):
         return f"{kind}, {result}"
     reductions = [simplified(op) for op in dag.computes if op.reducer]
-    op = next(each for each in reductions if is_product(each) or has_window(each))
+    op, *others = (each for each in reductions if is_product(each) or has_window(each))
+    channels = product(map(_channels, [op, *others] if _sums_by_blocks([op, *others]) else [op]))
     window = _shape(axis.length for axis in window_axes(op))
-    terms = "" if kind in ("depthwise", "pool") else f"{format_length(_channels(op))} to "
+    terms = "" if kind in ("depthwise", "pool") else f"{format_length(as_length(channels))} to "
     return f"{kind}{window and ' ' + window}, {terms}{result}"
+
+
+def _sums_by_blocks(products: Sequence[Compute]) -> bool:
+    """Whether the second of two products adds up the results of the first."""
+    first, last = products[0], products[-1]
+    reads = (load for load in loads_of(last) if load.buffer in first.outputs)
+    return len(products) == 2 and any(reads_each_once(last, load) for load in reads)
 
 
 def _channels(op: Compute) -> Length:

@@ -103,9 +103,8 @@ class _Grouping:
     def _total_of(self, anchor: Compute) -> Computed | None:
         """The product that adds up the anchor's results, if those are its sums by blocks."""
         readers = [] if self._is_returned(anchor) else self._readers(anchor)
-        if len(readers) != 1 or not (
-            isinstance(total := readers[0], Compute) and is_product(total)
-        ):
+        total = readers[0] if len(readers) == 1 else None
+        if not (isinstance(total, Compute) and is_product(total)):
             return None
         own = [load for load in loads_of(total) if load.buffer in anchor.outputs]
         is_once = len(own) == 1 and reads_each_once(total, own[0])
