@@ -1,5 +1,6 @@
 """The commands and the public functions, with an ONNX model as the workload."""
 
+import re
 from html.parser import HTMLParser
 
 import numpy as np
@@ -137,3 +138,11 @@ def test_an_archive_that_is_none_is_refused(folder):
     (folder / "bad.npz").write_text("text")
     done = cli("verify", "net.onnx", "--input", "bad.npz", cwd=folder)
     assert done.returncode == 2 and "numpy.savez" in done.stderr
+
+
+def test_a_record_that_was_edited_fails_with_its_node(folder, tuned):
+    lines = (folder / "records.json").read_text().splitlines(keepends=True)
+    bare = "".join(line for line in lines if not line.startswith("#"))
+    (folder / "edited.json").write_text(re.sub(r'"SP", \d+', '"SP", 77', bare))
+    found = cli_json("verify", "edited.json", *MODEL, cwd=folder, status=1)
+    assert "MatMul node" in found["model"]["reason"] and found["failed"][-1]["record"] == 0

@@ -1,5 +1,7 @@
 """Refuses the options that make no sense with a model, or without one."""
 
+import os
+
 from tunecli.errors import TunecliError
 from tunecli.models.onnx.file import is_model
 
@@ -28,4 +30,6 @@ def refuse_without_model(**options: object) -> None:
 
 def require_log(log: object) -> None:
     if is_model(log):
-        raise TunecliError(f"{log} is a model, not a log; give it as --workload {log}")
+        if isinstance(log, str | os.PathLike):
+            raise TunecliError(f"{log} is a model, not a log; give it as --workload {log}")
+        raise TunecliError("a ModelProto is no log; give it as workload=")

@@ -57,7 +57,7 @@ class InspectedModel:
         roofline = roofline_of(job.plan, job.device) if is_here else None
         schedules = schedules_of({each: record.candidate for each, record in job.logged.items()})
         tables = [LayerTable.of(job.plan, each, schedules, roofline) for each in profiles]
-        place = describe_machine(task.machine) if task.machine else job.device.description
+        place = describe_machine(task.machine) if task.machine else task.kind
         return ModelSummary(job.plan, task.target, place, tables, logged_numbers(job))
 
     @property

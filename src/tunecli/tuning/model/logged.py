@@ -35,9 +35,10 @@ def records_by_layer(plan: Plan, records: Iterable[Record]) -> dict[Layer, list[
 
 
 def _defines(layer: Layer, task: Task) -> bool:
+    """A record that was edited, or that lost its comment lines, has only its key."""
     if list(task.sizes) == [size.name for size in layer.dag.sizes]:
         with suppress(WorkloadError):
-            return digest(dag_to_json(graph_of(layer, task))) == task.digest
+            return task.digest in ("", digest(dag_to_json(graph_of(layer, task))))
     return False
 
 

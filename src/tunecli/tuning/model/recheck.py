@@ -122,8 +122,12 @@ def _estimates(job: ModelJob, candidates: Mapping[LayerTask, Candidate]) -> list
     task = Task(job.plan.name, str(job.device.target))
     records = {each: Record(task, x, Result([])) for each, x in candidates.items()}
     found = estimate_groups(_groups(job, records), LogWriter(None))
-    seconds = {each: estimated.seconds or 0 for each, estimated in zip(records, found)}
-    return summed_profiles(job.points, dict.fromkeys(job.tasks, 0.0) | seconds)
+    seconds = dict.fromkeys(job.tasks, 0.0)
+    for each, estimated in zip(records, found):
+        if estimated.reason:
+            raise CheckError(f"{name_of(job.plan, each.layer)} failed as {estimated.reason}")
+        seconds[each] = estimated.seconds or 0
+    return summed_profiles(job.points, seconds)
 
 
 def _replayed(
