@@ -8,6 +8,7 @@ from itertools import count
 from tunecli.dag.graph import Dag, stage_order, with_bodies
 from tunecli.dag.operation import Compute, Operation, Placeholder
 from tunecli.dag.serial import dag_from_json, dag_to_json, digest
+from tunecli.dag.sizes import with_safe_reads
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.expr import Binary, Expr, Load, binary, loads, rewrite, variables_in
 from tunecli.ir.index import Index, Length, Size, Var, as_length
@@ -152,7 +153,9 @@ class _Renaming:
         *body, where = (reindexed(x, values) for x in rewrite(op.expressions, read))
         outputs, free = self._all(op.outputs), self._all(op.layout_free)
         name = outputs[0].name
-        return Compute(name, outputs, axes, tuple(body), op.reducer, reduce_axes, where, free)
+        new = Compute(name, outputs, axes, tuple(body), op.reducer, reduce_axes, where, free)
+        # A read that was inlined under a condition may be in range only at the model's sizes.
+        return with_safe_reads(new) if new.varies and op in self._dag.computes else new
 
 
 def _tensor_names(dag: Dag) -> Iterator[tuple[Buffer, str]]:

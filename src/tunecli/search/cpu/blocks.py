@@ -13,7 +13,7 @@ For an intrinsic that computes a block of results, the vector fuses the two axes
 The names of choices, which logs store, call a reduce block a "pass".
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import gcd, prod
@@ -40,6 +40,7 @@ _SHORTEST_REDUCE_BLOCK = 32
 _EVEN_SHARE = 0.9  # Work is spread well enough if the threads are busy for this share of the time.
 _LONGEST_REPEATED_BODY = 16
 _MOST_UNROLLED_INSTRUCTIONS = 400
+_ONE_BATCH_A_BLOCK = 4  # How much likelier that is, since a larger block reuses nothing more.
 _GROWTH = 4  # Of a block, along an axis whose length varies.
 
 
@@ -47,7 +48,7 @@ _GROWTH = 4  # Of a block, along an axis whose length varies.
 class Blocking:
     """`anchor` is the operation that the loops are shaped for: the stage's own, or a reduction that
     is to be computed inside them. `vector_axis` is the stage's own, and so are the axes of
-    `merge_box`."""
+    `merge_box`, and the `batch_axes`, along which the anchor shares no operand."""
 
     chooser: Chooser
     cpu: Cpu
@@ -57,6 +58,7 @@ class Blocking:
     tile: Tile
     vector_axis: int | None
     merge_box: MergeBox
+    batch_axes: Container[int] = ()
 
     def apply(self, state: State, stage: Stage, parallel: bool) -> dict[Loop, str]:
         """Returns the loops at which other stages may be computed, with a name for each."""
@@ -178,6 +180,8 @@ class Blocking:
         unit = period // gcd(period, step)
         sizes = _block_sizes(ceil_div(count, unit), streams)
         weights = {min(n * unit, count): weight for n, weight in sizes.items()}
+        if self._reduces_with_reuse and axis in self.batch_axes and 1 in weights:
+            weights[1] *= _ONE_BATCH_A_BLOCK
         if axis in self.merge_box.lengths:
             return {n: self.merge_box.merit_along(axis, n * step) for n in weights}
         return weights

@@ -142,7 +142,7 @@ class CpuSketch:
     def _schedule(self, stage: Stage) -> None:
         op = anchor = self.footprints.programs[stage]
         wanted = MergeBox.of(self.footprints, op)
-        box = self._compute_at(stage, op, wanted)
+        box, batches = self._compute_at(stage, op, wanted), _batch_axes(op)
         if op.reducer:
             tile = self._fused_tiles.get(stage) or self._reduction_tile(stage, op, box)
             vector_axis = tile.vector_axis
@@ -153,13 +153,14 @@ class CpuSketch:
             self._fused_tiles[producer] = inner
             own = {theirs: ours for theirs, ours in enumerate(axes) if ours is not None}
             wanted = MergeBox.of(self.footprints, anchor).renumbered(own)
+            batches = [own[n] for n in _batch_axes(anchor) if n in own]
             lengths = {own[n]: length for n, length in inner.lengths.items() if n in own}
             tile = Tile(None if inner.vector_axis is None else own.get(inner.vector_axis), lengths)
             vector_axis = max((n for n, length in lengths.items() if length > 1), default=None)
         else:
             tile = elementwise_tile(self.chooser, op, box, self.cpu, self._packed.get(stage))
             vector_axis = tile.vector_axis
-        blocking = Blocking(self.chooser, self.cpu, op, anchor, box, tile, vector_axis, wanted)
+        blocking = Blocking(self.chooser, self.cpu, op, anchor, box, tile, vector_axis, wanted, batches)
         for loop, name in blocking.apply(self.state, stage, self._in_parallel(stage)).items():
             self._attach_points[loop] = AttachPoint(stage, loop), name
         if op.reducer and tile.vector_axis is not None and not merges_blocks(op):
@@ -262,6 +263,11 @@ class CpuSketch:
         state.apply(CacheRead(number, Scope.LOCAL, (state.stages.index(reader),)))
         footprints.refresh()
         return state.stages[number + 1]
+
+
+def _batch_axes(op: Compute) -> list[int]:
+    """Those along which every read moves, as it does along the heads of attention."""
+    return [n for n in range(len(op.axes)) if all(read.strides[n] for read in reads_of(op))]
 
 
 def _is_worth_packing(footprints: Footprints, weights: frozenset[Buffer]) -> bool:
