@@ -6,6 +6,7 @@ from tunecli.dag.analysis import profile
 from tunecli.dag.operation import Compute
 from tunecli.dag.promotion import constant
 from tunecli.ir.buffer import Buffer
+from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Expr, Load
 from tunecli.models.constants import Constants
 from tunecli.models.evaluation import can_evaluate
@@ -63,8 +64,16 @@ def _with_scalars(op: Compute, constants: Constants) -> Compute:
     def value(load: Load) -> Expr:
         if load.buffer not in scalars:
             return load
-        number = constants[load.buffer].item()
+        number = constants[load.buffer].flat[0]
         return constant(float(number) if load.dtype.is_float else int(number), load.dtype)
 
-    scalars = [tensor for tensor in op.inputs if tensor in constants and tensor.size == 1]
+    scalars = [tensor for tensor in op.inputs if tensor in constants and _is_one(tensor, constants)]
     return with_loads(op, value) if scalars else op
+
+
+def _is_one(tensor: Buffer, constants: Constants) -> bool:
+    """Whether it has one value. Exporters write a mask that hides nothing out in full."""
+    if tensor.dtype is not DType.BOOL:
+        return tensor.size == 1
+    mask = constants[tensor]
+    return bool(mask.all() or not mask.any())

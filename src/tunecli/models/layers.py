@@ -15,6 +15,7 @@ from tunecli.ir.index import Index, Length, Size, Var, as_length
 from tunecli.ir.printer import format_length
 from tunecli.models.axes import Stages, with_fewest_axes
 from tunecli.models.descriptions import description_of, kind_of
+from tunecli.models.divisions import with_few_divisions
 from tunecli.models.graph import Computed, Graph
 from tunecli.models.inlining import with_few_stages
 from tunecli.models.patterns import is_product, operands_of
@@ -28,7 +29,8 @@ def call_of(graph: Graph, group: Sequence[Computed], known: dict[str, Layer]) ->
     nodes = sorted({graph.sources[tensor].node for tensor in made if tensor in graph.sources})
     originals: dict[Buffer, Buffer] = {}
     if computes := [op for op in group if isinstance(op, Compute)]:
-        stages = with_fewest_axes(Stages.of(with_few_stages(computes)))
+        computes = with_few_stages(with_few_divisions(with_few_stages(computes)))
+        stages = with_fewest_axes(Stages.of(computes))
         group = [_with_ordered_sums(op, stages) for op in _with_weights_marked(graph, stages)]
         originals = stages.originals
     dag = _dag_of(group)

@@ -160,7 +160,9 @@ class CpuSketch:
         else:
             tile = elementwise_tile(self.chooser, op, box, self.cpu, self._packed.get(stage))
             vector_axis = tile.vector_axis
-        blocking = Blocking(self.chooser, self.cpu, op, anchor, box, tile, vector_axis, wanted, batches)
+        blocking = Blocking(
+            self.chooser, self.cpu, op, anchor, box, tile, vector_axis, wanted, batches
+        )
         for loop, name in blocking.apply(self.state, stage, self._in_parallel(stage)).items():
             self._attach_points[loop] = AttachPoint(stage, loop), name
         if op.reducer and tile.vector_axis is not None and not merges_blocks(op):

@@ -23,6 +23,7 @@ from tunecli.target.cpu import Cpu
 _LEAST_SHARE = 0.02
 # In a row of a tile whose rows vary in number. Of 16 registers, four vectors leave too few rows.
 _LEAST_VECTORS, _LEAST_OF_FEW_REGISTERS = 4, 3
+_MANY_ROWS = 64
 _PARTIAL_LINES = 1.5  # The slowdown of a tile that is bound by memory, and comes back to a line.
 _VECTORS_A_RAGGED_ROW = 4  # For each vector of the tile, in a row of the mean length.
 
@@ -98,8 +99,8 @@ def _for_any_rows(
     shapes: dict[str, float], op: Compute, rows: Sequence[int], cpu: Cpu
 ) -> dict[str, float]:
     """Where the rows vary, a tile may be left with one or two. It then needs several vectors in
-    each to keep the ports busy, so narrower tiles are left out if there are such."""
-    if len(rows) != 1 or rows[0] not in variable_axes(op):
+    each to keep the ports busy, so narrower tiles are left out, unless the rows are many."""
+    if len(rows) != 1 or rows[0] not in variable_axes(op) or op.shape[rows[0]] >= _MANY_ROWS:
         return shapes
     vectors = _LEAST_VECTORS if cpu.vector_registers > 16 else _LEAST_OF_FEW_REGISTERS
     least = vectors * vector_lanes(op, cpu.vector_bytes)
