@@ -39,6 +39,7 @@ def verify(
     inputs: Inputs | None = None,
     require_device: bool = False,
     sizes: SizeValues | None = None,
+    precision: str | None = None,
 ) -> list[recheck.Verdict]:
     """Checks records against numpy; or a workload, under its plain schedule and random ones that
     are drawn for `sizes`.
@@ -49,11 +50,12 @@ def verify(
     use = DeviceUse.REQUIRED if require_device else DeviceUse.IF_PRESENT
     if is_model(source) or is_model(workload):
         refuse_for_model(record=record, all=all, args=args, reference=reference)
-        options = TuneOptions([target or "llvm"], inputs=inputs, sizes=sizes)
+        options = TuneOptions([target or "llvm"], inputs=inputs, sizes=sizes, precision=precision)
         if is_model(source):
             options = replace(options, require_device=require_device)
             return verify_model(models.untuned_job(source, options))
         return verify_model(logged_job(workload, str(source), target, options, use))
+    refuse_without_model(precision=precision)
     if is_source(source):
         targets = target_set(target or "llvm").targets
         devices = [device_for(each, DeviceOptions(use=use)) for each in targets]
@@ -90,6 +92,7 @@ def replay(
     inputs: Inputs | None = None,
     cold_weights: bool = False,
     sizes: SizeValues | None = None,
+    precision: str | None = None,
 ) -> list[recheck.Replayed] | list[ReplayedModel]:
     """Checks records and times them in turns. With `estimate` it only asks the analytic model;
     with no GPU for a GPU's records, it checks them in the emulator and asks the model too.
@@ -106,9 +109,10 @@ def replay(
     if is_model(workload):
         refuse_for_model(record=record, top=top > 1, all=all, args=args, append=append)
         refuse_for_model(flush_l2=flush_l2, cold_weights=cold_weights)
-        job = logged_job(workload, log, target, TuneOptions(inputs=inputs, sizes=sizes), use)
+        options = TuneOptions(inputs=inputs, sizes=sizes, precision=precision)
+        job = logged_job(workload, log, target, options, use)
         return estimate_model(job) if estimate else replay_model(job)
-    refuse_without_model(size=sizes)
+    refuse_without_model(size=sizes, precision=precision)
     definitions = Definitions(workload, args)
     device_of = partial(
         device_for_task, target=target, use=use, flush_l2=flush_l2, cold_weights=cold_weights

@@ -48,6 +48,7 @@ def export(
     rewrites: bool = True,
     sizes: SizeValues | None = None,
     inputs: Inputs | None = None,
+    precision: str | None = None,
 ) -> list[Exported] | list[models.ExportedModel]:
     """Writes the best kernel of each workload and device into the folder `output`.
 
@@ -62,9 +63,9 @@ def export(
     require_log(log)
     if is_model(workload):
         refuse_for_model(record=record, args=args)
-        options = TuneOptions(inputs=inputs, rewrites=rewrites, sizes=sizes)
+        options = TuneOptions(inputs=inputs, rewrites=rewrites, sizes=sizes, precision=precision)
         return [models.export_model(workload, log, Path(output), target, options)]
-    refuse_without_model(size=sizes, input=inputs)
+    refuse_without_model(size=sizes, input=inputs, precision=precision)
     reader, folder = LogReader(log), Path(output)
     chosen = for_target(Selection(record, rewrites=rewrites).of(reader), target, reader.name)
     if isinstance(workload, str) and not (is_source(workload) or split_name(workload)[0].is_file()):

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tunecli.api.model_options import refuse_for_model, require_log
+from tunecli.api.model_options import refuse_for_model, refuse_precision, require_log
 from tunecli.backends.choice import DeviceOptions, DeviceUse, device_for_task
 from tunecli.backends.fitting import best_fits, for_target, versions_by_workload
 from tunecli.dag.graph import Dag
@@ -33,6 +33,7 @@ def load(
     threads: int | None = None,
     rewrites: bool = True,
     cold_weights: bool = False,
+    precision: str | None = None,
 ) -> Any:
     """The best kernel in a log, compiled for this machine.
 
@@ -53,8 +54,9 @@ def load(
         from tunecli.api import models  # Loading a kernel needs none of this.
 
         refuse_for_model(record=record, args=args, cold_weights=cold_weights)
-        options = TuneOptions(threads=threads, rewrites=rewrites)
+        options = TuneOptions(threads=threads, rewrites=rewrites, precision=precision)
         return models.load_model(workload, log, target, options)
+    refuse_precision(precision)
     defines = is_source(workload)
     records = for_target(Selection(record, rewrites=rewrites).of(LogReader(log)), target, str(log))
     definitions = Definitions(workload if defines else None)

@@ -28,6 +28,11 @@ def refuse_without_model(**options: object) -> None:
             raise TunecliError(f"--{name} is for a model here; name one with --workload MODEL.onnx")
 
 
+def refuse_precision(precision: str | None) -> None:
+    if precision:
+        raise TunecliError("a precision is for a model; a workload has the types that it declares")
+
+
 def require_log(log: object) -> None:
     if is_model(log):
         if isinstance(log, str | os.PathLike):

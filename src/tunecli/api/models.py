@@ -30,7 +30,7 @@ class ExportedModel:
 
 
 def untuned_job(what: Any, options: TuneOptions) -> ModelJob:
-    model = open_and_import(what, options.inputs)
+    model = open_and_import(what, options)
     return model_job(model, model_device(model.plan, options), options, [])
 
 

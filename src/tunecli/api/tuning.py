@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tunecli.api.loading import kernel_of
-from tunecli.api.model_options import refuse_for_model
+from tunecli.api.model_options import refuse_for_model, refuse_precision
 from tunecli.backends.choice import target_set
 from tunecli.errors import CheckError, WorkloadError, warn
 from tunecli.frontend.definitions import Arguments, workloads_of
@@ -45,6 +45,7 @@ def tune(
     rewrites: bool = True,
     cold_weights: bool = False,
     sizes: SizeValues | None = None,
+    precision: str | None = None,
 ) -> Any:
     """Tunes a workload function, or `"FILE.py:NAME"`, and returns the fastest kernel.
 
@@ -60,10 +61,12 @@ def tune(
         rewrites=rewrites,
         cold_weights=cold_weights,
         sizes=sizes,
+        precision=precision,
     )
     if is_model(workload):
         refuse_for_model(args=args, reference=reference)
         return _tuned_model(workload, options)
+    refuse_precision(precision)
     targets = target_set(options.targets)
     wanted = targets.for_device(device or targets.targets[0].device)
     stopwatch, definition = Stopwatch(), one_definition(workload, args)
@@ -82,12 +85,14 @@ def tune(
 
 
 def _tuned_model(what: Any, options: TuneOptions) -> Model:
+    from tunecli.tuning.model.precision import warn_of_precision
     from tunecli.tuning.model.report import ModelObserver
     from tunecli.tuning.model.run import tune_model
 
     report = tune_model(what, options, ModelObserver(), Stopwatch())
     if report.run and report.run.interrupted:
         raise KeyboardInterrupt
+    warn_of_precision(report.plan.name, report.check, report.device)
     return report.model or Model(report.plan, report.device.model(report.plan, report.schedules))
 
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 @options.args
 @options.sizes
 @options.inputs
+@options.precision
 @options.target
 @options.rewrites
 @reporting

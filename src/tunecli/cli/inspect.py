@@ -23,6 +23,7 @@ FORMS = ("steps", "loops", "python", "ir", "passes", "llvm", "asm")
 @options.args
 @options.sizes
 @options.inputs
+@options.precision
 @options.target
 @click.option("--output", metavar="LOG", help="Write the chosen records to a new log.")
 @click.option("--portable", is_flag=True, help="With --output: only Ansor's standard steps.")
@@ -37,6 +38,7 @@ def inspect(
     args: str | None,
     sizes: dict[str, list[int]],
     inputs: dict[str, Any],
+    precision: str | None,
     target: str | None,
     html: str | None,
     output: str | None,
@@ -68,7 +70,7 @@ def inspect(
     if model:
         refuse_for_model(args=args)
     else:
-        refuse_without_model(size=sizes, input=inputs)
+        refuse_without_model(size=sizes, input=inputs, precision=precision)
     reader = LogReader(*logs)
     definitions = Definitions(workload, options.optional_arguments(args))
     detailed = bool(record or best or show)
@@ -80,7 +82,8 @@ def inspect(
         from tunecli.cli.model.inspect import InspectedModel
         from tunecli.tuning.options import TuneOptions
 
-        whole = InspectedModel.of(model, found, TuneOptions(inputs=inputs, sizes=sizes), target)
+        given = TuneOptions(inputs=inputs, sizes=sizes, precision=precision)
+        whole = InspectedModel.of(model, found, given, target)
         found = whole.survey
     data = overview.as_json(found) | ({"model": whole.summary.as_json()} if whole else {})
     chosen = for_target(found.chosen(), target, reader.name, strict=False) if detailed else []

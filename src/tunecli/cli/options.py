@@ -168,6 +168,11 @@ rewrites = click.option(
     callback=lambda context, parameter, given: not given,
     help="Keep the definition's algorithm: no Winograd, online softmax or other rewrite.",
 )
+precision = click.option(
+    "--precision",
+    type=click.Choice(["float32", "bfloat16"]),
+    help="For a model: what the operands of products with weights are rounded to.",
+)
 cold_weights = click.option(
     "--cold-weights", is_flag=True, help="Time with the layout-free inputs outside the caches."
 )

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 @click.option("--estimate", is_flag=True, help="Only estimate: build and run nothing.")
 @click.option("--append", is_flag=True, help="Add the new results to the log.")
 @options.inputs
+@options.precision
 @options.require_device
 @options.flush_l2
 @options.cold_weights

@@ -53,6 +53,7 @@ from tunecli.stopwatch import Stopwatch
 @click.option("--threads", type=click.IntRange(1), metavar="N", help="Default: all cores.")
 @options.reference
 @options.inputs
+@options.precision
 @click.option("--build-timeout", type=options.Duration(), default="15s", show_default=True)
 @click.option("--run-timeout", type=options.Duration(), default="10s", show_default=True)
 @options.require_device
@@ -80,6 +81,7 @@ def tune(
     task, or for a whole model.
     """
     stopwatch = Stopwatch()
+    from tunecli.api.model_options import refuse_for_model, refuse_precision
     from tunecli.cli import tune_summary
     from tunecli.cli.progress import TaskProgress, progress
     from tunecli.frontend.definitions import definitions_of
@@ -92,13 +94,13 @@ def tune(
     timeouts = Timeouts(build_timeout, run_timeout)
     chosen = TuneOptions(targets or ("llvm",), timeouts=timeouts, **settings)
     if any(map(is_model, files)):
-        from tunecli.api.model_options import refuse_for_model
         from tunecli.cli.model import tune as model
 
         if len(files) > 1:
             raise TunecliError("a model is tuned by itself; give each file a command of its own")
         refuse_for_model(args=args, weight=weights, reference=reference)
         return model.tune(files[0], chosen, verbose, stopwatch)
+    refuse_precision(chosen.precision)
     arguments = [options.parse_arguments(text) for text in args]
     definitions = [definition for file in files for definition in definitions_of(file, arguments)]
     if weights and len(weights) != len(definitions):

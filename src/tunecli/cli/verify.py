@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 @options.target
 @options.reference
 @options.inputs
+@options.precision
 @options.require_device
 @reporting
 def verify(everything: bool, args: str | None, reference: str | None, **rest: Any) -> Outcome:

@@ -11,6 +11,7 @@ from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Requirement
 from tunecli.dag.sizes import requirements, size_limits
 from tunecli.ir.buffer import Buffer
+from tunecli.ir.dtype import DType
 from tunecli.ir.index import Index, Length, Size, Var, length_at
 from tunecli.models.constants import Constants
 from tunecli.models.graph import Node, Source
@@ -64,7 +65,8 @@ class View:
 class Plan:
     """The `calls` run in order. A tensor in `views` has no memory of its own; a call may read or
     write it. Any other is an input, an output, a constant or a temporary. The outputs are distinct,
-    and none is an input, a constant or a view."""
+    and none is an input, a constant or a view. A `precision` is the narrower type that the user
+    chose for products."""
 
     name: str
     inputs: Mapping[str, Buffer]
@@ -75,6 +77,7 @@ class Plan:
     views: Mapping[Buffer, View]
     sources: Mapping[Buffer, Source]
     own_requirements: tuple[Requirement, ...] = ()
+    precision: DType | None = None
 
     @cached_property
     def layers(self) -> dict[Layer, int]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import Buffer
+from tunecli.ir.dtype import DType
 from tunecli.models.duplicates import join_moves, merge_duplicates
 from tunecli.models.folding import fold_constants
 from tunecli.models.graph import Graph
@@ -12,6 +13,7 @@ from tunecli.models.layers import call_of
 from tunecli.models.layouts import choose_layouts
 from tunecli.models.patterns import copy_of, simplified
 from tunecli.models.plan import Layer, Plan
+from tunecli.models.precision import with_narrow_products
 from tunecli.models.quantised.coded import coded_by
 from tunecli.models.quantised.moves import move_codes
 from tunecli.models.quantised.packing import pack_codes
@@ -20,13 +22,15 @@ from tunecli.models.scales import fold_scales
 from tunecli.models.views import Views
 
 
-def plan_of(graph: Graph) -> Plan:
+def plan_of(graph: Graph, precision: DType | None = None) -> Plan:
+    """With a `precision`, the operands of products with weights are rounded to that."""
     graph = fold_constants(graph.with_operations(graph.operations))
     graph = _with_simple_indices(graph)
     graph = _with_integers_kept(graph)
     graph = merge_duplicates(graph)
     graph = join_moves(graph)
     graph = fold_scales(graph)
+    graph = with_narrow_products(graph, precision) if precision else graph
     graph = choose_layouts(graph)
     graph = _with_own_outputs(graph)
     views, layers = Views(graph), dict[str, Layer]()
@@ -36,7 +40,7 @@ def plan_of(graph: Graph) -> Plan:
     constants = graph.constants.only(filter(graph.is_stored_constant, read))
     return Plan(
         *(graph.name, graph.inputs, graph.outputs, graph.sizes, calls),
-        *(constants, views.resolved(), graph.sources, graph.requirements),
+        *(constants, views.resolved(), graph.sources, graph.requirements, precision),
     )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from tunecli.backends.choice import DeviceOptions, DeviceUse
 from tunecli.errors import TunecliError
 from tunecli.frontend.tuned_sizes import SizeValues
+from tunecli.ir.dtype import DType
 from tunecli.measure.trial_setup import Timeouts
 from tunecli.target.cpu import MOST_THREADS
 from tunecli.validation.inputs import Inputs
@@ -34,6 +35,7 @@ class TuneOptions:
     rewrites: bool = True
     cold_weights: bool = False
     sizes: SizeValues | None = None
+    precision: str | None = None
 
     def __post_init__(self) -> None:
         require_in_range("seconds", self.seconds, 1e-9, inf)
@@ -43,6 +45,13 @@ class TuneOptions:
         require_in_range("threads", self.threads, 1, MOST_THREADS)
         require_in_range("build_timeout", self.timeouts.build, 1e-9, 1e6)
         require_in_range("run_timeout", self.timeouts.run, 1e-9, 1e6)
+        if self.precision not in (None, "float32", "bfloat16"):
+            raise TunecliError(f"the precision is float32 or bfloat16, not {self.precision!r}")
+
+    @property
+    def narrow_type(self) -> DType | None:
+        """What a model's products round their operands to, if the file's own types do not hold."""
+        return DType.named("bfloat16") if self.precision == "bfloat16" else None
 
     @property
     def device(self) -> DeviceOptions:

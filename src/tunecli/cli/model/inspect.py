@@ -32,7 +32,7 @@ class InspectedModel:
 
     @staticmethod
     def of(file: str, found: Survey, options: TuneOptions, target: str | None) -> InspectedModel:
-        model, log = open_and_import(file, options.inputs), found.reader.name
+        model, log = open_and_import(file, options), found.reader.name
         best = [history.best for history in found.tasks if history.best]
         job = job_of_records(model, best, log, target, options, DeviceUse.NEVER, False)
         if not job.logged:

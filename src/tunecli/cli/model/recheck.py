@@ -21,6 +21,7 @@ from tunecli.cli.outcome import Outcome
 from tunecli.cli.terminal import Terminal
 from tunecli.tuning.model.from_log import name_of
 from tunecli.tuning.model.job import ModelJob
+from tunecli.tuning.model.precision import describe_precision
 from tunecli.tuning.model.recheck import ModelVerdict, ReplayedModel
 from tunecli.validation.models.check import ModelCheck
 from tunecli.validation.recheck import Verdict
@@ -56,6 +57,8 @@ def show_verdicts(kernels: Sequence[Verdict], whole: ModelVerdict, terminal: Ter
         terminal.line(f"not checked  {name} as a whole: {whole.unchecked}", "yellow")
     elif whole.check:
         terminal.line(f"ok      {name} as a whole: {describe_check(whole.check, job.device)}")
+        if precision := describe_precision(whole.check, job.device):
+            terminal.line(f"        {precision}")
 
 
 def replay_outcome(replayed: Sequence[ReplayedModel]) -> Outcome:

@@ -14,6 +14,7 @@ from tunecli.dag.sizes import format_sizes
 from tunecli.models.plan import Layer, Plan
 from tunecli.records.record import Record
 from tunecli.tuning.model.job import ModelJob
+from tunecli.tuning.model.precision import describe_precision
 from tunecli.tuning.model.report import Profile
 from tunecli.validation.models.check import ModelCheck
 
@@ -105,7 +106,8 @@ def check_fields(check: ModelCheck | None, device: Device) -> list[Field]:
     return [
         ("not checked", check.unchecked)
         if check.unchecked
-        else ("checked", describe_check(check, device))
+        else ("checked", describe_check(check, device)),
+        ("precision", describe_precision(check, device)),
     ]
 
 
@@ -130,5 +132,6 @@ def check_as_json(check: ModelCheck | None) -> dict[str, Any] | None:
         "tolerance": check.tolerance,
         "sizes": list(check.sizes),
         "sensitive": check.is_sensitive,
+        "precision": check.precision,
         "unchecked": check.unchecked or None,
     }

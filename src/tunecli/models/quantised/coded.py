@@ -5,6 +5,9 @@ from typing import NamedTuple
 from tunecli.dag.operation import Compute, Operation
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, Select, Unary, binary, cast
+from tunecli.ir.simplify import simplify
+from tunecli.models.editing import Editor
+from tunecli.models.patterns import affine_indices
 
 BYTES = DType.INT8, DType.UINT8
 NO_ZERO = Const(0, DType.INT32)
@@ -46,6 +49,16 @@ def coded_by(op: Operation | None) -> Coded | None:
     """What a dequantisation gives."""
     is_map = isinstance(op, Compute) and not op.reducer and len(op.body) == 1
     return as_coded(op.body[0]) if isinstance(op, Compute) and is_map else None
+
+
+def coded_read(editor: Editor, read: Expr) -> Coded | None:
+    """What is read, if it is the result of a dequantisation."""
+    if not isinstance(read, Load) or (indices := affine_indices(read)) is None:
+        return None
+    op = editor.producers.get(read.buffer)
+    if not (isinstance(op, Compute) and coded_by(op)):
+        return None
+    return as_coded(simplify(op.body, dict(zip(op.axes, indices)))[0])
 
 
 def as_coded(node: Expr) -> Coded | None:

@@ -25,10 +25,10 @@ from tunecli.ir.expr import (
 )
 from tunecli.ir.index import Index
 from tunecli.ir.simplify import simplify, spell_out
+from tunecli.models.editing import Editor
 from tunecli.models.graph import Graph
 from tunecli.models.patterns import affine_indices, only_selects
-from tunecli.models.quantised.coded import Coded, as_rounding, coded_by
-from tunecli.models.quantised.editing import Editor
+from tunecli.models.quantised.coded import Coded, as_rounding, coded_by, coded_read
 
 
 def move_codes(graph: Graph) -> Graph:
@@ -44,7 +44,7 @@ def move_codes(graph: Graph) -> Graph:
 def _moved(editor: Editor, op: Compute, fill: float = 0) -> Compute | None:
     """`fill` is the one constant that it may select. For -inf, the codes get their least value."""
     leaves = _leaves(op.body[0]) if only_selects(op) else []
-    reads = {id(x): editor.coded(x) for x in leaves if not _is_number(x, fill)}
+    reads = {id(x): coded_read(editor, x) for x in leaves if not _is_number(x, fill)}
     first = next(iter(reads.values()), None)
     if not first or not all(x and _is_alike(editor, x, first) for x in reads.values()):
         return None
@@ -67,7 +67,7 @@ def _pooled(editor: Editor, op: Compute) -> Compute | None:
     read = op.body[0]
     if not (op.reducer and op.reducer.op == "max" and isinstance(read, Load)) or op.is_guarded:
         return None
-    found, source = editor.coded(read), editor.producers.get(read.buffer)
+    found, source = coded_read(editor, read), editor.producers.get(read.buffer)
     if not found and isinstance(source, Compute) and (padded := _moved(editor, source, -inf)):
         found = coded_by(padded)
         found = found and found._replace(codes=Load(found.codes.buffer, read.indices))
@@ -100,7 +100,7 @@ def _gathered(editor: Editor, op: Compute) -> Compute | None:
 def _undone(editor: Editor, op: Compute) -> Compute | None:
     """A quantisation that gives back the codes which were dequantised becomes a copy of them."""
     rounding = None if op.reducer else as_rounding(op.body[0])
-    found = rounding and editor.coded(rounding.value)
+    found = rounding and coded_read(editor, rounding.value)
     if not (rounding and found) or found.limits != rounding.limits:
         return None
     pairs = (found.scale, rounding.scale), (found.zero, rounding.zero)

@@ -7,10 +7,10 @@ from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Const, Expr, Load, binary, cast, variables_in
 from tunecli.ir.simplify import fold
+from tunecli.models.editing import Editor
 from tunecli.models.graph import Graph
 from tunecli.models.patterns import is_product, loads_of
 from tunecli.models.quantised.coded import as_codes
-from tunecli.models.quantised.editing import Editor
 from tunecli.reference.values import Array
 
 

@@ -16,11 +16,11 @@ from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, binary, cast, loads, variables_in
 from tunecli.ir.index import Division, Index, Var
 from tunecli.ir.simplify import simplify
+from tunecli.models.editing import Editor
 from tunecli.models.evaluation import evaluate_expression
 from tunecli.models.graph import Graph
 from tunecli.models.patterns import moving, simplified
-from tunecli.models.quantised.coded import NO_ZERO, Coded
-from tunecli.models.quantised.editing import Editor
+from tunecli.models.quantised.coded import NO_ZERO, Coded, coded_read
 from tunecli.models.quantised.packing import packed_along
 from tunecli.rewrites.products import is_plain_sum
 
@@ -42,7 +42,7 @@ def _factors(editor: Editor, op: Compute) -> tuple[Coded, Coded] | None:
     term = op.body[0]
     if not (isinstance(term, Binary) and term.op == "mul"):
         return None
-    a, b = editor.coded(term.a), editor.coded(term.b)
+    a, b = coded_read(editor, term.a), coded_read(editor, term.b)
     if not (a and b) or a.zero.dtype.is_float or b.zero.dtype.is_float:
         return None
     return (b, a) if editor.is_constant(a.codes) else (a, b)
@@ -117,13 +117,14 @@ def _is_zero(editor: Editor, node: Expr, shift: int = 0) -> bool:
 
 
 def _with_other_sign(editor: Editor, op: Compute, x: Coded) -> Coded:
-    old = x.codes.buffer
-    axes = [Var(f"i{n}", length) for n, length in enumerate(old.lengths)]
-    byte = cast(Load(old, tuple(map(Index.of, axes))), DType.UINT8)
-    dtype, shift = (DType.UINT8, 128) if old.dtype.is_signed else (DType.INT8, -128)
-    new = editor.stage(op, axes, cast(binary("xor", byte, Const(128, DType.UINT8)), dtype))
+    dtype, shift = (DType.UINT8, 128) if x.codes.dtype.is_signed else (DType.INT8, -128)
+
+    def flipped(code: Expr) -> Expr:
+        return cast(binary("xor", cast(code, DType.UINT8), Const(128, DType.UINT8)), dtype)
+
+    new = editor.mapped(op, x.codes.buffer, flipped)
     zero = binary("add", x.zero, Const(shift, DType.INT32))
-    return x._replace(codes=Load(new.buffer, x.codes.indices), zero=zero)
+    return x._replace(codes=Load(new, x.codes.indices), zero=zero)
 
 
 def _centred_sum(

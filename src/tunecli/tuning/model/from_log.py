@@ -39,7 +39,7 @@ def logged_job(
 ) -> ModelJob:
     """`what` is an ONNX file or a ModelProto. It warns of layers that the log lacks. The device is
     that of the records, unless there is a `target`."""
-    model, reader = open_and_import(what, options.inputs), LogReader(log)
+    model, reader = open_and_import(what, options), LogReader(log)
     best = Selection(rewrites=options.rewrites).of(reader)
     for message in reader.warnings():
         warn(message)
@@ -120,4 +120,5 @@ def name_of(plan: Plan, layer: Layer) -> str:
 
 
 def _remedy(model: ImportedModel, log: str) -> str:
-    return f"run tunecli tune {model.file.path or 'MODEL.onnx'} --log {log}"
+    precision = f" --precision {model.plan.precision}" if model.plan.precision else ""
+    return f"run tunecli tune {model.file.path or 'MODEL.onnx'} --log {log}{precision}"

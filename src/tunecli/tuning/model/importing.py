@@ -7,11 +7,13 @@ from typing import Any
 from tunecli.dag.size_inference import SizeInference
 from tunecli.errors import ArgumentError, ModelError, WorkloadError, warn
 from tunecli.ir.buffer import Buffer
+from tunecli.ir.dtype import DType
 from tunecli.models.onnx.file import OnnxFile, open_model
 from tunecli.models.plan import Plan
 from tunecli.models.planning import plan_of
 from tunecli.reference.values import Array
 from tunecli.target.target import suggestion
+from tunecli.tuning.options import TuneOptions
 from tunecli.validation.inputs import Inputs, as_array, converted
 from tunecli.validation.models.inputs import Arrays
 
@@ -28,13 +30,13 @@ class ImportedModel:
     known: tuple[str, ...] = ()
 
 
-def open_and_import(what: Any, inputs: Inputs | None) -> ImportedModel:
+def open_and_import(what: Any, options: TuneOptions) -> ImportedModel:
     """For a caller that compiles a file or a ModelProto once, whatever values it gets later."""
     file = open_model(what)
     from tunecli.models.onnx.importer import NeedsValues
 
     try:
-        model = import_model(file, inputs)
+        model = import_model(file, options.inputs, options.narrow_type)
     except NeedsValues as error:
         raise ModelError(f"{error}; give them with --input NAME=FILE.npy") from None
     if model.known:
@@ -43,7 +45,9 @@ def open_and_import(what: Any, inputs: Inputs | None) -> ImportedModel:
     return model
 
 
-def import_model(file: OnnxFile, inputs: Inputs | None = None) -> ImportedModel:
+def import_model(
+    file: OnnxFile, inputs: Inputs | None = None, precision: DType | None = None
+) -> ImportedModel:
     """Inputs whose values decide shapes must be among `inputs`."""
     from tunecli.models.onnx.importer import NeedsValues, import_graph
 
@@ -51,7 +55,7 @@ def import_model(file: OnnxFile, inputs: Inputs | None = None) -> ImportedModel:
     known: dict[str, Array] = {}
     while True:
         try:
-            plan = plan_of(import_graph(file, known))
+            plan = plan_of(import_graph(file, known), precision)
             return replace(with_data(file, plan, arrays), known=tuple(known))
         except NeedsValues as error:
             if not known.keys() < set(error.names) <= arrays.keys():

@@ -41,7 +41,7 @@ def tune_model(
 ) -> ModelReport:
     """`what` is an ONNX file or a ModelProto. A wrong result is a CheckError. After Ctrl-C the
     report has the best schedules so far, which the log has too, and no model or check."""
-    model = open_and_import(what, options.inputs)
+    model = open_and_import(what, options)
     device, log = model_device(model.plan, options), LogWriter(options.log, retain=False)
     job = model_job(model, device, options, best_records(log.records, options.rewrites))
     return tune_job(job, job.tasks, log, observer, stopwatch)

@@ -20,6 +20,7 @@ from tunecli.tuning.model.first_choices import (
     starting_candidates,
 )
 from tunecli.tuning.model.job import ModelJob
+from tunecli.tuning.model.precision import warn_of_precision
 from tunecli.tuning.model.tasks import LayerTask, schedules_of
 from tunecli.tuning.model.whole_check import check_whole, remembered_check, start_references
 from tunecli.validation.models.check import ModelCheck
@@ -45,9 +46,11 @@ class CheckedModel:
 def untimed_model(job: ModelJob) -> Model:
     if (choices := remembered_choices(job)) is not None:
         schedules = schedules_of(starting_candidates(job, choices))
-        if remembered_check(job, schedules):
+        if check := remembered_check(job, schedules):
+            warn_of_precision(job.plan.name, check, job.device)
             return linked(job, schedules)
     checked = checked_model(job)
+    warn_of_precision(job.plan.name, checked.check, job.device)
     return checked.model or linked(job, checked.schedules)
 
 
@@ -68,7 +71,7 @@ def skipped_check(job: ModelJob) -> ModelCheck:
     is_cpu = device.target.device == "cpu"
     reason = device.why_not_timed if is_cpu else f"it is too large to run {device.where_checked}"
     warn(f"{job.plan.name} is not checked as a whole: {reason}")
-    return ModelCheck(None, None, unchecked=reason)
+    return ModelCheck(None, None, unchecked=reason, precision=job.plan.precision)
 
 
 def linked(job: ModelJob, schedules: Schedules) -> Model:

@@ -31,6 +31,7 @@ class ModelCheck:
 
     A model `is_sensitive` if its outputs are beyond the `tolerance` for a reason that was shown to
     be rounding: each kernel is right, and small errors change the evaluator's outputs as much.
+    With the `precision` that the user chose, the error is what that causes.
     """
 
     error: float | None
@@ -38,6 +39,7 @@ class ModelCheck:
     sizes: tuple[Mapping[str, int], ...] = ()
     unchecked: str = ""
     is_sensitive: bool = False
+    precision: DType | None = None
 
 
 def check_model(
@@ -63,6 +65,7 @@ def check_model(
         tuple(case.sizes for case in cases if case.sizes),
         unchecked,
         not all(each.is_within(tolerance.limit) for each in found),
+        plan.precision,
     )
 
 

@@ -1,6 +1,6 @@
 """A graph that is being rebuilt, one operation after another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tunecli.dag.operation import Compute, Reducer
@@ -9,8 +9,6 @@ from tunecli.ir.expr import Expr, Load, loads, variables_in
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import simplify
 from tunecli.models.graph import Computed, Graph, Source
-from tunecli.models.patterns import affine_indices
-from tunecli.models.quantised.coded import Coded, as_coded, coded_by
 
 
 class Editor:
@@ -51,14 +49,10 @@ class Editor:
         self.add(Compute(tensor.name, (tensor,), own[:count], body, reducer, own[count:]), origin)
         return Load(tensor, tuple(map(Index.of, axes)))
 
+    def mapped(self, origin: Compute, tensor: Buffer, function: Callable[[Expr], Expr]) -> Buffer:
+        """Adds a tensor with the `function` of each element of another."""
+        axes = [Var(f"i{n}", length) for n, length in enumerate(tensor.lengths)]
+        return self.stage(origin, axes, function(Load(tensor, tuple(map(Index.of, axes))))).buffer
+
     def is_constant(self, *values: Expr) -> bool:
         return all(load.buffer in self.constants for load in loads(values))
-
-    def coded(self, read: Expr) -> Coded | None:
-        """What is read, if it is the result of a dequantisation."""
-        if not isinstance(read, Load) or (indices := affine_indices(read)) is None:
-            return None
-        op = self.producers.get(read.buffer)
-        if not (isinstance(op, Compute) and coded_by(op)):
-            return None
-        return as_coded(simplify(op.body, dict(zip(op.axes, indices)))[0])
