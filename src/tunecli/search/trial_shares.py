@@ -7,10 +7,10 @@ from math import pow
 # A task gets from the first to the second of these trials in a round, or none.
 _FEWEST, _MOST = 3, 5
 # The gain of a task's trial number `n` falls as `(n + _DELAY) ** -_DECAY`.
-_DELAY, _DECAY = 10, 1.5
-_LEAST_HEADROOM, _MOST_HEADROOM = 0.12, 0.6
+_DELAY, _DECAY = 3, 1.5
+_LEAST_HEADROOM, _MOST_HEADROOM = 0.2, 0.6
 # The seconds of a trial until a task has shown its own, and those of starting a task.
-_USUAL_TRIAL, _START = 0.25, 0.4
+_USUAL_TRIAL, _START = 0.15, 0.25
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Prospect:
     def gain(self, planned: int) -> float:
         """The part of the model's time that one more trial saves, for each second that it takes."""
         headroom = min(max(self.headroom, _LEAST_HEADROOM), _MOST_HEADROOM)
-        age = (self.trials + self.stale) / 2 + planned
+        age = (3 * self.trials + self.stale) / 4 + planned
         return self.share * headroom * pow(age + _DELAY, -_DECAY) / self.cost(planned)
 
     def cost(self, planned: int) -> float:
