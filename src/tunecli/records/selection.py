@@ -37,9 +37,14 @@ class Selection:
         return best_of(summarise(records, self.top), self.top, reader.name)
 
 
-def best_so_far(log: str | Path | None, rewrites: bool = True) -> list[Record]:
+def best_so_far(log: str | Path, rewrites: bool = True) -> list[Record]:
     """A log that does not exist is empty."""
-    return best_records(LogReader(log), rewrites) if log and Path(log).exists() else []
+    if not Path(log).exists():
+        return []
+    best = best_records(reader := LogReader(log), rewrites)
+    for message in reader.warnings():
+        warn(message)
+    return best
 
 
 def best_records(records: Iterable[Record], rewrites: bool = True) -> list[Record]:
