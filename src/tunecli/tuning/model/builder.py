@@ -22,6 +22,7 @@ from tunecli.measure.worker import WorkerError, WorkerTimeout
 from tunecli.records.record import Candidate, ErrorKind, Phase
 from tunecli.reference.compare import Accuracy
 from tunecli.search.choices import Chooser
+from tunecli.search.rollout import Rollout
 from tunecli.search.space import Space
 from tunecli.stopwatch import Stopwatch
 from tunecli.validation.checker import Checker
@@ -75,7 +76,11 @@ class LayerBuilder:
     def first_choices(self, definition: Definition, effort: float) -> list[Estimated]:
         """The best by the estimate comes first."""
         space = self._device.space(definition.dag, self._rewrites)
-        return [estimated(space, Chooser(each)) for each in space.first_choices(inf, effort)]
+        if self._device.target.device == "gpu":  # A GPU's own is only a start for a search.
+            found = Rollout(space, inf, effort).schedules()
+        else:
+            found = space.first_choices(inf, effort)
+        return [estimated(space, Chooser(each)) for each in found]
 
     def checked(self, definition: Definition, candidate: Candidate) -> Checked:
         checks = self._checks_of(definition)

@@ -62,6 +62,8 @@ def tune_isolated(state: RunState, budget: Budget) -> None:
     for task, report in zip(tasks, run.tasks):
         state.replace_report(task, report)
     state.report.after = _summed(state)
+    if any(report.best and report.best.seconds for report in run.tasks):
+        state.report.before = state.report.after  # Times do not compare with estimates.
     state.observer.profiled(state.report)
     if run.interrupted:
         raise KeyboardInterrupt

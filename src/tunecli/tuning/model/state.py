@@ -63,6 +63,7 @@ class RunState:
         """With that of another search, which may have found no kernel."""
         old, own = self.reports[task], self.report.tasks[task.layer]
         report.best, report.accuracy = report.best or old.best, report.accuracy or old.accuracy
+        report.resumed = old.resumed  # This run's own estimates do not count.
         own[:] = [report if each is old else each for each in own]
         self.reports[task] = self.logs[task].report = report
 
