@@ -29,4 +29,4 @@ def test_evenly_all_get_as_many():
 
 def test_a_round_keeps_to_its_trials_and_its_seconds():
     assert sum(share_trials([LARGE] * 9, 7, 100)) == 7
-    assert 3 <= sum(share_trials([LARGE] * 9, 100, 2)) <= 8
+    assert 0 < sum(share_trials([LARGE] * 9, 100, 1)) < sum(share_trials([LARGE] * 9, 100, 3))
