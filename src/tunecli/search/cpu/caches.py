@@ -71,15 +71,31 @@ class Traffic:
         self._reads = {x: self._access(x, x.buffer in packed, 1) for x in reads}
         self._write = self._access(write_of(nest.op), stage.packed, _WRITE_COST)
         self.shared_panels = {x.buffer for x, own in self._reads.items() if own.is_shared_panel}
-        # Only tiles that follow each other can share the prefetching of the next panel.
-        around = nest.levels[:reduction_at][-1:]
-        shared = (x for x in reads if x.buffer in self.shared_panels)
-        self.can_prefetch = all(level.axis not in x.moves for x in shared for level in around)
         self.occupied = [
             sum(access.extents[depth].occupied for access in self._reads.values())
             + self._write.extents[depth].occupied * (depth <= reduction_at)
             for depth in range(tile_at + 1)
         ]
+
+    def prefetching_share(self, capacity: int) -> float:
+        """Of all the tiles that read a panel, the share that run while the next is first fetched.
+        They must follow each other, in loops of their own, and two panels must fit `capacity`."""
+        levels, share = self._nest.levels[: self._reduction_at], 1.0
+        loops = [level.loop for level in levels]
+        for read, own in self._reads.items():
+            if not own.is_shared_panel:
+                continue
+            if 2 * own.extents[self._reduction_at].run > capacity:
+                return 0
+            sharing = [level for level in levels if level.axis not in read.moves]
+            for level in reversed(levels):
+                if level.axis in read.moves or loops.count(level.loop) > 1:
+                    break
+                sharing.pop()
+            if levels[-1].axis in read.moves or levels[-1] in sharing[-1:]:
+                return 0
+            share = min(share, 1 / prod(level.extent for level in sharing))
+        return share
 
     def misses(self, capacity: int) -> Misses:
         """What fits stays for the next iteration of the loop around."""

@@ -131,9 +131,11 @@ def _cost(
     waiting = sum(x.jumps * cycles for x, cycles in zip(levels, delays))
     if stage.prefetching_panels:
         core_cycles += steps / inner.unroll * _PREFETCH_CYCLES
-    is_prefetched = stage.prefetching_panels and traffic.can_prefetch
-    if not is_prefetched and (cold or size > cpu.cache_bytes[1]):
+    if cold or size > cpu.cache_bytes[1]:
         stalled = second.bursts / rates[1] + third.bursts / rates[2]
+        if stage.prefetching_panels and (share := traffic.prefetching_share(cpu.cache_bytes[1])):
+            unhidden = third.bursts / rates[2] - share * core_cycles / 2
+            stalled = max(unhidden, 0) if share < 1 else 0
         memory, waiting = memory - stalled, waiting + stalled
     extent, speedup, parallel_axis = _parallelism(footprints, stage, cpu.threads)
     # Of arithmetic and fetching, this share of the shorter is not hidden by the longer. A tile with
