@@ -16,7 +16,7 @@ The names of choices, which logs store, call a reduce block a "pass".
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from math import gcd, prod
+from math import gcd, log, prod
 
 from tunecli.dag.analysis import cached, case_periods, vector_lanes
 from tunecli.dag.operation import Compute
@@ -41,6 +41,8 @@ _EVEN_SHARE = 0.9  # Work is spread well enough if the threads are busy for this
 _LONGEST_REPEATED_BODY = 16
 _MOST_UNROLLED_INSTRUCTIONS = 400
 _ONE_BATCH_A_BLOCK = 4  # How much likelier that is, since a larger block reuses nothing more.
+# How much likelier a product's usual choice is than the next; its tiles of rows; its unrolled terms.
+_USUAL_WEIGHT, _ROW_TILES, _USUAL_UNROLL = 1.5, 2, 4
 _GROWTH = 4  # Of a block, along an axis whose length varies.
 
 
@@ -59,6 +61,7 @@ class Blocking:
     vector_axis: int | None
     merge_box: MergeBox
     batch_axes: Container[int] = ()
+    weight_bytes: int = 0  # Of what the anchor reads packed.
 
     def apply(self, state: State, stage: Stage, parallel: bool) -> dict[Loop, str]:
         """Returns the loops at which other stages may be computed, with a name for each."""
@@ -167,10 +170,30 @@ class Blocking:
                 busy = {n: _busy_share(blocks, count, n, self.cpu.threads) for n in weights}
                 if max(busy.values()) >= _EVEN_SHARE or prod(counts[axis + 1 :]) < 8:
                     weights = {n: weights[n] * (busy[n] ** 2 + n / count / 16) for n in weights}
+            if parallel and (usual := self._usual_block(axis, counts)):
+                nearest = min(weights, key=lambda n: abs(log(n / usual)))
+                weights[nearest] = _USUAL_WEIGHT * max(weights.values())
             name = f"{self.op.name} block of {self.op.axes[axis].name}"
             sizes.append(self.chooser.pick(name, weights))
             blocks *= ceil_div(count, sizes[-1])
         return sizes
+
+    def _usual_block(self, axis: int, counts: Sequence[int]) -> int | None:
+        """For a product with weights. Small ones stay in the cache, so a block is a few rows. Large
+        ones pass through it once, so a block is one panel of them with all the rows."""
+        if not self.weight_bytes or not self._reduces_with_reuse or self.tile.vector_axis is None:
+            return None
+        is_across = axis == self.tile.vector_axis
+        if self._goes_by_panels:
+            return 1 if is_across or axis in self.batch_axes else counts[axis]
+        rows = [n for n in range(len(counts)) if n != self.tile.vector_axis]
+        if is_across:
+            return counts[axis]
+        return min(counts[axis], _ROW_TILES) if axis == rows[-1] else 1
+
+    @property
+    def _goes_by_panels(self) -> bool:
+        return self.weight_bytes > self.cpu.cache_bytes[1] // 2
 
     def _block_weights(self, axis: int, count: int) -> dict[int, float]:
         if axis in self.merge_box.repeated:
@@ -192,6 +215,8 @@ class Blocking:
         moved = sorted(pieces, key=lambda piece: piece.axis != self.tile.vector_axis)
         moved = moved if moved != pieces else sorted(pieces, key=lambda piece: piece == pieces[0])
         chance = 0.5 if self._reduces_with_reuse and not merges_blocks(self.anchor) else 0.15
+        if chance == 0.5 and self.weight_bytes:
+            chance = 0.6 if self._goes_by_panels else 0.4
         swap = moved != pieces and self.chooser.flip(f"{self.op.name} {level} swapped", chance)
         return moved if swap else pieces
 
@@ -203,7 +228,7 @@ class Blocking:
             if merges_blocks(self.op):  # Each term is a block, which is computed in its own pass.
                 length = 1
             elif several_tiles and self._reduces_with_reuse and not has_packed_rows(self.op):
-                sizes = _reduce_block_sizes(count)
+                sizes = self._with_usual_pass(_reduce_block_sizes(count), count)
                 length = self.chooser.pick(f"{self.op.name} pass of {var.name}", sizes)
             blocks.append(Piece(axis, ceil_div(count, length)))
             terms.append(Piece(axis, length))
@@ -215,6 +240,18 @@ class Blocking:
         distinct = {tuple(order): name for name, order in reversed(orders.items())}
         weights = {name: 2.0 if name == "as written" else 1.0 for name in distinct.values()}
         return blocks, orders[self.chooser.pick(f"{self.op.name} terms", weights)]
+
+    def _with_usual_pass(self, sizes: dict[int, float], count: int) -> dict[int, float]:
+        """The longest whose panel of weights leaves room in the cache for the next and the data."""
+        if (
+            not self.weight_bytes
+            or (axis := self.tile.vector_axis) is None
+            or axis >= len(self.box)
+        ):
+            return sizes
+        panel = self.weight_bytes * self.tile.length(axis) / self.op.axes[axis].extent
+        fitting = [n for n in sizes if 4 * panel * n <= count * self.cpu.cache_bytes[1]]
+        return sizes | {max(fitting): _USUAL_WEIGHT * sizes[count]} if fitting else sizes
 
     def _unrolled(self, terms: list[Piece]) -> tuple[list[Piece], list[Piece]]:
         """Unrolls whole loops from the inside, or a part of the innermost that divides it."""
@@ -238,6 +275,8 @@ class Blocking:
             for n in options
             if n == 1 or n * max(size, 4) <= _MOST_UNROLLED_INSTRUCTIONS
         }
+        if self.weight_bytes and _USUAL_UNROLL in weights:
+            weights[_USUAL_UNROLL] *= _USUAL_WEIGHT
         if period := case_periods(self.op).get(axis):
             weights = {n: x for n, x in weights.items() if n % period == 0} or weights
         return options[self.chooser.pick(f"{self.op.name} unroll", weights)]

@@ -160,8 +160,9 @@ class CpuSketch:
         else:
             tile = elementwise_tile(self.chooser, op, box, self.cpu, self._packed.get(stage))
             vector_axis = tile.vector_axis
+        weights = sum(x.bytes for x in anchor.inputs if x in self.prepacked)
         blocking = Blocking(
-            self.chooser, self.cpu, op, anchor, box, tile, vector_axis, wanted, batches
+            self.chooser, self.cpu, op, anchor, box, tile, vector_axis, wanted, batches, weights
         )
         for loop, name in blocking.apply(self.state, stage, self._in_parallel(stage)).items():
             self._attach_points[loop] = AttachPoint(stage, loop), name
