@@ -9,7 +9,9 @@ from tunecli.tuning.model.importing import import_model
 from tunecli.tuning.model.sizes import model_points, tuned_points
 from tunecli.tuning.model.tasks import layer_tasks
 
-ATTENDING = """net (float[b, seq, 4] x, float[b, past, 4] kept) => (float[b, seq, ?] y) {
+ATTENDING = """net (float[b, seq, 4] x, float[b, past, 4] kept) =>
+    (float[?, ?, ?] y, float[?, ?, 4] z) {
+    z = Tanh(kept)
     new = MatMul(x, w)  all = Concat<axis = 1>(kept, new)
     keys = Transpose<perm = [0, 2, 1]>(all)  y = MatMul(x, keys)
 }"""
@@ -46,7 +48,7 @@ def test_bad_sizes_are_refused():
     with pytest.raises(WorkloadError, match="integers from 0 up"):
         model_points(plan, {"seq": 1.5})
     with pytest.raises(WorkloadError, match=r"cannot be tuned with .*seq = 0.* is empty"):
-        model_points(plan, {"seq": 0})
+        model_points(plan, {"seq": 0, "past": 0})
 
 
 def test_every_call_has_one_task_even_where_its_tensors_are_empty():

@@ -54,7 +54,6 @@ def tuned_points(plan: Plan, tuned: LayerSizes) -> list[Point]:
         dict.fromkeys([_usual_value(plan, size), *sorted(_solutions(plan, size, known)), 0])
         for size in plan.sizes
     )
-    conditions = [*plan.requirements, *not_empty(plan.outputs.values())]
     found: dict[tuple[object, ...], Point] = {}
     for each in islice(product(*options), _MOST_COMBINATIONS):
         values: dict[Var, int] = dict(zip(plan.sizes, each))
@@ -64,7 +63,7 @@ def tuned_points(plan: Plan, tuned: LayerSizes) -> list[Point]:
             if used[-1] not in tuned.get(layer, ()):
                 break
         else:
-            if all(condition.holds(values) for condition in conditions):
+            if not _fault(plan, values):
                 found.setdefault(tuple(used), {size.name: values[size] for size in plan.sizes})
     return sorted(found.values(), key=lambda point: list(point.values()))
 
@@ -84,7 +83,8 @@ def values_at(plan: Plan, point: Point) -> dict[Var, int]:
 
 
 def completed(plan: Plan, given: Point) -> Point:
-    """With values for the other sizes that the model allows, and that leave no output empty."""
+    """With values for the other sizes that the model allows, and that leave no output empty if
+    they can."""
     free = [size for size in plan.sizes if size.name not in given]
     if not plan.sizes:
         return {}
@@ -92,13 +92,20 @@ def completed(plan: Plan, given: Point) -> Point:
     conditions = [*plan.requirements, *not_empty(plan.outputs.values())]
     values = allowed_near(values_at(plan, wanted), free, conditions)
     point = {size.name: values[size] for size in plan.sizes}
-    if fault := next((each.text for each in conditions if not each.holds(values)), None):
+    if fault := _fault(plan, values):
         remedy = "".join(f" --size {size.name}=V" for size in free)
         raise WorkloadError(
             f"{plan.name} cannot be tuned with {format_sizes(point)}: {fault}"
             + (remedy and f"; give{remedy}")
         )
     return point
+
+
+def _fault(plan: Plan, values: Mapping[Var, int]) -> str | None:
+    outputs = plan.outputs.values()
+    if all(any(length_at(x, values) < 1 for x in tensor.lengths) for tensor in outputs):
+        return "every output is empty"
+    return next((each.text for each in plan.requirements if not each.holds(values)), None)
 
 
 def not_empty(tensors: Iterable[Buffer]) -> list[Requirement]:
