@@ -43,6 +43,7 @@ _MOST_UNROLLED_INSTRUCTIONS = 400
 _ONE_BATCH_A_BLOCK = 4  # How much likelier that is, since a larger block reuses nothing more.
 # How much likelier a product's usual choice is than the next; its tiles of rows; its unrolled terms.
 _USUAL_WEIGHT, _ROW_TILES, _USUAL_UNROLL = 1.5, 2, 4
+_MANY_PANELS = 32
 _GROWTH = 4  # Of a block, along an axis whose length varies.
 
 
@@ -185,7 +186,8 @@ class Blocking:
             return None
         is_across = axis == self.tile.vector_axis
         if self._goes_by_panels:
-            return 1 if is_across or axis in self.batch_axes else counts[axis]
+            panels = 2 if counts[axis] >= _MANY_PANELS else 1  # Two write longer runs.
+            return panels if is_across else 1 if axis in self.batch_axes else counts[axis]
         rows = [n for n in range(len(counts)) if n != self.tile.vector_axis]
         if is_across:
             return counts[axis]
