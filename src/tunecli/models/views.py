@@ -1,7 +1,6 @@
 """Finds the groups that need no kernel, since their result can share memory with what they read."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import Buffer
@@ -70,27 +69,24 @@ def _parts(op: Compute) -> list[tuple[Buffer, Length]]:
     axes = moving(op.axes)
     if len(op.body) > 1 or not axes or not isinstance(op.body[0], Select) or op.varies:
         return []
-    row = op.outputs[0].size // axes[0].extent
-    counts = [tensor.size // row for tensor in op.inputs]
-    if 0 in counts or sum(tensor.size for tensor in op.inputs) != op.outputs[0].size:
-        return []
+    outer, row = axes[0], op.outputs[0].size // axes[0].extent
     parts: list[tuple[Buffer, Length]] = []
-    for tensor, count, start in zip(op.inputs, counts, accumulate(counts, initial=0)):
-        own = [Var(axes[0].name, count), *axes[1:]]
-        (read,) = simplify(op.body, {axes[0]: Index.of(own[0]) + start})
-        if not _reads_in_order(read, tensor, own):
+    start = 0
+    while start < outer.extent and len(parts) < len(op.inputs):
+        (first,) = simplify(op.body, {outer: Index.of(start)})
+        if not isinstance(first, Load) or first.buffer.size % row:
             return []
-        parts.append((tensor, start * row))
-    return parts
+        own = Var(outer.name, first.buffer.size // row)
+        (read,) = simplify(op.body, {outer: Index.of(own) + start})
+        if not _reads_in_order(read, first.buffer, [own, *axes[1:]]):
+            return []
+        parts.append((first.buffer, start * row))
+        start += own.extent
+    return parts if start == outer.extent else []
 
 
 def _reads_in_order(read: Expr, tensor: Buffer, axes: Sequence[Var]) -> bool:
     if not (isinstance(read, Load) and read.buffer is tensor):
         return False
-    place = ravelled(axes, [axis.length for axis in axes])
-    indices = affine_indices(read)
-    return (
-        indices is not None
-        and ravelled(indices, tensor.lengths) == place
-        and place.high + 1 == tensor.size
-    )
+    indices, place = affine_indices(read), ravelled(axes, [axis.length for axis in axes])
+    return indices is not None and ravelled(indices, tensor.lengths) == place
