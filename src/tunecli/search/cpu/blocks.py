@@ -41,7 +41,7 @@ _EVEN_SHARE = 0.9  # Work is spread well enough if the threads are busy for this
 _LONGEST_REPEATED_BODY = 16
 _MOST_UNROLLED_INSTRUCTIONS = 400
 _ONE_BATCH_A_BLOCK = 4  # How much likelier that is, since a larger block reuses nothing more.
-# How much likelier a product's usual choice is than the next; its tiles of rows; its unrolled terms.
+# For a product with weights: the lead of its usual choices, its tiles of rows, its unrolled terms.
 _USUAL_WEIGHT, _ROW_TILES, _USUAL_UNROLL = 1.5, 2, 4
 _MANY_PANELS = 32
 _GROWTH = 4  # Of a block, along an axis whose length varies.
