@@ -35,7 +35,8 @@ def product(first, second, total="int32", n=32, a=lambda x, r: x, b=lambda x, r:
 
 
 def product_for(row, n=32):
-    return product(*(x.dtype.value for x in row.computes.inputs + row.computes.outputs), n=n)
+    dtypes = (x.dtype.value for x in row.computes.inputs + row.computes.outputs)
+    return product(*dtypes, n=n, a=lambda x, r: x & row.greatest if row.greatest else x)
 
 
 def tensorized(row):
@@ -100,7 +101,11 @@ def test_a_step_for_any_row_is_right_on_this_cpu(row, n):
         ("int8", lambda x, r: x, {"pmaddwd", "sdot"}),
         ("uint8", lambda x, r: x - 128, {"pmaddwd", "sdot"}),
         ("uint8", lambda x, r: x - 127, {"pmaddwd"}),
-        ("uint8", lambda x, r: x >> (r % 2 * 4) & 15, {"pmaddwd", "vpdpbusd", "usdot", "sdot"}),
+        (
+            "uint8",
+            lambda x, r: x >> (r % 2 * 4) & 15,
+            {"pmaddwd", "pmaddubsw", "vpdpbusd", "usdot", "sdot"},
+        ),
         ("int16", lambda x, r: x - 1, set()),
         ("uint16", lambda x, r: x, set()),
         ("int32", lambda x, r: x.astype("int8").astype("int32"), {"pmaddwd", "sdot"}),

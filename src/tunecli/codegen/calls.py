@@ -21,6 +21,11 @@ def emit_call(
         total = builder.spread(total, lanes)
         length = (BLOCK if row.is_block else lanes) * row.terms
         given = [_passed(builder, builder.spread(x, length)) for x in terms]
+        if row.summed_by:
+            halves = type_of(DType.INT16, 2 * lanes)
+            pairs = builder.pure(builder.call(halves, function, given))
+            given = [f"{halves} {pairs}", str(builder.spread(constant(1, DType.INT16), 2 * lanes))]
+            function = next(x for (n, _), x in row.summed_by.functions.items() if n == lanes)
         accumulates = row.accumulates
         call = builder.call(total.type, function, [str(total), *given] if accumulates else given)
         result = total._replace(ref=builder.pure(call))

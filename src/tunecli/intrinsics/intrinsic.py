@@ -53,6 +53,9 @@ class Intrinsic:
     tensor core's: that sum is added to each element of a matrix of `MMA_ROWS` x `MMA_COLUMNS`.
 
     `cost` is the instruction's time at full throughput, where a plain vector multiply-add is 1.
+
+    A row that is `summed_by` another gives sums of half its terms, in 16 bits, which that one adds
+    in pairs. They saturate unless the values of its first operand are at most `greatest`.
     """
 
     name: str
@@ -60,6 +63,8 @@ class Intrinsic:
     operands: tuple[Passing | Fragment, ...]
     computes: Compute | None = None
     cost: float = 1.0
+    summed_by: "Intrinsic | None" = None
+    greatest: int | None = None
 
     @property
     def terms(self) -> int:

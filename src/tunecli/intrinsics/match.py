@@ -5,7 +5,7 @@ the row reads an operand takes only values of that operand's type. So a cast, a 
 unpacking of four bits may come between a tensor and the instruction.
 """
 
-from collections.abc import Container, Iterable, Set
+from collections.abc import Container, Iterable, Mapping, Set
 from dataclasses import dataclass
 
 from tunecli.dag.analysis import cached
@@ -41,8 +41,14 @@ def matches(op: Compute, features: frozenset[str], unrounded: frozenset[Buffer])
             same_type = sample.outputs[0].dtype is op.outputs[0].dtype.arithmetic
             if same_type and sample.reducer.op == op.reducer.op:
                 operands = _unified(sample.body[0], simplify(op.body)[0], unrounded)
-                found += [Match(row, operands)] if operands else []
+                found += [Match(row, operands)] if operands and _is_exact(row, operands) else []
     return found
+
+
+def _is_exact(row: Intrinsic, operands: Mapping[Buffer, Expr]) -> bool:
+    if row.greatest is None or row.computes is None:
+        return True
+    return value_range(operands[row.computes.inputs[0]])[1] <= row.greatest
 
 
 def tensor_core_rows(left: Expr, right: Expr, total: DType, features: Set[str]) -> list[Intrinsic]:

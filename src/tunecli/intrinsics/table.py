@@ -1,6 +1,7 @@
 """The table of intrinsics. Records hold the names of its rows, so those never change.
 
-An integer row must give the exact, wrapping sum. That rules out x86's `pmaddubsw`, which saturates.
+An integer row must give the exact, wrapping sum. So x86's `pmaddubsw`, which saturates, takes
+only unsigned operands of at most seven bits.
 """
 
 from tunecli.intrinsics.intrinsic import Fragment, Intrinsic, Passing, dot_product
@@ -85,6 +86,16 @@ def _mmla(name: str, rows: DType, columns: DType) -> Intrinsic:
     )
 
 
+_PMADDWD = Intrinsic(
+    "pmaddwd",
+    {
+        (4, "sse2"): "llvm.x86.sse2.pmadd.wd",
+        (8, "avx2"): "llvm.x86.avx2.pmadd.wd",
+        (16, "avx512bw"): "llvm.x86.avx512.pmaddw.d.512",
+    },
+    (Passing.TERMS, Passing.TERMS),
+    dot_product(DType.INT16, DType.INT16, 2, DType.INT32),
+)
 _ROWS = (
     PREFETCH,
     STORE_FENCE,
@@ -104,16 +115,7 @@ _ROWS = (
     _mma("s8.u8", "s8.u8", DType.INT8, DType.UINT8),
     _mma("u8.s8", "u8.s8", DType.UINT8, DType.INT8),
     _mma("tf32", "tf32", DType.FLOAT32, DType.FLOAT32, "mma tf32"),
-    Intrinsic(
-        "pmaddwd",
-        {
-            (4, "sse2"): "llvm.x86.sse2.pmadd.wd",
-            (8, "avx2"): "llvm.x86.avx2.pmadd.wd",
-            (16, "avx512bw"): "llvm.x86.avx512.pmaddw.d.512",
-        },
-        (Passing.TERMS, Passing.TERMS),
-        dot_product(DType.INT16, DType.INT16, 2, DType.INT32),
-    ),
+    _PMADDWD,
     Intrinsic(
         "vpdpbusd",
         {
@@ -125,6 +127,19 @@ _ROWS = (
         },
         _ACCUMULATING,
         dot_product(DType.UINT8, DType.INT8, 4, DType.INT32),
+    ),
+    Intrinsic(
+        "pmaddubsw",
+        {
+            (4, "ssse3"): "llvm.x86.ssse3.pmadd.ub.sw.128",
+            (8, "avx2"): "llvm.x86.avx2.pmadd.ub.sw",
+            (16, "avx512bw"): "llvm.x86.avx512.pmaddubs.w.512",
+        },
+        (Passing.TERMS, Passing.TERMS),
+        dot_product(DType.UINT8, DType.INT8, 4, DType.INT32),
+        cost=1.8,
+        summed_by=_PMADDWD,
+        greatest=127,
     ),
     # It rounds after each product's addition, and takes subnormal operands and results as zero.
     Intrinsic(

@@ -126,7 +126,7 @@ def _zero_point(site: _Site) -> Iterator[_Offer]:
     assert isinstance(op, Compute)
     fitting = (match.intrinsic for match in matches(op, features, frozenset()))
     rate = max((row.terms / row.cost for row in fitting), default=1)
-    rows = [row for row in INTRINSICS.values() if row.is_available(features)]
+    rows = [row for row in INTRINSICS.values() if row.is_available(features) and not row.greatest]
     for factor, byte in ((factor, byte) for factor in (1, 0) for byte in BYTES):
         product = offset_product(op, factor, byte)
         if not product or any(x.buffer in site.layout_free for x in loads([product.other])):
