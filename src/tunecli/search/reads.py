@@ -4,7 +4,7 @@ from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import inf, prod
 
-from tunecli.dag.analysis import LONGEST_PERIOD, Access, accesses, cached
+from tunecli.dag.analysis import LONGEST_PERIOD, Access, accesses, cached, case_periods
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import Division, Index, Minimum, Var
@@ -140,6 +140,13 @@ def address_periods(op: Compute) -> dict[int, int]:
 
 def has_reuse(op: Compute) -> bool:
     return any(read.is_reused for read in reads_of(op))
+
+
+def is_shared_by_cases(op: Compute, read: Read) -> bool:
+    """Whether the cases of a body take different parts of one element, as of a byte's halves."""
+    summed = (axis for axis in case_periods(op) if axis >= len(op.axes))
+    is_repeated = any(not read.strides[axis] for axis in summed)
+    return is_repeated or not read.quotients.keys().isdisjoint(case_periods(op))
 
 
 @cached

@@ -105,12 +105,15 @@ class InnerLoops:
                 rows = [x.extent for x in self.rows if read.slides([term.axis], [x.axis])]
                 if rows and term.axis != self.axis:
                     saved += loads * (1 - (rows[0] + term.extent - 1) / (rows[0] * term.extent))
-                elif term.axis in read.quotients:
+                elif term.axis in read.quotients or self._is_for_all_cases(read, term):
                     saved += loads * (1 - read.addresses(term.axis, term.extent) / term.extent)
                 else:
                     continue
                 kept += int(loads)
         return saved, kept
+
+    def _is_for_all_cases(self, read: Read, term: Level) -> bool:
+        return term.axis in case_periods(self.nest.op) and not read.strides[term.axis]
 
     def _conversions(self, read: Read) -> float:
         """The instructions that widen what a step loads, and then broadcast it if need be."""

@@ -16,7 +16,7 @@ from tunecli.search.arrange import utilisation, variable_axes
 from tunecli.search.choices import Chooser, T
 from tunecli.search.cpu import core
 from tunecli.search.ragged import has_packed_rows, ragged_positions, row_positions
-from tunecli.search.reads import Read, reads_of, slides_over_channels, write_of
+from tunecli.search.reads import Read, is_shared_by_cases, reads_of, slides_over_channels, write_of
 from tunecli.target.cpu import Cpu
 
 # An option whose weight is less than this share of the best one's is left out of its domain.
@@ -224,7 +224,7 @@ def _shapes(
         most = ceil_div(most, _VECTORS_A_RAGGED_ROW)
     along = [n for n in range(1, most + 1) if vector < len(op.axes) or n.bit_count() == 1]
     heights = [range(1, min(extents[axis], registers - 2) + 1) for axis in rows]
-    quotients = [read for read in reads_of(op) if read.quotients.keys() & case_periods(op).keys()]
+    quotients = [read for read in reads_of(op) if is_shared_by_cases(op, read)]
     speeds = {}
     for shape in product(*heights, along):
         counts, total = dict(zip((*rows, vector), shape)), prod(shape)
