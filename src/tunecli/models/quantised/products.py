@@ -12,29 +12,64 @@ from functools import partial, reduce
 from math import prod
 
 from tunecli.dag.operation import Compute
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, binary, cast, loads, variables_in
+from tunecli.ir.expr import (
+    Binary,
+    Cast,
+    Const,
+    Expr,
+    Load,
+    binary,
+    cast,
+    loads,
+    select,
+    variables_in,
+)
 from tunecli.ir.index import Division, Index, Var
-from tunecli.ir.simplify import simplify
+from tunecli.ir.simplify import is_negative, simplify
 from tunecli.models.editing import Editor
 from tunecli.models.evaluation import evaluate_expression
 from tunecli.models.graph import Graph
 from tunecli.models.patterns import moving, simplified
-from tunecli.models.quantised.coded import NO_ZERO, Coded, coded_read
+from tunecli.models.quantised.coded import NO_ZERO, Coded, as_rounding, coded_read
 from tunecli.models.quantised.packing import packed_along
 from tunecli.rewrites.products import is_plain_sum
 
 _MOST_TERMS = 2**31 // 255**2  # Of a sum that an int32 surely holds.
+_SHORTEST_BLOCK = 16
 _GROUP = 4  # The bytes that an instruction takes into one lane.
 
 
 def use_integer_products(graph: Graph) -> Graph:
     editor = Editor(graph)
+    # The floats that come from an integer sum. Their last digits are not those of a sum of floats.
+    from_sums: set[Buffer] = set()
     for op in graph.operations:
-        if isinstance(op, Compute) and is_plain_sum(op) and op.outputs[0] not in graph.constants:
-            op = _on_integers(editor, op) or op
+        if isinstance(op, Compute) and op.outputs[0] not in graph.constants:
+            changed = _on_integers(editor, op) if is_plain_sum(op) else None
+            if (changed or not from_sums.isdisjoint(op.inputs)) and op.outputs[0].dtype.is_float:
+                from_sums.update(op.outputs)
+            elif not from_sums.isdisjoint(op.inputs):
+                changed = _without_division(editor, op)
+            op = changed or op
         editor.keep(op)
     return editor.graph()
+
+
+def _without_division(editor: Editor, op: Compute) -> Compute | None:
+    """A quantisation that multiplies by the reciprocal of its scale."""
+    rounding = as_rounding(op.body[0])
+    if not rounding or not editor.is_constant(rounding.scale):
+        return None
+    scale = rounding.scale
+    inverse = editor.stage(op, op.axes, binary("div", Const(1.0, scale.dtype), scale))
+
+    def multiplying(node: Expr) -> Expr:
+        is_ratio = isinstance(node, Binary) and node.op == "div" and node.b is scale
+        return binary("mul", rounding.value, inverse) if is_ratio else node
+
+    return op.rewritten(multiplying)
 
 
 def _factors(editor: Editor, op: Compute) -> tuple[Coded, Coded] | None:
@@ -58,7 +93,7 @@ def _on_integers(editor: Editor, op: Compute) -> Compute | None:
     terms = [axis for axis in op.reduce_axes if axis not in changing]
     count = prod(axis.extent for axis in terms)
     is_long = a.scale and count > _MOST_TERMS and not any(axis.varies for axis in terms)
-    if is_long or (blocks and count < 2 * _GROUP):
+    if is_long or (blocks and count < _SHORTEST_BLOCK):
         return None
     a, b = _with_opposite_signs(editor, op, a, b, bool(blocks))
     # The blocks come before the filters, so that a vector of those is contiguous in each.
@@ -144,14 +179,40 @@ def _centred_sum(
     if variables_in([a.codes]).issuperset(moving(axes)):  # Its sums would double the work.
         total: Expr = editor.stage(op, axes, binary("mul", a.integer, centred), terms)
     else:
-        total = _sum_of_products(editor, op, a, b, axes, terms)
+        total = _sum_of_products(editor, op, axes, *_in_whole_groups(editor, op, a, b, terms))
         if b.zero is not NO_ZERO:
             corrections.append(times(b.zero, editor.stage(op, axes, a.integer, terms)))
     return reduce(partial(binary, "sub"), corrections, total)
 
 
+def _in_whole_groups(
+    editor: Editor, op: Compute, a: Coded, b: Coded, terms: Sequence[Var]
+) -> tuple[Coded, Coded, Sequence[Var]]:
+    """Adds zeros where no instruction would fit, as after the three channels of an image."""
+    whole = (x for x in terms if all(_is_dimension(x, each.codes) for each in (a, b)))
+    axis = max(whole, key=lambda x: x.extent, default=None)
+    if any(x.varies or x.extent % _GROUP == 0 for x in terms) or not axis or axis.extent == 1:
+        return a, b, terms
+    longer = Var(axis.name, axis.extent + -axis.extent % _GROUP)
+
+    def padded(x: Coded) -> Coded:
+        old, n = x.codes.buffer, x.codes.indices.index(Index.of(axis))
+        own = [longer if m == n else Var(f"i{m}", length) for m, length in enumerate(old.lengths)]
+        is_inside = is_negative(Index.of(longer) - axis.extent)
+        value = select(is_inside, Load(old, tuple(map(Index.of, own))), Const(0, old.dtype))
+        indices = simplify(x.codes.indices, {axis: Index.of(longer)})
+        return x._replace(codes=Load(editor.stage(op, own, value).buffer, indices))
+
+    return padded(a), padded(b), [longer if x is axis else x for x in terms]
+
+
+def _is_dimension(axis: Var, read: Load) -> bool:
+    sides = zip(read.indices, read.buffer.lengths)
+    return [x for x in sides if axis in variables_in(x[:1])] == [(Index.of(axis), axis.length)]
+
+
 def _sum_of_products(
-    editor: Editor, op: Compute, a: Coded, b: Coded, axes: Sequence[Var], terms: Sequence[Var]
+    editor: Editor, op: Compute, axes: Sequence[Var], a: Coded, b: Coded, terms: Sequence[Var]
 ) -> Expr:
     """Narrow weights share each byte between terms that are far apart. So one read gives a run of
     consecutive terms, and a shift gives another."""
