@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.quantization.onnx_model import ONNXModel
 
 
 class OneSample(quantization.CalibrationDataReader):
@@ -31,7 +32,13 @@ def static(source, result, **options):
 
 
 def four_bits(source, result, **options):
-    quantiser = MatMulNBitsQuantizer(onnx.load(source), block_size=32, is_symmetric=True, **options)
+    """The quantiser takes no Gemm, and raises the opset without converting the nodes."""
+    model = ONNXModel(onnx.load(source))
+    model.replace_gemm_with_matmul()
+    proto = model.model
+    if all(each.version < 21 for each in proto.opset_import):
+        proto = onnx.version_converter.convert_version(proto, 21)
+    quantiser = MatMulNBitsQuantizer(proto, block_size=32, is_symmetric=True, **options)
     quantiser.process()
     onnx.save(quantiser.model.model, result)
 

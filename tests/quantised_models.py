@@ -100,6 +100,12 @@ PRODUCTS = {
         **_MATRIX | {"ws": scales(32), "wz": np.zeros(32, "int8")},
         b=codes("int16", 32).astype("int32"),
     ),
+    "QAttention": lambda: model(
+        "[2, rows, 32]",
+        'y = ms.QAttention<num_heads = 2>(q, w, b, s, ws, "", z, wz)',
+        **_MATRIX | {"ws": scales(24, around=0.002)},
+        b=(24,),
+    ),
     "QLinearConv": lambda: model(
         "[1, 3, 5, 6]",
         "r = QLinearConv<pads = [1, 1, 1, 1]>(q, s, z, w, ws, wz, t, u, b)",
@@ -175,6 +181,14 @@ OTHERS = {
         "r = QuantizeLinear(g, t, u)",
         t=np.float32(0.021),
         u=np.uint8(117),
+    ),
+    "QEmbedLayerNormalization": lambda: model(
+        "[2, rows, 5]",
+        "a = ArgMax<axis = 2, keepdims = 0>(x)  i = Cast<to = 6>(a)  y, n = "
+        'ms.QEmbedLayerNormalization(i, "", w, p, "", g, g, "", s, t, "", t, s, z, u, "", u, z)',
+        w=codes("uint8", 5, 8),
+        p=codes("uint8", 9, 8),
+        g=codes("uint8", 8),
     ),
     "QLinearAdd": lambda: model(
         _IMAGE, "r = ms.QLinearAdd(q, s, z, w, ws, z, t, u)", w=codes("uint8", 6), ws=scales()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 from math import prod
 
-from tunecli.dag.analysis import cached, case_periods, vector_lanes
+from tunecli.dag.analysis import cached, vector_lanes
 from tunecli.dag.operation import Compute
 from tunecli.intrinsics.intrinsic import BLOCK, Intrinsic
 from tunecli.intrinsics.match import matches

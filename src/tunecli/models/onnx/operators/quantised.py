@@ -13,10 +13,11 @@ from tunecli.dag.reduction import MAX, SUM, reduce_axis
 from tunecli.dag.tensor import Tensor, broadcast_read
 from tunecli.dag.value import Value
 from tunecli.ir.dtype import DType
-from tunecli.models.onnx.context import NodeContext
+from tunecli.models.onnx.context import NodeContext, Results
 from tunecli.models.onnx.operators.convolution import convolved, with_channel_bias
 from tunecli.models.onnx.operators.elementwise import converted
-from tunecli.models.onnx.operators.fused import summed
+from tunecli.models.onnx.operators.fused import embed_layer_norm, summed
+from tunecli.models.onnx.operators.fused_attention import projected_attention
 from tunecli.models.onnx.operators.products import multiplied
 from tunecli.models.onnx.operators.quantisation import (
     Codes,
@@ -56,8 +57,13 @@ def _centred(node: NodeContext, x: Tensor, zeros: Tensor | None, axis: int) -> T
 
 def _floats(node: NodeContext, position: int, axis: int = 1) -> Tensor:
     """Of an input that its scale and its zero point follow."""
-    x, zeros = node.input(position), node.optional(position + 2)
-    scale = _parameter(node, node.input(position + 1), x, axis)
+    return _floats_of(node, range(position, position + 3), axis)
+
+
+def _floats_of(node: NodeContext, positions: Sequence[int], axis: int = 1) -> Tensor:
+    """The `positions` are those of the codes, their scale and their zero point."""
+    x, zeros = node.input(positions[0]), node.optional(positions[2])
+    scale = _parameter(node, node.input(positions[1]), x, axis)
     return dequantised(node, _bytes(x), scale, zeros and _parameter(node, zeros, x, axis))
 
 
@@ -176,6 +182,19 @@ def qlinear_unary(node: NodeContext) -> Tensor:
     y = implementations()["", name](plain)
     assert isinstance(y, Tensor)
     return _codes(node, ops.transpose(y, [0, *range(2, y.ndim), 1]) if is_last else y, 3)
+
+
+@operator("QAttention", domain=MICROSOFT)
+def quantised_attention(node: NodeContext) -> Results:
+    x, weights = _floats_of(node, (0, 3, 6)), _floats_of(node, (1, 4, 7), _COLUMNS)
+    return projected_attention(replace(node, operands=[x, weights, *map(node.optional, (2, 5, 8))]))
+
+
+@operator("QEmbedLayerNormalization", domain=MICROSOFT)
+def quantised_embed_layer_norm(node: NodeContext) -> Results:
+    tables = (_floats_of(node, (n, n + 6, n + 11)) if node.has(n) else None for n in range(2, 7))
+    operands = [node.input(0), node.optional(1), *tables, node.optional(7)]
+    return embed_layer_norm(replace(node, operands=operands))
 
 
 @operator("MatMulNBits", domain=MICROSOFT)

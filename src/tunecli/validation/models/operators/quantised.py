@@ -7,7 +7,9 @@ import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from tunecli.reference.values import Array
+from tunecli.validation.models.operators.attention import projected_attention
 from tunecli.validation.models.operators.basic import softmax
+from tunecli.validation.models.operators.fused import embed_layer_norm
 from tunecli.validation.models.operators.table import MICROSOFT, OperatorTable
 from tunecli.validation.models.operators.windows import average_pool, by_channel, conv
 
@@ -256,6 +258,33 @@ _add_unary("QLinearSoftmax", _softmax)
 _add_unary("QLinearAveragePool", average_pool)
 _add_unary("QLinearGlobalAveragePool", lambda x: _mean(x, range(2, x.ndim)))
 _add_unary("QLinearReduceMean", _mean)
+
+
+@table.add("QAttention", MICROSOFT)
+def quantised_attention(
+    x: Array,
+    w: Array,
+    bias: Array,
+    x_scale: Array,
+    w_scale: Array,
+    mask: Array | None = None,
+    x_zero: Array | None = None,
+    w_zero: Array | None = None,
+    past: Array | None = None,
+    **attributes: Any,
+) -> tuple[Array, ...]:
+    x, w = dequantize_linear(x, x_scale, x_zero), dequantize_linear(w, w_scale, w_zero)
+    return projected_attention(x, w, bias, mask, past, **attributes)
+
+
+@table.add("QEmbedLayerNormalization", MICROSOFT)
+def quantised_embed_layer_norm(
+    tokens: Array, segments: Array | None, *inputs: Any, epsilon: float = 1e-12
+) -> tuple[Array, ...]:
+    parts = zip(inputs[:5], inputs[6:11], inputs[11:], strict=True)
+    floats: list[Any] = [None if part[0] is None else dequantize_linear(*part) for part in parts]
+    floats.append(inputs[5])
+    return embed_layer_norm(tokens, segments, *floats, epsilon=epsilon)[:2]
 
 
 @table.add("QLinearWhere", MICROSOFT)
