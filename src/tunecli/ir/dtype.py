@@ -34,6 +34,9 @@ class DType(StrEnum):
             import_module("ml_dtypes")
         return DType(name)
 
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
+        return DType.named, (self.value,)
+
     @cached_property
     def bytes(self) -> int:
         return np.dtype(self.value).itemsize

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+
+import numpy as np
 
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import Buffer
@@ -12,12 +14,49 @@ from tunecli.reference.values import Array
 
 _KEPT_BYTES = 1 << 14
 
+Reader = Callable[[], Array]
+
+
+class Recipe:
+    """A reader that can be pickled without its value. `function` takes the values of the `sources`,
+    and must itself be fit to pickle."""
+
+    def __init__(self, function: Callable[..., Array], *sources: Reader) -> None:
+        self._function, self._sources = function, sources
+
+    def __call__(self) -> Array:
+        return self._function(*(read() for read in self._sources))
+
+
+class _Constant:
+    """It is pickled as its recipe, or as its value if it has none or `is_kept`."""
+
+    def __init__(
+        self, read: Reader, on_read: Callable[[], None] | None = None, is_kept: bool = False
+    ) -> None:
+        self._read, self._on_read, self._is_kept = read, on_read, is_kept
+        self._value: Array | None = None
+
+    def __call__(self) -> Array:
+        if self._on_read:
+            self._on_read()
+        if not self._is_kept:
+            return self._read()
+        if self._value is None:
+            self._value = self._read()
+        return self._value
+
+    def __reduce__(self) -> tuple[object, ...]:
+        if isinstance(self._read, Recipe) and not self._is_kept:
+            return _Constant, (self._read,)
+        return Recipe, (partial(np.asarray, self()),)
+
 
 class Constants(Mapping[Buffer, Array]):
     """Each is read or computed whenever it is asked for, and only small ones are kept. So a model's
     weights are in memory once, in packed form. An array may be read-only, unaligned or strided."""
 
-    def __init__(self, readers: Mapping[Buffer, Callable[[], Array]] | None = None) -> None:
+    def __init__(self, readers: Mapping[Buffer, Reader] | None = None) -> None:
         self._readers = dict(readers or {})
 
     def __getitem__(self, tensor: Buffer) -> Array:
@@ -32,17 +71,24 @@ class Constants(Mapping[Buffer, Array]):
     def __len__(self) -> int:
         return len(self._readers)
 
-    def add(self, tensor: Buffer, read: Callable[[], Array]) -> None:
-        self._readers[tensor] = read
+    def add(self, tensor: Buffer, read: Reader, on_read: Callable[[], None] | None = None) -> None:
+        """What may be as large as a weight should have a `Recipe`, to keep it out of the cache."""
+        self._readers[tensor] = _Constant(read, on_read)
+
+    def recipe(self, function: Callable[..., Array], *tensors: Buffer) -> Recipe:
+        """For a function of the values of some of these constants."""
+        return Recipe(function, *map(self._readers.__getitem__, tensors))
 
     def fold(self, op: Compute) -> None:
         """Adds the results of an operation that `can_evaluate`, and reads only constants."""
         for position, tensor in enumerate(op.outputs):
-            read = partial(self._result, op, position)
-            self.add(tensor, cache(read) if tensor.bytes <= _KEPT_BYTES else read)
+            inputs = tuple(op.inputs)
+            read = self.recipe(partial(_result, op, position, inputs), *inputs)
+            self._readers[tensor] = _Constant(read, is_kept=tensor.bytes <= _KEPT_BYTES)
 
     def only(self, tensors: Iterable[Buffer]) -> Constants:
         return Constants({tensor: self._readers[tensor] for tensor in tensors})
 
-    def _result(self, op: Compute, position: int) -> Array:
-        return evaluate(op, {tensor: self[tensor] for tensor in op.inputs})[position]
+
+def _result(op: Compute, position: int, inputs: Sequence[Buffer], *values: Array) -> Array:
+    return evaluate(op, dict(zip(inputs, values)))[position]

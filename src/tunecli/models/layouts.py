@@ -8,6 +8,7 @@ a transposition moves nothing. The model's inputs and outputs keep their order.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 from typing import Any, NamedTuple, TypeVar
 
 from tunecli.dag.operation import Compute
@@ -150,7 +151,8 @@ class _Layouts:
         if (tensor, order) not in self._copies:
             self._copies[tensor, order] = copy = self._permuted(tensor, order)
             if self._graph.is_stored_constant(tensor):
-                self.constants.add(copy.tensor, lambda: self.constants[tensor].transpose(order))
+                read = self.constants.recipe(methodcaller("transpose", order), tensor)
+                self.constants.add(copy.tensor, read)
             else:
                 relative = [stored.order.index(n) for n in order]
                 self.operations.append(copy_of(stored.tensor, copy.tensor, relative))

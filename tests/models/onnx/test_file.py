@@ -70,7 +70,7 @@ def test_every_element_type_is_read(length):
             (stored,) = file.proto.graph.initializer
             assert file.array(stored).dtype == array.dtype
             assert file.array(stored).tobytes() == numpy_helper.to_array(tensor).tobytes()
-            assert len(file.raw_data(stored)) == len(raw.raw_data)
+            assert len(file.raw_reader(stored)()) == len(raw.raw_data)
 
 
 @pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]], [1, 6], [[0, -1], [1, 2]]])

@@ -93,15 +93,14 @@ class Builder:
     def lazy_constant(
         self, name: str, shape: Sequence[Length], dtype: DType, read: Callable[[], Array]
     ) -> Tensor:
-        def counted() -> Array:
-            self.uses_of_values += 1
-            return read()
-
         tensor = source_tensor(name, shape, dtype)
-        self.constants.add(tensor, read if is_small(tensor) else counted)
+        self.constants.add(tensor, read, None if is_small(tensor) else self._count_use)
         self.uses_of_values += 0 if is_small(tensor) else 1
         self._needed_inputs[tensor] = frozenset()
         return tensor
+
+    def _count_use(self) -> None:
+        self.uses_of_values += 1
 
     def constant(self, array: Array, name: str = "constant") -> Tensor:
         """Equal small constants are one tensor, so that nodes which read them are seen as equal."""
@@ -120,8 +119,7 @@ class Builder:
         )
         if prod(shape) <= SMALL:
             return self.constant(np.array(self.file.array(proto)), name)
-        file = self.file
-        return self.lazy_constant(name, shape, dtype, lambda: file.array(proto))
+        return self.lazy_constant(name, shape, dtype, self.file.reader(proto))
 
     def empty(self, lengths: Sequence[Length], dtype: DType) -> Tensor:
         shape = [length if isinstance(length, int) else 0 for length in lengths]

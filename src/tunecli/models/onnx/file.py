@@ -19,6 +19,7 @@ from tunecli.errors import ModelError
 if TYPE_CHECKING:
     from onnx import ModelProto, SparseTensorProto, TensorProto
 
+    from tunecli.models.constants import Reader
     from tunecli.models.onnx.storage import Store
     from tunecli.reference.values import Array
 
@@ -40,11 +41,17 @@ class OnnxFile:
 
         return array_of(tensor, self.stores)
 
-    def raw_data(self, tensor: TensorProto) -> memoryview:
-        """The bytes of a tensor of numbers. Elements that share a byte start at its low bits."""
-        from tunecli.models.onnx.tensors import raw_data_of
+    def reader(self, tensor: TensorProto | SparseTensorProto) -> Reader:
+        """Gives its `array` when called. For a large tensor it is a recipe that needs no onnx."""
+        from tunecli.models.onnx.tensors import reader_of
 
-        return raw_data_of(tensor, self.stores)
+        return reader_of(tensor, self.stores)
+
+    def raw_reader(self, tensor: TensorProto) -> Reader:
+        """For the bytes of a tensor of numbers. Elements that share one start at its low bits."""
+        from tunecli.models.onnx.tensors import raw_reader_of
+
+        return raw_reader_of(tensor, self.stores)
 
     def with_weights(self) -> ModelProto:
         """A copy in which every tensor holds its data."""

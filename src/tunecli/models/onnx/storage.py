@@ -8,10 +8,14 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 
+import numpy as np
+
 from tunecli.errors import ModelError
+from tunecli.reference.values import Array
 
 # A mapping holds a file descriptor and whole pages, so less than this is copied instead.
 _MAPPED_BYTES = 256 * 1024
@@ -77,6 +81,12 @@ class StoredBytes:
 
 
 Store = StoredFile | StoredBytes
+
+
+def stored_array(
+    store: Store, offset: int, shape: tuple[int, ...], dtype: np.dtype[np.generic]
+) -> Array:
+    return np.frombuffer(store.read(offset, prod(shape) * dtype.itemsize), dtype).reshape(shape)
 
 
 def external_file(model: Path, location: str) -> StoredFile:

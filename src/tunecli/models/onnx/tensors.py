@@ -3,12 +3,14 @@
 import math
 import re
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from tunecli.errors import ModelError
-from tunecli.models.onnx.storage import Store
+from tunecli.models.constants import Reader, Recipe
+from tunecli.models.onnx.storage import Store, stored_array
 from tunecli.reference.values import Array
 from tunecli.target.resources import memory_bytes
 
@@ -28,11 +30,28 @@ def array_of(tensor: TensorProto | SparseTensorProto, stores: Mapping[str, Store
         return np.array(texts, object).reshape(shape)
     if not is_external(tensor):
         return numpy_helper.to_array(tensor)
-    data = raw_data_of(tensor, stores)
     if _bits(tensor) >= 8:
-        return np.frombuffer(data, _dtype(tensor)).reshape(shape)
+        return reader_of(tensor, stores)()
+    data = raw_data_of(tensor, stores)
     packed = TensorProto(dims=shape, data_type=tensor.data_type, raw_data=bytes(data))
     return numpy_helper.to_array(packed)
+
+
+def reader_of(tensor: TensorProto | SparseTensorProto, stores: Mapping[str, Store]) -> Reader:
+    if isinstance(tensor, SparseTensorProto) or not is_external(tensor) or _bits(tensor) < 8:
+        return partial(array_of, tensor, stores)
+    location, offset, _ = place_of(tensor)
+    return Recipe(
+        partial(stored_array, stores[location], offset, tuple(tensor.dims), _dtype(tensor))
+    )
+
+
+def raw_reader_of(tensor: TensorProto, stores: Mapping[str, Store]) -> Reader:
+    if not is_external(tensor):
+        data = np.frombuffer(raw_data_of(tensor, stores), np.uint8)
+        return lambda: data
+    location, offset, length = place_of(tensor)
+    return Recipe(partial(stored_array, stores[location], offset, (length,), np.dtype(np.uint8)))
 
 
 def raw_data_of(tensor: TensorProto, stores: Mapping[str, Store]) -> memoryview:

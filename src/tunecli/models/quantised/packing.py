@@ -1,6 +1,6 @@
 """Packs the codes that have fewer than eight bits into whole bytes."""
 
-import numpy as np
+from functools import partial
 
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import Buffer
@@ -11,7 +11,7 @@ from tunecli.models.editing import Editor
 from tunecli.models.graph import Graph
 from tunecli.models.patterns import is_product, loads_of
 from tunecli.models.quantised.coded import as_codes
-from tunecli.reference.values import Array
+from tunecli.models.quantised.fields import packed_codes
 
 
 def pack_codes(graph: Graph) -> Graph:
@@ -56,13 +56,7 @@ def packed_along(editor: Editor, codes: Load, bits: int, dimension: int) -> Expr
     shape[dimension] = -(-shape[dimension] // fields)
     indices[dimension] = fold(binary("floordiv", index, count))
 
-    def read() -> Array:
-        result, source = np.zeros(shape, np.uint8), np.moveaxis(constants[old], dimension, 0)
-        for n in range(fields):
-            part = source[n::fields]
-            np.moveaxis(result, dimension, 0)[: len(part)] |= (part & 2**bits - 1) << n * bits
-        return result
-
+    read = constants.recipe(partial(packed_codes, bits=bits, dimension=dimension), old)
     constants.add(new := Buffer(old.name, tuple(shape), DType.UINT8), read)
     shift = fold(binary("mul", fold(binary("mod", index, count)), Const(bits, DType.INT64)))
     byte = binary("shr", Load(new, tuple(indices)), cast(shift, DType.UINT8))

@@ -5,6 +5,7 @@ file are unsigned, and are read through a mask, which tells a later pass that it
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,14 +17,15 @@ from tunecli.dag.tensor import Tensor, broadcast_read
 from tunecli.dag.value import Value
 from tunecli.ir.dtype import DType
 from tunecli.ir.index import Length, as_length
+from tunecli.models.constants import Recipe
 from tunecli.models.onnx.builder import dtype_of
 from tunecli.models.onnx.context import NodeContext, Results
 from tunecli.models.onnx.operators.indexing import taken
 from tunecli.models.onnx.operators.shapes import reshaped
 from tunecli.models.onnx.registry import MICROSOFT, operator
+from tunecli.models.quantised.fields import flat_codes, row_codes
 from tunecli.ops.arguments import placed, require
 from tunecli.ops.reductions import reduced
-from tunecli.reference.values import Array
 
 # By name, since an older onnx lacks some: the bits of a type, and its least value.
 _NARROW = {"UINT2": (2, 0), "INT2": (2, -2), "UINT4": (4, 0), "INT4": (4, -8)}
@@ -56,25 +58,14 @@ def codes_at(node: NodeContext, position: int) -> Codes:
     if not (isinstance(stored, TensorProto) and (narrow := _narrow(stored.data_type))):
         return Codes(node.input(position))
     bits, least = narrow
-
-    def read() -> Array:
-        fields = fields_of(np.frombuffer(file.raw_data(stored), np.uint8), bits)
-        return np.asarray(fields[: np.prod(stored.dims, dtype=int)] ^ -least).reshape(stored.dims)
-
+    decode = partial(flat_codes, bits=bits, least=least, shape=tuple(stored.dims))
+    read = Recipe(decode, file.raw_reader(stored))
     tensor = node.builder.lazy_constant(stored.name, tuple(stored.dims), DType.UINT8, read)
     return Codes(tensor, bits, -least)
 
 
 def _narrow(element_type: int) -> tuple[int, int] | None:
     return _NARROW.get(TensorProto.DataType.Name(element_type))
-
-
-def fields_of(packed: Array, bits: int) -> Array:
-    """Those of each byte along the last dimension, lowest first."""
-    fields = np.empty((*packed.shape, 8 // bits), np.uint8)
-    for n in range(8 // bits):
-        fields[..., n] = (packed >> n * bits) & (2**bits - 1)
-    return fields.reshape(*packed.shape[:-1], -1)
 
 
 def unpacked(node: NodeContext, x: Tensor, bits: int, shape: Sequence[int]) -> Codes:
@@ -84,12 +75,8 @@ def unpacked(node: NodeContext, x: Tensor, bits: int, shape: Sequence[int]) -> C
     fits = x.dtype is DType.UINT8 and x.length == row * int(np.prod(outer))
     require(fits, f"{x.name!r} should be uint8, with {bits} bits for each of {list(shape)}")
     constants, narrow = node.builder.constants, bits if bits < 8 else 0
-
-    def read() -> Array:
-        rows = constants[x].reshape(*outer, row)
-        return fields_of(rows, bits)[..., :length] if narrow else rows
-
     if x in constants:
+        read = constants.recipe(partial(row_codes, bits=bits, shape=tuple(map(int, shape))), x)
         return Codes(node.builder.lazy_constant(x.name, shape, x.dtype, read), narrow)
     rows, each = reshaped(node, x, [*outer, row]), 8 // bits
 
