@@ -146,7 +146,7 @@ def schedules_of(plan, device, points=(8,)):
 
 def model_of(plan, target="llvm", points=(8,)):
     on = device(target, 2 if target == "llvm" else None)
-    return Model(plan, on.model(plan, schedules_of(plan, on, points)))
+    return Model(on.model(plan, schedules_of(plan, on, points)))
 
 
 def random_inputs(plan, **sizes):

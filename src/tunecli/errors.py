@@ -2,6 +2,12 @@
 
 import sys
 import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+# The list that warnings are recorded in, if any, and whether they are withheld from the user.
+_RECORDING: ContextVar[tuple[list[str], bool] | None] = ContextVar("recording", default=None)
 
 
 class TunecliError(Exception):
@@ -18,6 +24,15 @@ class WorkloadError(TunecliError):
 
 class ModelError(WorkloadError):
     """A model's file cannot be read, or has what tunecli does not support."""
+
+
+class NeedsValues(ModelError):
+    """A shape depends on the values of the inputs in `names`. Given those, an import may go on to
+    ask for more."""
+
+    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.names = tuple(names)
 
 
 class TargetError(TunecliError):
@@ -66,4 +81,17 @@ def require_supported_platform() -> None:
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, TunecliWarning, stacklevel=2)
+    messages, withheld = _RECORDING.get() or ([], False)
+    messages.append(message)
+    if not withheld:
+        warnings.warn(message, TunecliWarning, stacklevel=2)
+
+
+@contextmanager
+def recorded_warnings(withheld: bool = False) -> Iterator[list[str]]:
+    """Lists what `warn` is given in this thread, whatever the filters of `warnings` are."""
+    token = _RECORDING.set((messages := list[str](), withheld))
+    try:
+        yield messages
+    finally:
+        _RECORDING.reset(token)

@@ -4,30 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tunecli.api.loading import kernel_of
 from tunecli.api.model_options import refuse_precision
-from tunecli.api.tuning import one_definition
-from tunecli.errors import WorkloadError
-from tunecli.frontend.definitions import is_source
-from tunecli.frontend.tuned_sizes import SizeValues
-from tunecli.models.onnx.file import OnnxFile, is_model, open_model
-from tunecli.records.writer import LogWriter
-from tunecli.reference.values import Array
+from tunecli.errors import NeedsValues, WorkloadError
+from tunecli.models.onnx.file import is_model
+from tunecli.runtime.kernel import Kernel
 from tunecli.runtime.model.model import Model
 from tunecli.runtime.model.specialising import SpecialisingModel
 from tunecli.stopwatch import Stopwatch
-from tunecli.tuning.model.importing import ImportedModel, import_model, with_data
-from tunecli.tuning.model.job import job_from_log
-from tunecli.tuning.model.precision import warn_of_precision
-from tunecli.tuning.model.report import ModelObserver
-from tunecli.tuning.model.untimed import linked, untimed_model
-from tunecli.tuning.on_demand import kernel_records, usable_records
+from tunecli.tuning.model.start_cache import Start
+from tunecli.tuning.model.starting import start_model
 from tunecli.tuning.options import TuneOptions
-from tunecli.validation.inputs import Inputs
+
+if TYPE_CHECKING:
+    from tunecli.frontend.tuned_sizes import SizeValues
+    from tunecli.validation.inputs import Inputs
 
 
 def compile(
@@ -61,8 +54,29 @@ def compile(
     if is_model(what):
         if args:
             raise WorkloadError("a model takes no args; give its dimensions with sizes=")
-        return _compiled_file(open_model(what), options, stopwatch)
+        return _compiled_model(Start(what, options), stopwatch)
     refuse_precision(precision)
+    return _compiled_workload(what, args, options, stopwatch)
+
+
+def _compiled_model(start: Start, stopwatch: Stopwatch) -> Model | SpecialisingModel:
+    try:
+        return start_model(start, stopwatch)
+    except NeedsValues:
+        from tunecli.tuning.model.preparing import specialising_model
+
+        return specialising_model(start)
+
+
+def _compiled_workload(
+    what: Any, args: Sequence[Any] | Mapping[str, Any], options: TuneOptions, stopwatch: Stopwatch
+) -> Kernel:
+    # Starting a saved model needs none of these.
+    from tunecli.api.loading import kernel_of
+    from tunecli.api.tuning import one_definition
+    from tunecli.frontend.definitions import is_source
+    from tunecli.tuning.on_demand import kernel_records
+
     if not is_source(what):
         shown = repr(str(what)) if isinstance(what, str | Path) else type(what).__name__
         raise WorkloadError(
@@ -70,39 +84,4 @@ def compile(
             f"not {shown}"
         )
     records, dags = kernel_records(one_definition(what, args), options, stopwatch)
-    return kernel_of(records, dags, threads=threads)
-
-
-def _compiled_file(
-    file: OnnxFile, options: TuneOptions, stopwatch: Stopwatch
-) -> Model | SpecialisingModel:
-    from tunecli.models.onnx.importer import NeedsValues
-
-    try:
-        plan = import_model(file, None, options.narrow_type).plan
-    except NeedsValues:
-        weights = {tensor.name for tensor in file.proto.graph.initializer}
-        names = [value.name for value in file.proto.graph.input if value.name not in weights]
-        return SpecialisingModel(file.name, names, partial(_specialised, file, options))
-    return _compiled(with_data(file, plan, options.inputs), options, stopwatch)
-
-
-def _specialised(
-    file: OnnxFile, options: TuneOptions, arrays: Mapping[str, Array]
-) -> tuple[Model, Sequence[str]]:
-    model = import_model(file, arrays, options.narrow_type)
-    return _compiled(model, options, Stopwatch()), model.known
-
-
-def _compiled(model: ImportedModel, options: TuneOptions, stopwatch: Stopwatch) -> Model:
-    job = job_from_log(model, options, usable_records(options))
-    if options.seconds is None or not job.missing:
-        return untimed_model(job)
-    from tunecli.tuning.model.run import tune_job
-
-    log = LogWriter(options.log, retain=False)
-    report = tune_job(job, job.missing, log, ModelObserver(), stopwatch)
-    if report.run and report.run.interrupted:
-        raise KeyboardInterrupt
-    warn_of_precision(report.plan.name, report.check, report.device)
-    return report.model or linked(job, report.schedules)
+    return kernel_of(records, dags, threads=options.threads)

@@ -19,6 +19,7 @@ from tunecli.records.selection import Selection, of_workload, required_workload,
 from tunecli.runtime.kernel import Kernel
 from tunecli.runtime.sizes import Size, SizedKernel
 from tunecli.runtime.variable import VariableKernel, Version
+from tunecli.stopwatch import Stopwatch
 from tunecli.target.cpu import MOST_THREADS
 from tunecli.tuning.options import TuneOptions, require_in_range
 
@@ -51,11 +52,16 @@ def load(
     require_in_range("threads", threads, 1, MOST_THREADS)
     require_log(log)
     if is_model(workload):
-        from tunecli.api import models  # Loading a kernel needs none of this.
+        # Loading a kernel needs neither of these.
+        from tunecli.tuning.model.start_cache import Start
+        from tunecli.tuning.model.starting import start_model
 
         refuse_for_model(record=record, args=args, cold_weights=cold_weights)
-        options = TuneOptions(threads=threads, rewrites=rewrites, precision=precision)
-        return models.load_model(workload, log, target, options)
+        targets = [] if target is None else [target]
+        options = TuneOptions(
+            targets, log=log, threads=threads, rewrites=rewrites, precision=precision
+        )
+        return start_model(Start(workload, options, follows_log=True), Stopwatch())
     refuse_precision(precision)
     defines = is_source(workload)
     records = for_target(Selection(record, rewrites=rewrites).of(LogReader(log)), target, str(log))

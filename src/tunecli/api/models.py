@@ -8,12 +8,11 @@ from tunecli.backends.choice import DeviceUse
 from tunecli.errors import CheckError
 from tunecli.exporters.folder import write_files
 from tunecli.exporters.names import ExportInfo, function_name
-from tunecli.runtime.model.model import Model
 from tunecli.tuning.model.from_log import logged_job, on_this_machine
 from tunecli.tuning.model.importing import open_and_import
 from tunecli.tuning.model.job import ModelJob, model_device, model_job
 from tunecli.tuning.model.recheck import first_failure, verify_kernels
-from tunecli.tuning.model.untimed import checked_model, untimed_model
+from tunecli.tuning.model.untimed import checked_model
 from tunecli.tuning.options import TuneOptions
 from tunecli.validation.models.check import ModelCheck
 
@@ -32,10 +31,6 @@ class ExportedModel:
 def untuned_job(what: Any, options: TuneOptions) -> ModelJob:
     model = open_and_import(what, options)
     return model_job(model, model_device(model.plan, options), options, [])
-
-
-def load_model(what: Any, log: str | Path, target: str | None, options: TuneOptions) -> Model:
-    return untimed_model(logged_job(what, log, target, options))
 
 
 def export_model(

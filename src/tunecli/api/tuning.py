@@ -93,7 +93,7 @@ def _tuned_model(what: Any, options: TuneOptions) -> Model:
     if report.run and report.run.interrupted:
         raise KeyboardInterrupt
     warn_of_precision(report.plan.name, report.check, report.device)
-    return report.model or Model(report.plan, report.device.model(report.plan, report.schedules))
+    return report.model or Model(report.device.model(report.plan, report.schedules))
 
 
 def one_definition(

@@ -1,10 +1,12 @@
 """Chooses the back end for a target, and makes its `Device`. Nothing else makes that choice."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
+from typing import TYPE_CHECKING
 
-from tunecli.backends.device import Device
 from tunecli.errors import DeviceError, TargetError, warn
 from tunecli.libraries.registry import known_libraries
 from tunecli.records.record import Task
@@ -15,6 +17,9 @@ from tunecli.target.openmp import requested_threads
 from tunecli.target.resources import usable_cpus
 from tunecli.target.sets import TargetSet, parse_targets
 from tunecli.target.target import DEVICES, Target
+
+if TYPE_CHECKING:  # It imports the whole compiler, which a saved model does not need.
+    from tunecli.backends.device import Device
 
 
 class DeviceUse(Enum):

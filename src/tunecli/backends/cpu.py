@@ -9,8 +9,10 @@ from functools import partial
 
 from tunecli.codegen.build import KernelSpec, build
 from tunecli.codegen.listing import listing
-from tunecli.codegen.model.kernels import LayerKernel, layer_kernel, lowered_kernel
+from tunecli.codegen.model.driver import driver_text
+from tunecli.codegen.model.kernels import cached_object_code, layer_kernel, lowered_kernel
 from tunecli.codegen.model.linking import link
+from tunecli.codegen.model.program import LayerKernel
 from tunecli.dag.aliasing import in_place_pairs
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json, dag_from_json
@@ -31,6 +33,8 @@ from tunecli.reference.case import Case
 from tunecli.runtime.cpu.executable import CpuExecutable
 from tunecli.runtime.cpu.native import link_openmp
 from tunecli.runtime.model.cpu import CpuModel
+from tunecli.runtime.model.image import ModelImage
+from tunecli.runtime.model.signature import Signature
 from tunecli.runtime.model.weights import packed_weights
 from tunecli.schedule.bounds import infer_bounds
 from tunecli.search.cpu.space import CpuSpace
@@ -126,9 +130,14 @@ class CpuDevice:
         return partial(layer_kernel, target=self.cpu)
 
     def model(self, plan: Plan, schedules: Schedules) -> CpuModel:
+        return CpuModel(self.model_image(plan, schedules))
+
+    def model_image(self, plan: Plan, schedules: Schedules) -> ModelImage:
         if self.cpu.lacking:
             raise cannot_run(self.target, self.cpu)
-        return CpuModel(plan, link(plan, schedules, self.layer_builder, self.cpu), self.cpu)
+        program = link(plan, schedules, self.layer_builder, self.cpu)
+        driver = cached_object_code(driver_text(program, self.cpu.triple), self.cpu)
+        return ModelImage(Signature(plan), program, driver, plan.constants)
 
     def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
         return listing(KernelSpec(dag, candidate, "compute"), self.cpu, form)

@@ -8,8 +8,9 @@ from functools import partial
 
 from tunecli.codegen.build import KernelSpec, build
 from tunecli.codegen.listing import listing
-from tunecli.codegen.model.kernels import LayerKernel, layer_kernel, lowered_kernel
+from tunecli.codegen.model.kernels import layer_kernel, lowered_kernel
 from tunecli.codegen.model.linking import link
+from tunecli.codegen.model.program import LayerKernel
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json
 from tunecli.errors import warn

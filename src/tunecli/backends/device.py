@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
-from tunecli.codegen.model.kernels import LayerKernel
+from tunecli.codegen.model.program import LayerKernel
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json
 from tunecli.exporters.folder import Content

@@ -1,17 +1,22 @@
 """The options of a tuning run."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tunecli.backends.choice import DeviceOptions, DeviceUse
 from tunecli.errors import TunecliError
-from tunecli.frontend.tuned_sizes import SizeValues
 from tunecli.ir.dtype import DType
 from tunecli.measure.trial_setup import Timeouts
 from tunecli.target.cpu import MOST_THREADS
-from tunecli.validation.inputs import Inputs
+
+if TYPE_CHECKING:
+    from tunecli.frontend.tuned_sizes import SizeValues
+    from tunecli.validation.inputs import Inputs
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from onnx import parser
 from onnx_texts import parsed
 
 from graph_values import assert_like_reference, evaluated, imported, normal
-from tunecli.errors import ModelError
-from tunecli.models.onnx.importer import NeedsValues
+from tunecli.errors import ModelError, NeedsValues
 
 
 def with_function(text, *functions):

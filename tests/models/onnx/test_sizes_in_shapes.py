@@ -5,9 +5,8 @@ import pytest
 from onnx_texts import parsed
 
 from graph_values import assert_like_reference, evaluated, imported, normal
-from tunecli.errors import ArgumentError, ModelError
+from tunecli.errors import ArgumentError, ModelError, NeedsValues
 from tunecli.ir.printer import format_lengths
-from tunecli.models.onnx.importer import NeedsValues
 
 NUMBERS = {name: np.array([n]) for n, name in enumerate(("zero", "one", "two", "three"))}
 NUMBERS |= {"minus": np.array([-1]), "most": np.array([2**63 - 1])}

@@ -162,7 +162,7 @@ def test_a_call_takes_the_version_for_the_nearest_sizes():
     ((small,),), ((large,),) = (
         schedules_of(p, on, (n,)).values() for p, n in [(plan, 2), (doubling, 64)]
     )
-    model = tunecli.Model(plan, on.model(plan, dict.fromkeys(plan.layers, (small, large))))
+    model = tunecli.Model(on.model(plan, dict.fromkeys(plan.layers, (small, large))))
     assert [model(np.ones(n, "f"))[0] for n in (1, 6, 7, 1000)] == [1, 1, 2, 2]
 
 
@@ -193,7 +193,7 @@ def test_a_warm_start_compiles_nothing(monkeypatch):
     for name in ("build.lower", "llvm.object_code"):
         monkeypatch.setattr(f"tunecli.codegen.{name}", pytest.fail)
     x = random_inputs(plan, n=3)["x"]
-    assert_close(tunecli.Model(plan, on.model(plan, schedules))(x), expected(x))
+    assert_close(tunecli.Model(on.model(plan, schedules))(x), expected(x))
 
 
 def test_code_is_cached_for_its_own_schedule_and_cpu():

@@ -80,7 +80,7 @@ def test_shapes_that_depend_on_values_are_compiled_at_the_call(monkeypatch):
     model = tunecli.compile(parsed(text % "ReduceMax"))
     for axis in (0, 1):
         np.testing.assert_array_equal(model(X, axes=np.array([axis])), X.max(axis))
-    forbid(monkeypatch, "tunecli.api.compiling.import_model")
+    forbid(monkeypatch, "tunecli.tuning.model.preparing.import_model")
     np.testing.assert_array_equal(model(-X, np.array([0])), (-X).max(0))
 
 

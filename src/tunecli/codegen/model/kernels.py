@@ -2,15 +2,14 @@
 
 import hashlib
 import pickle
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 
 import llvmlite
 
 from tunecli import cache
 from tunecli.codegen import cpu, llvm
 from tunecli.codegen.build import KernelSpec, Module, build
-from tunecli.codegen.compiled import Compiled
+from tunecli.codegen.model.program import LayerKernel, Packer
 from tunecli.dag.aliasing import in_place_pairs
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import dag_to_json
@@ -18,29 +17,6 @@ from tunecli.lower.program import Function, Program
 from tunecli.records.record import Candidate
 from tunecli.target.cpu import Cpu
 from tunecli.target.gpu import Gpu
-
-
-@dataclass(frozen=True)
-class Packer:
-    """An object file, whose function writes `bytes`. Equal packers have one `symbol`."""
-
-    symbol: str
-    code: bytes
-    bytes: int
-
-
-@dataclass(frozen=True)
-class LayerKernel:
-    """`compiled` takes the inputs at the positions in `packers` packed. Its symbol is that of no
-    other kernel. `in_place` has the positions of an input and an output that may be one array.
-
-    A kernel for an export has no code of its own, and is kept `lowered` instead.
-    """
-
-    compiled: Compiled
-    packers: Mapping[int, Packer]
-    in_place: frozenset[tuple[int, int]]
-    lowered: Program | None = None
 
 
 def layer_kernel(dag: Dag, candidate: Candidate, target: Cpu | Gpu) -> LayerKernel:

@@ -5,9 +5,9 @@ from functools import cache, reduce
 from itertools import accumulate
 
 from tunecli.codegen.model.arena import Block, aligned, plan_arena
-from tunecli.codegen.model.kernels import LayerKernel
 from tunecli.codegen.model.program import (
     CallVersion,
+    LayerKernel,
     LinkedCall,
     ModelProgram,
     Place,

@@ -6,13 +6,36 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from tunecli.codegen.compiled import Compiled
 from tunecli.codegen.model.arena import ArenaPlan, Block
-from tunecli.codegen.model.kernels import LayerKernel, Packer
 from tunecli.dag.operation import Requirement
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import Length, Size
 from tunecli.lower.program import Program
 from tunecli.models.plan import Call
+
+
+@dataclass(frozen=True)
+class Packer:
+    """An object file, whose function writes `bytes`. Equal packers have one `symbol`."""
+
+    symbol: str
+    code: bytes
+    bytes: int
+
+
+@dataclass(frozen=True)
+class LayerKernel:
+    """`compiled` takes the inputs at the positions in `packers` packed. Its symbol is that of no
+    other kernel. `in_place` has the positions of an input and an output that may be one array.
+
+    A kernel for an export has no code of its own, and is kept `lowered` instead.
+    """
+
+    compiled: Compiled
+    packers: Mapping[int, Packer]
+    in_place: frozenset[tuple[int, int]]
+    lowered: Program | None = None
 
 
 @dataclass(frozen=True)

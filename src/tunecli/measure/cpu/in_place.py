@@ -13,8 +13,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tunecli.codegen.model.kernels import LayerKernel, cached_object_code
-from tunecli.codegen.model.program import ModelProgram, Weight
+from tunecli.codegen.model.kernels import cached_object_code
+from tunecli.codegen.model.program import LayerKernel, ModelProgram, Weight
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import Var, length_at
 from tunecli.models.plan import Plan

@@ -14,7 +14,7 @@ from tunecli.dag.functions import const, if_then_else
 from tunecli.dag.operation import Compute, Placeholder
 from tunecli.dag.tensor import Tensor, numbered
 from tunecli.dag.value import Value
-from tunecli.errors import ModelError, WorkloadError
+from tunecli.errors import NeedsValues, WorkloadError
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
 from tunecli.ir.index import Index, Length, Var
@@ -29,15 +29,6 @@ from tunecli.reference.values import Array
 # A tensor of at most this many elements may be a shape, or the padding of one.
 SMALL = 16
 _LONGEST_STATIC = 1 << 16
-
-
-class NeedsValues(ModelError):
-    """A shape depends on the values of the inputs in `names`. Given those, an import may go on to
-    ask for more."""
-
-    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
-        super().__init__(message)
-        self.names = tuple(names)
 
 
 @cache

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto, SparseTensorProto, TensorProto
 
     from tunecli.models.constants import Reader
-    from tunecli.models.onnx.storage import Store
+    from tunecli.models.onnx.storage import Store, StoredFile
     from tunecli.reference.values import Array
 
 
@@ -58,6 +58,15 @@ class OnnxFile:
         from tunecli.models.onnx.parsing import with_all_data
 
         return with_all_data(self.proto, self.stores)
+
+    @property
+    def external_files(self) -> dict[str, StoredFile]:
+        """By their locations."""
+        from tunecli.models.onnx.storage import StoredFile
+        from tunecli.models.onnx.wire import IN_MODEL
+
+        stores = self.stores.items()
+        return {at: x for at, x in stores if at != IN_MODEL and isinstance(x, StoredFile)}
 
     @cached_property
     def fingerprint(self) -> str:

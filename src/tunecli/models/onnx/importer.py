@@ -9,12 +9,12 @@ import numpy as np
 from onnx import ValueInfoProto
 
 from tunecli.dag.tensor import Tensor
-from tunecli.errors import ModelError, WorkloadError
+from tunecli.errors import ModelError, NeedsValues, WorkloadError
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import Index, Length, Var
 from tunecli.ir.printer import format_lengths
 from tunecli.models.graph import Graph
-from tunecli.models.onnx.builder import Builder, NeedsValues, dtype_of
+from tunecli.models.onnx.builder import Builder, dtype_of
 from tunecli.models.onnx.file import OnnxFile
 from tunecli.models.onnx.schemas import opsets_of
 from tunecli.models.onnx.scope import Scope
@@ -22,8 +22,6 @@ from tunecli.models.onnx.support import local_functions, require_supported
 from tunecli.ops.arguments import require
 from tunecli.reference.values import Array
 from tunecli.target.resources import memory_bytes
-
-__all__ = ["NeedsValues", "import_graph"]
 
 # Exporters write these for a dimension that they have no name for.
 _NO_NAMES = ("", "?", "None", "-1")

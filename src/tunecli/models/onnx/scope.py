@@ -21,9 +21,9 @@ from onnx import (
 from onnx.shape_inference import InferenceError
 
 from tunecli.dag.tensor import Tensor
-from tunecli.errors import WorkloadError
+from tunecli.errors import NeedsValues, WorkloadError
 from tunecli.models.graph import Node
-from tunecli.models.onnx.builder import Builder, NeedsValues
+from tunecli.models.onnx.builder import Builder
 from tunecli.models.onnx.context import NodeContext, Operand, Stored, stored_dtype
 from tunecli.models.onnx.empty import applied
 from tunecli.models.onnx.ordering import needed_nodes

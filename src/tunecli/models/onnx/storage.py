@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -45,6 +46,12 @@ class StoredFile:
     @property
     def identity(self) -> bytes:
         return ascii(self).encode()
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether any later change must show in the stamps. Some file systems keep whole seconds,
+        and hide a change that follows another at once."""
+        return self.changed % 10**9 != 0 or time.time_ns() > self.changed + 2 * 10**9
 
     def read(self, offset: int, length: int) -> memoryview:
         """Mapped pages count as resident, so each part has a mapping that ends with its view."""

@@ -6,20 +6,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tunecli.codegen.model.driver import ARENA_BYTES, BAD_SIZES, RUN, RUN_TIMED, driver_text
-from tunecli.codegen.model.kernels import cached_object_code
-from tunecli.codegen.model.program import ModelProgram
+from tunecli.codegen.model.driver import ARENA_BYTES, BAD_SIZES, RUN, RUN_TIMED
 from tunecli.errors import ArgumentError
 from tunecli.ir.index import Var, length_at
-from tunecli.models.plan import Plan
 from tunecli.runtime.arrays import AnyArray, Array, DeviceArray
 from tunecli.runtime.cpu.native import LoadedCode, pointer_table
 from tunecli.runtime.cpu.threads import THREAD_LIMIT
 from tunecli.runtime.model.executable import ModelExecutable
+from tunecli.runtime.model.image import ModelImage
 from tunecli.runtime.model.pages import mapped_zeros
 from tunecli.runtime.model.signature import shape_at
 from tunecli.runtime.model.weights import packed_weights
-from tunecli.target.cpu import Cpu
 
 _POINTER, _COUNT = ctypes.c_void_p, ctypes.c_int64
 _RUN_TYPES = (_POINTER, _POINTER, _POINTER, ctypes.c_int32)
@@ -35,12 +32,11 @@ class _Arena:
 
 
 class CpuModel(ModelExecutable):
-    def __init__(self, plan: Plan, program: ModelProgram, cpu: Cpu) -> None:
-        super().__init__(plan, program)
+    def __init__(self, image: ModelImage) -> None:
+        super().__init__(image.signature, program := image.program)
         kernels = [kernel.compiled for kernel in program.kernels.values()]
-        driver = cached_object_code(driver_text(program, cpu.triple), cpu)
         self._code = code = LoadedCode(
-            [driver, *(file for kernel in kernels for file in kernel.code)],
+            [image.driver, *(file for kernel in kernels for file in kernel.code)],
             (ARENA_BYTES, RUN, RUN_TIMED),
             sorted({name for kernel in kernels for name in kernel.libraries}),
         )
@@ -48,7 +44,7 @@ class CpuModel(ModelExecutable):
         self._run = ctypes.CFUNCTYPE(None, *_RUN_TYPES)(code.address(RUN))
         timed = ctypes.CFUNCTYPE(None, *_RUN_TYPES, _COUNT, _COUNT, _POINTER)
         self._run_timed = timed(code.address(RUN_TIMED))
-        self._weights = packed_weights(program, plan.constants)
+        self._weights = packed_weights(program, image.constants)
         self._weights_address = self._weights.ctypes.data
         self._pack_words = struct.Struct(f"{len(program.arrays) + len(program.sizes)}Q").pack
         # Arenas that no call is using. Taking one and putting it back are both atomic, so there is

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tunecli.codegen.model.program import ModelProgram
-from tunecli.models.plan import Call, Plan
+from tunecli.models.plan import Call
 from tunecli.runtime.arrays import AnyArray, Array, new_output
 from tunecli.runtime.model.signature import Signature
 from tunecli.runtime.streams import stream_for
@@ -23,8 +23,8 @@ class ModelExecutable(ABC):
     which meet the plan's requirements.
     """
 
-    def __init__(self, plan: Plan, program: ModelProgram) -> None:
-        self.program, self._signature = program, Signature(plan)
+    def __init__(self, signature: Signature, program: ModelProgram) -> None:
+        self.program, self.signature = program, signature
 
     @abstractmethod
     def run(self, arrays: Sequence[AnyArray], sizes: tuple[int, ...]) -> None: ...
@@ -56,7 +56,7 @@ class ModelExecutable(ABC):
         return zip(calls, self._results(*self._arguments(inputs)))
 
     def _arguments(self, inputs: Mapping[str, Any]) -> tuple[list[AnyArray], tuple[int, ...]]:
-        arrays = self._signature.arrays(self._signature.in_order((), inputs), stream_for([], None))
-        shapes = self._signature.shapes(arrays)
-        outputs = (new_output(x, p.dtype) for x, p in zip(shapes.outputs, self._signature.outputs))
+        arrays = self.signature.arrays(self.signature.in_order((), inputs), stream_for([], None))
+        shapes = self.signature.shapes(arrays)
+        outputs = (new_output(x, p.dtype) for x, p in zip(shapes.outputs, self.signature.outputs))
         return [*arrays, *outputs], shapes.sizes

@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tunecli.models.plan import Plan
 from tunecli.runtime.arrays import (
     AnyArray,
     converted_like,
@@ -19,7 +18,7 @@ from tunecli.runtime.arrays import (
 from tunecli.runtime.kernel import format_parameters
 from tunecli.runtime.model.executable import ModelExecutable
 from tunecli.runtime.model.outputs import OutputPool
-from tunecli.runtime.model.signature import Shapes, Signature
+from tunecli.runtime.model.signature import Shapes
 from tunecli.runtime.streams import stream_for
 
 _MOST_REMEMBERED = 256
@@ -30,10 +29,10 @@ class Model:
     for several `outputs`. The `sizes` are read from the inputs' shapes. Several threads may call it
     at once."""
 
-    def __init__(self, plan: Plan, executable: ModelExecutable) -> None:
-        self.name, self.executable, self._signature = plan.name, executable, Signature(plan)
-        self.inputs, self.outputs = self._signature.inputs, self._signature.outputs
-        self.sizes = tuple(size.name for size in plan.sizes)
+    def __init__(self, executable: ModelExecutable) -> None:
+        self.executable, self._signature = executable, (signature := executable.signature)
+        self.name, self.inputs, self.outputs = signature.name, signature.inputs, signature.outputs
+        self.sizes = tuple(size.name for size in signature.sizes)
         self._pools = [OutputPool(output.dtype) for output in self.outputs]
         # By the shapes and types of inputs that have passed the checks.
         self._known: dict[tuple[object, ...], Shapes] = {}

@@ -10,7 +10,7 @@ from typing import Any
 
 from tunecli.backends.device import Device
 from tunecli.codegen.compiled import Compiled
-from tunecli.codegen.model.kernels import LayerKernel
+from tunecli.codegen.model.program import LayerKernel
 from tunecli.dag.serial import dag_to_json, digest
 from tunecli.errors import CheckError
 from tunecli.frontend.workload import Definition

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tunecli.dag.size_inference import SizeInference
-from tunecli.errors import ArgumentError, ModelError, WorkloadError, warn
+from tunecli.errors import ArgumentError, ModelError, NeedsValues, WorkloadError, warn
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
 from tunecli.models.onnx.file import OnnxFile, open_model
@@ -33,7 +33,6 @@ class ImportedModel:
 def open_and_import(what: Any, options: TuneOptions) -> ImportedModel:
     """For a caller that compiles a file or a ModelProto once, whatever values it gets later."""
     file = open_model(what)
-    from tunecli.models.onnx.importer import NeedsValues
 
     try:
         model = import_model(file, options.inputs, options.narrow_type)
@@ -49,7 +48,7 @@ def import_model(
     file: OnnxFile, inputs: Inputs | None = None, precision: DType | None = None
 ) -> ImportedModel:
     """Inputs whose values decide shapes must be among `inputs`."""
-    from tunecli.models.onnx.importer import NeedsValues, import_graph
+    from tunecli.models.onnx.importer import import_graph
 
     arrays = {name: as_array(source) for name, source in (inputs or {}).items()}
     known: dict[str, Array] = {}

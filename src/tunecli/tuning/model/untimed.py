@@ -32,7 +32,7 @@ _FEW_TASKS, _FEW_BYTES, _FEW_OPERATIONS = 48, 4 << 20, 2e7
 
 @dataclass(frozen=True)
 class CheckedModel:
-    """There is no `model` where this machine cannot run it."""
+    """There is no `model` where this machine cannot run it, or where the check was remembered."""
 
     candidates: Mapping[LayerTask, Candidate]
     model: Model | None
@@ -44,14 +44,27 @@ class CheckedModel:
 
 
 def untimed_model(job: ModelJob) -> Model:
-    if (choices := remembered_choices(job)) is not None:
-        schedules = schedules_of(starting_candidates(job, choices))
-        if check := remembered_check(job, schedules):
-            warn_of_precision(job.plan.name, check, job.device)
-            return linked(job, schedules)
-    checked = checked_model(job)
-    warn_of_precision(job.plan.name, checked.check, job.device)
+    checked = untimed(job)
     return checked.model or linked(job, checked.schedules)
+
+
+def untimed(job: ModelJob) -> CheckedModel:
+    """It is checked unless an earlier check is remembered. The warnings are the same either way."""
+    checked = remembered_model(job)
+    if checked and checked.check.unchecked:
+        warn(f"{job.plan.name} is not checked as a whole: {checked.check.unchecked}")
+    checked = checked or checked_model(job)
+    warn_of_precision(job.plan.name, checked.check, job.device)
+    return checked
+
+
+def remembered_model(job: ModelJob) -> CheckedModel | None:
+    """If the cache has its first choices, and its check with those."""
+    if (choices := remembered_choices(job)) is None:
+        return None
+    candidates = starting_candidates(job, choices)
+    check = remembered_check(job, schedules_of(candidates))
+    return CheckedModel(candidates, None, check) if check else None
 
 
 def checked_model(job: ModelJob) -> CheckedModel:
@@ -75,7 +88,7 @@ def skipped_check(job: ModelJob) -> ModelCheck:
 
 
 def linked(job: ModelJob, schedules: Schedules) -> Model:
-    return Model(job.plan, job.device.model(job.plan, schedules))
+    return Model(job.device.model(job.plan, schedules))
 
 
 @contextmanager

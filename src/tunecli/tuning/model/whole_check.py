@@ -12,7 +12,6 @@ from typing import Any
 
 from tunecli import cache
 from tunecli.dag.serial import dag_to_json
-from tunecli.errors import warn
 from tunecli.ir.buffer import Buffer
 from tunecli.measure.messages import Request
 from tunecli.measure.worker import WorkerError
@@ -81,8 +80,6 @@ def check_whole(
 def remembered_check(job: ModelJob, schedules: Schedules) -> ModelCheck | None:
     stored = cache.get(_key(job, schedules))
     check: ModelCheck | None = None if stored is None else pickle.loads(stored)
-    if check and check.unchecked:
-        warn(f"{job.plan.name} is not checked as a whole: {check.unchecked}")
     return check
 
 

@@ -12,11 +12,11 @@ import numpy as np
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Placeholder
 from tunecli.dag.sizes import fixed_at
-from tunecli.errors import WorkloadError
+from tunecli.errors import NeedsValues, WorkloadError
 from tunecli.ir.buffer import Buffer
 from tunecli.models.graph import Graph, Node
 from tunecli.models.onnx.file import OnnxFile
-from tunecli.models.onnx.importer import NeedsValues, import_graph
+from tunecli.models.onnx.importer import import_graph
 from tunecli.reference.evaluate import Effort, Evaluation
 from tunecli.reference.values import Array
 from tunecli.validation.models.conditioning import unexplained

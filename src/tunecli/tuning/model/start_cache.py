@@ -1,0 +1,135 @@
+"""Keeps the image of a checked model in the cache, for a later start that asks for the same."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import pickle
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numpy as np
+
+from tunecli import cache
+from tunecli.errors import ModelError, TunecliError
+from tunecli.models.onnx.storage import StoredFile, external_file
+from tunecli.target.host import this_host
+from tunecli.target.resources import usable_cpus
+from tunecli.tuning.options import TuneOptions
+
+_LARGEST_IMAGE = cache.MOST_BYTES // 4
+
+
+@dataclass(frozen=True)
+class Start:
+    """A request for a model to run. `source` is the path of an ONNX file, or a ModelProto.
+
+    If it `follows_log`, the log must have the model, and decides the device unless the options have
+    a target. Otherwise only records of the options' own device count.
+    """
+
+    source: Any
+    options: TuneOptions
+    follows_log: bool = False
+
+    @property
+    def path(self) -> Path | None:
+        return Path(self.source) if isinstance(self.source, str | os.PathLike) else None
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """`external` has the files of data that the `image` was made from, by the model's names for
+    them. The user is given the `warnings` at each start."""
+
+    image: bytes
+    external: Mapping[str, StoredFile]
+    warnings: Sequence[str]
+
+
+def start_key(start: Start) -> str | None:
+    """It covers all that decides the image, but for external data. A start has none if it reads
+    what cannot be read twice, such as a pipe, or what is not there."""
+    options = start.options
+    if start.path is None or not (file := _settled_file(start.path)):
+        return None
+    try:
+        log = _log_digest(options.log)
+        inputs = {str(name): _data_digest(x) for name, x in (options.inputs or {}).items()}
+        sizes = [(repr(name), _listed(x)) for name, x in (options.sizes or {}).items()]
+    except (OSError, ValueError, TunecliError):
+        return None
+    # A budget matters only where there is tuning to do, and such a start is not saved.
+    others = replace(options, log=None, inputs=None, sizes=None, seconds=options.seconds and 1)
+    threads = len(usable_cpus()), os.environ.get("OMP_NUM_THREADS")
+    return cache.key_of(
+        "model start",
+        (start.path.name, file.identity.decode(), start.follows_log),
+        (log, inputs, sizes, repr(others)),
+        (asdict(this_host()), threads),
+        (sys.version, np.__version__, llvmlite.__version__),
+    )
+
+
+def saved_model(start: Start, key: str) -> SavedModel | None:
+    stored = cache.get(key)
+    saved: SavedModel | None = None if stored is None else pickle.loads(stored)
+    return saved if saved and _has_same_data(start, saved) else None
+
+
+def save_model(start: Start, key: str, saved: SavedModel) -> None:
+    """`key` is from before the image was made. Nothing is saved if a file has changed since."""
+    is_current = start_key(start) == key and _has_same_data(start, saved)
+    if is_current and len(saved.image) <= _LARGEST_IMAGE:
+        cache.put(key, pickle.dumps(saved))
+
+
+def _has_same_data(start: Start, saved: SavedModel) -> bool:
+    assert start.path
+    try:
+        files = saved.external.items()
+        return all(external_file(start.path, name) == x and x.is_settled for name, x in files)
+    except ModelError:
+        return False
+
+
+def _settled_file(path: Path) -> StoredFile | None:
+    try:
+        file = StoredFile.at(path)
+    except ModelError:
+        return None
+    return file if file.is_settled else None
+
+
+def _log_digest(log: str | Path | None) -> tuple[str, str] | None:
+    """With its name, which warnings give."""
+    if not log or (str(log) != "-" and not os.path.lexists(log)):
+        return None
+    if str(log) == "-" or not os.path.isfile(log) or _is_descriptor(log):
+        raise ValueError("it is no plain file")
+    with open(log, "rb") as file:
+        return str(log), hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _is_descriptor(path: str | Path) -> bool:
+    """Such a path names another file in each process."""
+    return os.path.abspath(path).startswith(("/dev/fd/", "/dev/stdin", "/proc/"))
+
+
+def _data_digest(source: object) -> tuple[object, ...]:
+    from tunecli.validation.inputs import as_array
+
+    array = as_array(source)
+    return repr(array.dtype), array.shape, hashlib.sha256(array.tobytes()).hexdigest()
+
+
+def _listed(values: object) -> list[str]:
+    if not isinstance(values, Iterable) or isinstance(values, str):
+        return [repr(values)]
+    if iter(values) is values:
+        raise ValueError("an iterator can be read only once")
+    return list(map(repr, values))
