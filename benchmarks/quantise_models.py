@@ -32,11 +32,11 @@ def static(source, result, **options):
 
 
 def four_bits(source, result, **options):
-    """The quantiser takes no Gemm, and raises the opset without converting the nodes."""
+    """The quantiser takes no Gemm. For QDQ it raises the opset without converting the nodes."""
     model = ONNXModel(onnx.load(source))
     model.replace_gemm_with_matmul()
     proto = model.model
-    if all(each.version < 21 for each in proto.opset_import):
+    if "quant_format" in options and all(each.version < 21 for each in proto.opset_import):
         proto = onnx.version_converter.convert_version(proto, 21)
     quantiser = MatMulNBitsQuantizer(proto, block_size=32, is_symmetric=True, **options)
     quantiser.process()
