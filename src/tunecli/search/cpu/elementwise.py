@@ -45,6 +45,9 @@ def elementwise_tile(
     counts = {n: 1 / n for n in (1, 2) if n == 1 or n <= most}
     if most >= 4 and across is None and not lengths:
         counts[4] = 1 / 4
+    if vector == stored_along and any(x.dtype.bytes == 1 for x in op.inputs):
+        # Bytes under a mask are loaded one by one, so a panel of them takes whole tiles.
+        counts = {n: x for n, x in counts.items() if n == 1 or _fills(box[vector], n * lanes)}
     lengths[vector] = lanes * chooser.pick(f"{op.name} vectors", counts)
     others = [axis for axis in axes if axis not in lengths]
     if across is not None:
@@ -54,6 +57,11 @@ def elementwise_tile(
         heights = {n: 1 / n for n in (1, 2, 4, 8) if n <= box[others[-1]]}
         lengths[others[-1]] = chooser.pick(f"{op.name} rows", {1: 1} if periods else heights)
     return Tile(vector, lengths)
+
+
+def _fills(extent: int, length: int) -> bool:
+    """Whether tiles of this length suit the extent, and any equal panels that it consists of."""
+    return extent >= length and extent.bit_count() == 1
 
 
 def _cost(

@@ -52,9 +52,16 @@ class CpuSketch:
     """Derives one schedule."""
 
     def __init__(
-        self, dag: Dag, cpu: Cpu, chooser: Chooser, libraries: Sequence[str], rewrites: bool
+        self,
+        dag: Dag,
+        cpu: Cpu,
+        chooser: Chooser,
+        libraries: Sequence[str],
+        rewrites: bool,
+        cold_weights: bool,
     ) -> None:
         self.cpu, self.chooser, self._libraries = cpu, chooser, libraries
+        self._cold_weights = cold_weights
         self.state = State(dag)
         if rewrites:
             choose_rewrites(chooser, self.state, cpu)
@@ -103,6 +110,8 @@ class CpuSketch:
         op = programs[stage]
         if op.reducer or not len(op.inputs) == len(op.outputs) == 1 or self.state.is_output(stage):
             return
+        if self._cold_weights and op.inputs[0].dtype.bytes == 1 < op.outputs[0].dtype.bytes:
+            return  # Quantised weights stay as small as they are.
         readers = sum(op.inputs[0] in each.inputs for each in programs.values())
         if op.inputs[0] in dag.layout_free and readers == 1:
             self._done.add(stage)
@@ -236,7 +245,8 @@ class CpuSketch:
             if not (once and direct and read.is_reused) or tensor not in stage.op.inputs:
                 continue
             if tensor in self.prepacked:
-                is_narrow = reads_int16 and tensor.dtype.bytes == 1
+                # Twice the bytes from memory would cost more than widening them in registers.
+                is_narrow = reads_int16 and tensor.dtype.bytes == 1 and not self._cold_weights
                 if is_narrow and self.chooser.flip(f"{op.name} widens {tensor.name}", 0.6):
                     self.state.defer(Widen, source := self._private_source(stage, tensor))
                     if source not in self._done:

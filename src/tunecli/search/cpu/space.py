@@ -44,7 +44,12 @@ class CpuSpace:
 
     def derive(self, chooser: Chooser) -> Schedule:
         return CpuSketch(
-            at_mean_lengths(self.dag), self.cpu, chooser, self.libraries, self.rewrites
+            at_mean_lengths(self.dag),
+            self.cpu,
+            chooser,
+            self.libraries,
+            self.rewrites,
+            self.cold_weights,
         ).derive()
 
     def replay(self, candidate: Candidate) -> Schedule:
