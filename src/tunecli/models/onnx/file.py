@@ -60,13 +60,13 @@ class OnnxFile:
         return with_all_data(self.proto, self.stores)
 
     @property
-    def external_files(self) -> dict[str, StoredFile]:
-        """By their locations."""
+    def files(self) -> dict[str | None, StoredFile]:
+        """Those of external data by their locations, and the model's own under None."""
         from tunecli.models.onnx.storage import StoredFile
         from tunecli.models.onnx.wire import IN_MODEL
 
         stores = self.stores.items()
-        return {at: x for at, x in stores if at != IN_MODEL and isinstance(x, StoredFile)}
+        return {None if at == IN_MODEL else at: x for at, x in stores if isinstance(x, StoredFile)}
 
     @cached_property
     def fingerprint(self) -> str:

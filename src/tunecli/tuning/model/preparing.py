@@ -7,7 +7,6 @@ from functools import partial
 from tunecli.backends.cpu import CpuDevice
 from tunecli.errors import recorded_warnings
 from tunecli.models.onnx.file import OnnxFile, open_model
-from tunecli.models.plan import Schedules
 from tunecli.records.writer import LogWriter
 from tunecli.reference.values import Array
 from tunecli.runtime.model.model import Model
@@ -18,6 +17,7 @@ from tunecli.tuning.model.importing import ImportedModel, import_model, with_dat
 from tunecli.tuning.model.job import ModelJob, job_from_log
 from tunecli.tuning.model.precision import warn_of_precision
 from tunecli.tuning.model.report import ModelObserver
+from tunecli.tuning.model.saving import save_tuned, saved_form
 from tunecli.tuning.model.start_cache import SavedModel, Start, save_model
 from tunecli.tuning.model.untimed import linked, remembered_model, untimed, untimed_model
 from tunecli.tuning.on_demand import usable_records
@@ -30,7 +30,7 @@ def prepared_model(start: Start, key: str | None, stopwatch: Stopwatch) -> Model
         if _needs_tuning(job):
             return _tuned(job, stopwatch)
         checked = untimed(job)
-    if key and remembered_model(job) and (saved := _saved(job, checked.schedules, warnings)):
+    if key and remembered_model(job) and (saved := saved_form(job, checked.schedules, warnings)):
         save_model(start, key, saved)
     return checked.model or linked(job, checked.schedules)
 
@@ -43,7 +43,7 @@ def prepared_image(start: Start, key: str) -> SavedModel | None:
         if not isinstance(job.device, CpuDevice):
             return None
         schedules = untimed(job).schedules
-    if (saved := _saved(job, schedules, warnings)) and remembered_model(job):
+    if (saved := saved_form(job, schedules, warnings)) and remembered_model(job):
         save_model(start, key, saved)
     return saved
 
@@ -89,16 +89,6 @@ def _tuned(job: ModelJob, stopwatch: Stopwatch) -> Model:
     report = tune_job(job, job.missing, log, ModelObserver(), stopwatch)
     if report.run and report.run.interrupted:
         raise KeyboardInterrupt
+    save_tuned(job.model, job.options)
     warn_of_precision(report.plan.name, report.check, report.device)
     return report.model or linked(job, report.schedules)
-
-
-def _saved(job: ModelJob, schedules: Schedules, warnings: Sequence[str]) -> SavedModel | None:
-    """Only a CPU's model has an image."""
-    if not isinstance(job.device, CpuDevice):
-        return None
-    image = job.device.model_image(job.plan, schedules)
-    try:
-        return SavedModel(image.to_bytes(), job.model.file.external_files, warnings)
-    except RecursionError:  # A constant is the end of a very long chain of operations.
-        return None

@@ -23,6 +23,7 @@ from tunecli.tuning.model.in_place import InPlaceTuner
 from tunecli.tuning.model.isolated import keep_faster, log_estimates, tune_isolated
 from tunecli.tuning.model.job import ModelJob, model_device, model_job
 from tunecli.tuning.model.report import ModelObserver, ModelReport
+from tunecli.tuning.model.saving import save_for_compile
 from tunecli.tuning.model.state import RunState
 from tunecli.tuning.model.tasks import LayerTask, schedules_of
 from tunecli.tuning.model.untimed import linked, open_queue, skipped_check
@@ -44,7 +45,10 @@ def tune_model(
     model = open_and_import(what, options)
     device, log = model_device(model.plan, options), LogWriter(options.log, retain=False)
     job = model_job(model, device, options, best_records(log.records, options.rewrites))
-    return tune_job(job, job.tasks, log, observer, stopwatch)
+    report = tune_job(job, job.tasks, log, observer, stopwatch)
+    if report.model:
+        save_for_compile(job)
+    return report
 
 
 def tune_job(

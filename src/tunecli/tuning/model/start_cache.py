@@ -43,11 +43,11 @@ class Start:
 
 @dataclass(frozen=True)
 class SavedModel:
-    """`external` has the files of data that the `image` was made from, by the model's names for
-    them. The user is given the `warnings` at each start."""
+    """The `image` was made from the `files`, as an `OnnxFile` lists them. The user is given the
+    `warnings` at each start."""
 
     image: bytes
-    external: Mapping[str, StoredFile]
+    files: Mapping[str | None, StoredFile]
     warnings: Sequence[str]
 
 
@@ -55,16 +55,17 @@ def start_key(start: Start) -> str | None:
     """It covers all that decides the image, but for external data. A start has none if it reads
     what cannot be read twice, such as a pipe, or what is not there."""
     options = start.options
-    if start.path is None or not (file := _settled_file(start.path)):
+    if start.path is None:
         return None
     try:
-        log = _log_digest(options.log)
+        file, log = StoredFile.at(start.path), _log_digest(options.log)
         inputs = {str(name): _data_digest(x) for name, x in (options.inputs or {}).items()}
-        sizes = [(repr(name), _listed(x)) for name, x in (options.sizes or {}).items()]
+        sizes = {repr(name): _listed(x) for name, x in (options.sizes or {}).items()}
     except (OSError, ValueError, TunecliError):
         return None
     # A budget matters only where there is tuning to do, and such a start is not saved.
-    others = replace(options, log=None, inputs=None, sizes=None, seconds=options.seconds and 1)
+    others = replace(options, targets=list(options.targets), seconds=options.seconds and 1)
+    others = replace(others, log=None, inputs=None, sizes=None)
     threads = len(usable_cpus()), os.environ.get("OMP_NUM_THREADS")
     return cache.key_of(
         "model start",
@@ -78,41 +79,33 @@ def start_key(start: Start) -> str | None:
 def saved_model(start: Start, key: str) -> SavedModel | None:
     stored = cache.get(key)
     saved: SavedModel | None = None if stored is None else pickle.loads(stored)
-    return saved if saved and _has_same_data(start, saved) else None
+    return saved if saved and _has_same_files(start, saved) else None
 
 
 def save_model(start: Start, key: str, saved: SavedModel) -> None:
     """`key` is from before the image was made. Nothing is saved if a file has changed since."""
-    is_current = start_key(start) == key and _has_same_data(start, saved)
+    is_current = start_key(start) == key and _has_same_files(start, saved)
     if is_current and len(saved.image) <= _LARGEST_IMAGE:
         cache.put(key, pickle.dumps(saved))
 
 
-def _has_same_data(start: Start, saved: SavedModel) -> bool:
-    assert start.path
+def _has_same_files(start: Start, saved: SavedModel) -> bool:
+    path = Path(start.source)
     try:
-        files = saved.external.items()
-        return all(external_file(start.path, name) == x and x.is_settled for name, x in files)
+        now = {at: external_file(path, at) if at else StoredFile.at(path) for at in saved.files}
     except ModelError:
         return False
-
-
-def _settled_file(path: Path) -> StoredFile | None:
-    try:
-        file = StoredFile.at(path)
-    except ModelError:
-        return None
-    return file if file.is_settled else None
+    return now == saved.files and all(file.is_settled for file in now.values())
 
 
 def _log_digest(log: str | Path | None) -> tuple[str, str] | None:
-    """With its name, which warnings give."""
+    """With its path, since warnings may name it."""
     if not log or (str(log) != "-" and not os.path.lexists(log)):
         return None
     if str(log) == "-" or not os.path.isfile(log) or _is_descriptor(log):
         raise ValueError("it is no plain file")
     with open(log, "rb") as file:
-        return str(log), hashlib.file_digest(file, "sha256").hexdigest()
+        return os.path.abspath(log), hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _is_descriptor(path: str | Path) -> bool:

@@ -50,12 +50,18 @@ def untimed_model(job: ModelJob) -> Model:
 
 def untimed(job: ModelJob) -> CheckedModel:
     """It is checked unless an earlier check is remembered. The warnings are the same either way."""
-    checked = remembered_model(job)
-    if checked and checked.check.unchecked:
-        warn(f"{job.plan.name} is not checked as a whole: {checked.check.unchecked}")
-    checked = checked or checked_model(job)
+    if checked := remembered_model(job):
+        warn_of_check(job, checked.check)
+        return checked
+    checked = checked_model(job)
     warn_of_precision(job.plan.name, checked.check, job.device)
     return checked
+
+
+def warn_of_check(job: ModelJob, remembered: ModelCheck) -> None:
+    if remembered.unchecked:
+        warn(f"{job.plan.name} is not checked as a whole: {remembered.unchecked}")
+    warn_of_precision(job.plan.name, remembered, job.device)
 
 
 def remembered_model(job: ModelJob) -> CheckedModel | None:
