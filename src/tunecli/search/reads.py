@@ -155,7 +155,7 @@ def slides_over_channels(op: Compute) -> bool:
     a depthwise convolution or a pooling may be. Such a stage is bound by memory."""
     spatial, reduced = range(len(op.axes)), range(len(op.axes), len(op.all_axes))
     return any(
-        all(read.strides)
+        all(stride or axis.extent == 1 for stride, axis in zip(read.strides, op.all_axes))
         and read.slides(spatial, reduced)
         and not read.slides(spatial[-1:], reduced)
         for read in reads_of(op)

@@ -1,0 +1,18 @@
+import pytest
+
+from support import CPU, loop_ir, mismatch
+from tunecli import ops, te
+from tunecli.dag.tensor import dag_of
+from tunecli.search.choices import Chooser
+from tunecli.search.cpu.space import CpuSpace
+
+
+@pytest.mark.parametrize(("stride", "padding"), [(1, 1), (2, (0, 2, 1, 0))])
+def test_a_tile_in_the_interior_tests_for_no_edge(stride, padding):
+    x, w = te.placeholder((1, 13, 18, 16), name="x"), te.placeholder((3, 3, 16, 1), name="w")
+    dag = dag_of([x, w, ops.depthwise_conv2d(x, w, stride, padding, layout="NHWC")])
+    chooser = Chooser({"DepthwiseConv2d rewritten": "as written"})
+    steps = CpuSpace(dag, CPU).derive(chooser).candidate(chooser.made).steps
+    updates = [line for line in str(loop_ir(dag, steps)).splitlines() if "* w[" in line]
+    assert {"if_then_else" in line for line in updates} == {True, False}
+    assert mismatch(dag, steps) is None
