@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
 from itertools import islice
+from math import prod
 
 from tunecli.dag.analysis import profile
 from tunecli.dag.operation import Compute, Operation
@@ -52,16 +53,23 @@ def is_anchor(op: Operation) -> bool:
 def _share_a_kernel(first: Compute, between: Buffer, second: Compute) -> bool:
     """A depthwise convolution is bound by memory, so it joins a pointwise one beside it: the one
     before it, if it shrinks a result that would overflow the caches, or else the one after it."""
-    if not (is_product(first) and is_product(second)) or between.varies:
+    if not (is_product(first) and is_product(second)):
         return False
     if is_channelwise(first) and not has_window(second):
-        return between.bytes >= _SMALL_BYTES and not _shrinks_a_large_input(first)
+        return _item_bytes(between) >= _SMALL_BYTES and not _shrinks_a_large_input(first)
     return not has_window(first) and is_channelwise(second) and _shrinks_a_large_input(second)
 
 
 def _shrinks_a_large_input(op: Compute) -> bool:
-    largest = max(tensor.bytes for tensor in op.inputs)
-    return largest >= max(_LARGE_BYTES, 2 * op.outputs[0].bytes)
+    largest = max(map(_item_bytes, op.inputs))
+    return largest >= max(_LARGE_BYTES, 2 * _item_bytes(op.outputs[0]))
+
+
+def _item_bytes(tensor: Buffer) -> int:
+    """For one item, where the first dimension is a batch. It is 0 if any other varies."""
+    fixed = [length for length in tensor.lengths if isinstance(length, int)]
+    is_known = all(isinstance(length, int) for length in tensor.lengths[1:])
+    return prod(fixed) * tensor.dtype.bytes if is_known else 0
 
 
 def _is_map(op: Operation) -> bool:

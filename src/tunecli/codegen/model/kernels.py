@@ -10,6 +10,7 @@ from tunecli import cache
 from tunecli.codegen import cpu, llvm
 from tunecli.codegen.build import KernelSpec, Module, build
 from tunecli.codegen.model.program import LayerKernel, Packer
+from tunecli.codegen.model.specialised import specialised_program
 from tunecli.dag.aliasing import in_place_pairs
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import dag_to_json
@@ -40,7 +41,10 @@ def lowered_kernel(
     """The packers are compiled for the CPU `here`, if that is given. They write the same bytes on
     any, since lowering has settled the order."""
     symbol = f"layer_{_layer_key(dag, candidate, target)[:20]}"
-    (program,) = build([KernelSpec(dag.general, candidate, symbol)], target).programs
+    if isinstance(target, Gpu):
+        (program,) = build([KernelSpec(dag.general, candidate, symbol)], target).programs
+    else:
+        program = specialised_program(dag, candidate, symbol, target)
     alone = replace(program, packers={})
     compiled = Module((alone,), target).without_code()
     if isinstance(target, Gpu):
@@ -65,7 +69,7 @@ def _packer(function: Function, target: Cpu) -> Packer:
 
 
 def _layer_key(dag: Dag, candidate: Candidate, target: Cpu | Gpu) -> str:
-    return _key(target, dag_to_json(dag.general), candidate.steps, candidate.layout)
+    return _key(target, dag_to_json(dag), candidate.steps, candidate.layout)
 
 
 def _key(target: Cpu | Gpu, *parts: object) -> str:
