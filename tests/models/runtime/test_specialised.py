@@ -42,7 +42,7 @@ def test_a_layer_is_right_where_it_was_tuned_and_at_other_sizes(tuned, form):
     dag = task.definition.dag
     candidate = device.space(dag).derive(chooser := Chooser()).candidate(chooser.made)
     assert type(specialised_program(dag, candidate, "layer", CPU).functions[0].body) is form
-    model = Model(plan, device.model(plan, schedules_of({task: candidate})))
+    model = Model(device.model(plan, schedules_of({task: candidate})))
     for n in range(4):
         inputs = m.arrays(n=n)
         np.testing.assert_allclose(model(**inputs), *evaluated(graph, inputs), rtol=1e-4, atol=1e-4)

@@ -53,7 +53,7 @@ def test_the_winners_are_loaded_though_an_earlier_run_had_lower_times(tmp_path, 
     first = tune(log, trials=4, evenly=True)
     assert first.trials == 4 and loaded(log) == chosen(first)
     fake_times(lambda is_new: 5e-6 if is_new else 1e-5)
-    second = tune(log, trials=4, evenly=True)
+    second = tune(log, trials=6, evenly=True)  # More than one layer takes in a round.
     assert all(each.resumed for each in second.run.tasks) and second.check.error < 1e-5
     assert loaded(log) == chosen(second) and chosen(second).isdisjoint(chosen(first))
     assert second.after[0].seconds == pytest.approx(second.before[0].seconds / 2)
