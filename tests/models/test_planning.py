@@ -171,3 +171,9 @@ def test_a_long_chain_is_cut_into_kernels_of_bounded_size():
     for _ in range(150):
         x = ops.tanh(x) + x * 0.5
     assert len(checked_plan(m, x).calls) > 3
+
+
+def test_a_view_between_two_products_has_what_it_reads_in_memory():
+    m = GraphMaker()
+    y = conv(m, m.input(1, 16, 64, 64), 16, 3, groups=16)
+    checked_plan(m, m.constant(4, 16) @ ops.reshape(y, [16, -1]))

@@ -6,7 +6,7 @@ other operation joins the group that reads it, if there is only one; a move join
 The last operation of a group is its *root*, and only that one's results are stored.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
 from itertools import islice
@@ -72,6 +72,10 @@ def _item_bytes(tensor: Buffer) -> int:
     return prod(fixed) * tensor.dtype.bytes if is_known else 0
 
 
+def _is_dividing_reshape(op: Compute) -> bool:
+    return is_reshape(op) and has_divisions(loads_of(op)[0])
+
+
 def _is_map(op: Operation) -> bool:
     return isinstance(op, Compute) and not op.reducer
 
@@ -81,32 +85,40 @@ class _Grouping:
         self._graph = graph
         self._positions = {op: n for n, op in enumerate(graph.operations)}
         self.claimed: dict[Computed, Computed] = {}  # The root for an anchor and its epilogue.
+        self._anchors = defaultdict[Computed, list[Computed]](list)  # By their root.
 
     def claim(self, anchor: Compute) -> None:
         """Later anchors come first, so a sum of two results goes to the one computed last."""
         if total := self._total_of(anchor):
-            self.claimed[anchor] = self.claimed[total]
+            self._join([anchor], self.claimed[total])
         elif between := self._up_to_second_product(anchor):
-            self.claimed |= dict.fromkeys(between[:-1], self.claimed[between[-1]])
+            self._join(between[:-1], self.claimed[between[-1]])
         else:
             group = self._with_epilogue(anchor)
-            after = self._next_anchor(group[-1])
-            joins = after and _share_a_kernel(anchor, group[-1].outputs[0], after)
-            self.claimed |= dict.fromkeys(
-                group, self.claimed[after] if after and joins else group[-1]
-            )
+            path = self._up_to_next_anchor(group[-1])
+            if path and _share_a_kernel(anchor, group[-1].outputs[0], path[-1]):
+                self._join([*group, *path[:-1]], self.claimed[path[-1]])
+            else:
+                self._join(group, group[-1])
 
-    def _next_anchor(self, op: Computed) -> Compute | None:
-        """The one that alone reads a result, as it is or padded."""
+    def _join(self, operations: Sequence[Computed], root: Computed) -> None:
+        self.claimed |= dict.fromkeys(operations, root)
+        self._anchors[root] += filter(is_anchor, operations)
+
+    def _up_to_next_anchor(self, op: Computed) -> list[Compute]:
+        """The one that alone reads a result, after the padding or the like that is between them."""
+        path = []
         for reader, is_only_path in islice(self._onward(op), 2):
             if not (is_only_path and isinstance(reader, Compute)):
                 break
+            path.append(reader)
             if is_anchor(reader):
-                is_single = sum(map(is_anchor, self._sharing_a_root(reader))) == 1
-                return reader if is_single else None
+                return path if len(self._anchors[self.claimed[reader]]) == 1 else []
             if not only_selects(reader) or len(reader.inputs) > 1 or reader in self.claimed:
                 break
-        return None
+            if _is_dividing_reshape(reader):
+                break
+        return []
 
     def _total_of(self, anchor: Compute) -> Computed | None:
         """The product that adds up the anchor's results, if those are its sums by blocks."""
@@ -165,15 +177,12 @@ class _Grouping:
             group.append(op)
             if is_product(op):
                 has_maximum = any(_reduces_by(each, "max") for each in group)
-                is_single = sum(map(is_product, self._sharing_a_root(op))) == 1
+                is_single = sum(map(is_product, self._anchors[self.claimed[op]])) == 1
                 fits = is_only_path and has_maximum and is_single and not self._has_weights(op)
                 return group if fits else []
             if op in self.claimed or is_anchor(op) or any(map(has_divisions, loads_of(op))):
                 break
         return []
-
-    def _sharing_a_root(self, op: Computed) -> list[Computed]:
-        return [each for each, root in self.claimed.items() if root is self.claimed[op]]
 
     def _has_weights(self, op: Compute) -> bool:
         return any(load.buffer in self._graph.constants for load in operands_of(op))
@@ -209,7 +218,7 @@ class _Grouping:
             return True
         if op.outputs[0] in self._graph.constants:
             return False
-        if is_reshape(op) and has_divisions(loads_of(op)[0]):
+        if _is_dividing_reshape(op):
             return True
         return any(reader in wanting and is_reshape(reader) for reader in self._readers(op))
 
