@@ -1,7 +1,9 @@
 """The commands and the public functions, with an ONNX model as the workload."""
 
+import itertools
 import re
 from html.parser import HTMLParser
+from math import inf
 
 import numpy as np
 import onnx
@@ -10,7 +12,14 @@ from onnx_texts import parsed, perceptron
 
 import tunecli
 from commands import cli, cli_json
+from tunecli.backends.choice import device_for
+from tunecli.cli.model.progress import ModelProgress
+from tunecli.cli.progress import progress
+from tunecli.models.onnx.file import open_model
 from tunecli.models.onnx.registry import implementations
+from tunecli.search.task_scheduler import Budget
+from tunecli.tuning.model.importing import import_model
+from tunecli.tuning.model.report import ModelProfile, ModelReport
 
 ODD_NAME = "<script>[red]\x1b[2J\n" + "layer/" * 30 + "last"
 MODEL = ("--workload", "net.onnx")
@@ -46,7 +55,7 @@ def test_tuning_reports_the_model_and_its_layers(tuned):
     assert times["sizes"] == {"rows": 6} and times["measured"] and times["first_seconds"] > 0
     assert {layer["node"] for layer in times["layers"]} == {ODD_NAME, "make_y"}
     assert sum(layer["seconds"] for layer in times["layers"]) == pytest.approx(times["seconds"])
-    assert all(layer["share_of_limit"] > 0 and layer["records"] for layer in times["layers"])
+    assert all(0 < layer["share_of_limit"] <= 1 and layer["records"] for layer in times["layers"])
     assert len(tuned["tasks"]) == 2
 
 
@@ -146,3 +155,30 @@ def test_a_record_that_was_edited_fails_with_its_node(folder, tuned):
     (folder / "edited.json").write_text(re.sub(r'"SP", \d+', '"SP", 77', bare))
     found = cli_json("verify", "edited.json", *MODEL, cwd=folder, status=1)
     assert "MatMul node" in found["model"]["reason"] and found["failed"][-1]["record"] == 0
+
+
+def test_waiting_threads_get_one_warning_and_the_next_steps_keep_the_precision(folder, monkeypatch):
+    waited = itertools.count(step=100)
+    monkeypatch.setattr("tunecli.tuning.model.live_model.waiting_seconds", lambda: next(waited))
+    options = "--size rows=6 --trials 1 --threads 1 --precision bfloat16 --log narrow.json"
+    done = cli("tune", "net.onnx", *options.split(), cwd=folder)
+    assert (
+        done.stderr.count("the timings of net are unsteady") == done.stderr.count("unsteady") == 1
+    )
+    assert "export narrow.json --workload net.onnx --precision bfloat16" in done.stdout
+    assert "log='narrow.json', precision='bfloat16')" in done.stdout
+
+
+def test_progress_shows_gains_and_not_the_noise_of_the_machine(capsys):
+    plan = import_model(open_model(perceptron())).plan
+    report = ModelReport(plan, device_for("llvm"), [{"rows": 6}], {})
+    with progress(ModelProgress, False) as shown:
+        shown.planned(report)
+        shown.began(Budget(inf, inf, 1, None), "")
+        shown._interval = 0
+        for first, present in [(4, 4), (6, 6), (8, 6), (2, 1)]:
+            report.before, report.after = (
+                [ModelProfile({"rows": 6}, x, [x / 2] * 2)] for x in (first, present)
+            )
+            shown.profiled(report)
+    assert re.findall(r"takes (\d)", capsys.readouterr().err) == ["4", "4", "3", "1"]

@@ -34,7 +34,7 @@ from tunecli.runtime.cpu.executable import CpuExecutable
 from tunecli.runtime.cpu.native import link_openmp
 from tunecli.runtime.model.cpu import CpuModel
 from tunecli.runtime.model.image import ModelImage
-from tunecli.runtime.model.signature import Signature
+from tunecli.runtime.model.signature import ModelSignature
 from tunecli.runtime.model.weights import packed_weights
 from tunecli.schedule.bounds import infer_bounds
 from tunecli.search.cpu.space import CpuSpace
@@ -137,7 +137,7 @@ class CpuDevice:
             raise cannot_run(self.target, self.cpu)
         program = link(plan, schedules, self.layer_builder, self.cpu)
         driver = cached_object_code(driver_text(program, self.cpu.triple), self.cpu)
-        return ModelImage(Signature(plan), program, driver, plan.constants)
+        return ModelImage(ModelSignature(plan), program, driver, plan.constants)
 
     def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
         return listing(KernelSpec(dag, candidate, "compute"), self.cpu, form)

@@ -117,4 +117,6 @@ def tune(
     status = 0 if all(report.best for report in run.tasks) else FAILED
     show = partial(tune_summary.show, run, settings["log"])
     tune_summary.warn_of_failures(run)
+    for report in run.tasks:
+        tune_summary.warn_of_noise(report.task.title, [report.noise])
     return Outcome(tune_summary.as_json(run), show, INTERRUPTED if run.interrupted else status)

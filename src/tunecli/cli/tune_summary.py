@@ -1,6 +1,7 @@
 """The closing summary of a tuning run."""
 
 import shlex
+from collections.abc import Iterable
 from statistics import median
 from typing import Any
 
@@ -72,11 +73,6 @@ def warn_of_failures(run: RunReport) -> None:
     for report in run.tasks:
         if report.best is None and not run.interrupted:
             warn(report.why_no_kernel())
-        if cause := _unsteadiness(report.noise):
-            warn(
-                f"the timings of {report.task.title} are unsteady: {cause}. The winner may not be "
-                "the fastest; tune again with no other work running, or with fewer --threads"
-            )
         wrong = 0
         for first, count in report.failures.values():
             result = first.result
@@ -89,6 +85,14 @@ def warn_of_failures(run: RunReport) -> None:
                 f"{counted(wrong, 'candidate')} of {report.task.title} failed to compile or gave a "
                 "wrong answer. None is used, but that is a fault in tunecli: please report it"
             )
+
+
+def warn_of_noise(title: str, noises: Iterable[Noise]) -> None:
+    if cause := next(filter(None, map(_unsteadiness, noises)), None):
+        warn(
+            f"the timings of {title} are unsteady: {cause}. The winner may not be the fastest; "
+            "tune again with no other work running, or with fewer --threads"
+        )
 
 
 def _unsteadiness(noise: Noise) -> str | None:

@@ -25,7 +25,7 @@ from tunecli.models.plan import Layer, Plan, Schedules
 from tunecli.records.record import Candidate
 from tunecli.tuning.model.headroom import Roofline
 from tunecli.tuning.model.logged import has_cold_weights
-from tunecli.tuning.model.report import Profile
+from tunecli.tuning.model.report import ModelProfile
 from tunecli.tuning.model.sizes import values_at
 from tunecli.tuning.model.tasks import definition_at
 
@@ -63,12 +63,12 @@ class LayerTime:
 class LayerTable:
     """The `rows` are from the slowest to the fastest."""
 
-    profile: Profile
+    profile: ModelProfile
     rows: Sequence[LayerTime]
 
     @staticmethod
     def of(
-        plan: Plan, profile: Profile, schedules: Schedules, roofline: Roofline | None
+        plan: Plan, profile: ModelProfile, schedules: Schedules, roofline: Roofline | None
     ) -> LayerTable:
         values, rows = values_at(plan, profile.sizes), dict[Layer, LayerTime]()
         for call, seconds in zip(plan.calls, profile.calls):
@@ -78,6 +78,7 @@ class LayerTable:
                 least, operations = 0.0, operation_count(dag) if seconds else 0
                 if roofline and profile.measured and seconds:
                     least = roofline.least_seconds(dag, _version(schedules[layer], dag))
+                    least = min(least, seconds)  # Data in the nearest cache can beat the roofline.
                 row = LayerTime(layer, _described(dag), node, 1, seconds, least, operations)
             rows[layer] = rows[layer] + row if layer in rows else row
         return LayerTable(profile, sorted(rows.values(), key=lambda row: -row.seconds))
@@ -151,7 +152,7 @@ class LayerTable:
 
 
 def layer_tables(
-    plan: Plan, device: Device, profiles: Sequence[Profile], schedules: Schedules
+    plan: Plan, device: Device, profiles: Sequence[ModelProfile], schedules: Schedules
 ) -> list[LayerTable]:
     roofline = roofline_of(plan, device) if any(each.measured for each in profiles) else None
     return [LayerTable.of(plan, profile, schedules, roofline) for profile in profiles]

@@ -1,6 +1,8 @@
 """The progress of tuning a model: its time as a whole, and in a terminal its slowest layers."""
 
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import replace
+from math import inf
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -10,8 +12,7 @@ from tunecli.cli.model.layers import LayerTable, roofline_of
 from tunecli.cli.model.summary import describe_layers
 from tunecli.cli.progress import Progress
 from tunecli.records.record import Record
-from tunecli.tuning.model.headroom import Roofline
-from tunecli.tuning.model.report import ModelObserver, ModelReport
+from tunecli.tuning.model.report import ModelObserver, ModelProfile, ModelReport
 from tunecli.tuning.reports import TaskReport
 
 _MOST_ROWS, _OTHER_LINES = 8, 7
@@ -19,9 +20,11 @@ _MOST_ROWS, _OTHER_LINES = 8, 7
 
 class ModelProgress(Progress, ModelObserver):
     _table: LayerTable | None = None
+    _profiles: Sequence[ModelProfile] = ()
 
     def planned(self, report: ModelReport) -> None:
         self._model, plan = report, report.plan
+        self._least_first = [inf] * len(report.points)
         resumed = sum(each.resumed for own in report.tasks.values() for each in own)
         self._announce(f"{one_line(plan.name)} ({describe_layers(plan)})", report.device, resumed)
 
@@ -35,14 +38,22 @@ class ModelProgress(Progress, ModelObserver):
 
     def profiled(self, report: ModelReport) -> None:
         is_first = self._table is None
-        if report.after:
-            roofline = self._roofline if self._live else None
-            self._table = LayerTable.of(report.plan, report.after[-1], report.schedules, roofline)
+        self._profiles = [self._steady(point) for point in range(len(report.after))]
+        if self._profiles:
+            roofline = roofline_of(report.plan, report.device) if self._live else None
+            self._table = LayerTable.of(report.plan, self._profiles[-1], report.schedules, roofline)
         self._refresh(at_once=is_first)
 
-    @cached_property
-    def _roofline(self) -> Roofline | None:
-        return roofline_of(self._model.plan, self._model.device)
+    def _steady(self, point: int) -> ModelProfile:
+        """The latest profile at the machine's best speed so far, so that noise does not look like
+        a loss. The time of the first kernels tells that speed."""
+        first, present = self._model.before[point], self._model.after[point]
+        if not (first.measured and first.seconds):
+            return present
+        self._least_first[point] = min(self._least_first[point], first.seconds)
+        scale = self._least_first[point] / first.seconds
+        calls = [scale * seconds for seconds in present.calls]
+        return replace(present, seconds=scale * present.seconds, calls=calls)
 
     def _seconds_allowed(self) -> float:
         return self._budget.deadline - self._start
@@ -50,9 +61,9 @@ class ModelProgress(Progress, ModelObserver):
     def _status(self) -> str:
         report = self._model
         parts = [counted(self._trials, "trial")]
-        if report.after:
-            about = "" if report.after[0].measured else "about "
-            times = " and ".join(duration(profile.seconds) for profile in report.after)
+        if self._profiles:
+            about = "" if self._profiles[0].measured else "about "
+            times = " and ".join(duration(profile.seconds) for profile in self._profiles)
             parts.append(f"the model takes {about}{times}")
         failed = [each.errors for own in report.tasks.values() for each in own if each.errors]
         if failed:

@@ -15,7 +15,7 @@ from tunecli.models.plan import Layer, Plan
 from tunecli.records.record import Record
 from tunecli.tuning.model.job import ModelJob
 from tunecli.tuning.model.precision import describe_precision
-from tunecli.tuning.model.report import Profile
+from tunecli.tuning.model.report import ModelProfile
 from tunecli.validation.models.check import ModelCheck
 
 MOST_ROWS = 12
@@ -94,7 +94,7 @@ def describe_time(table: LayerTable) -> str:
     return time_at(profile) + (speed and f", {speed} GFLOP/s")
 
 
-def time_at(profile: Profile) -> str:
+def time_at(profile: ModelProfile) -> str:
     return duration(profile.seconds) + (
         f" at {format_sizes(profile.sizes)}" if profile.sizes else ""
     )

@@ -24,7 +24,7 @@ from tunecli.cli.progress import progress
 from tunecli.cli.terminal import Terminal
 from tunecli.records.steps import rewrites_of
 from tunecli.stopwatch import Stopwatch
-from tunecli.tuning.model.report import ModelReport, Profile
+from tunecli.tuning.model.report import ModelProfile, ModelReport
 from tunecli.tuning.model.run import tune_model
 from tunecli.tuning.options import TuneOptions
 from tunecli.tuning.reports import RunReport
@@ -37,6 +37,7 @@ def tune(file: str, options: TuneOptions, verbose: bool, stopwatch: Stopwatch) -
     assert run
     # A layer without a record of its own keeps its first choice, so the model lacks no kernel.
     tune_summary.warn_of_failures(replace(run, tasks=[x for x in run.tasks if x.best]))
+    tune_summary.warn_of_noise(plan.name, (each.noise for each in run.tasks))
     tables = layer_tables(plan, device, report.after, report.schedules)
     records = record_numbers((layer, x.best) for layer, own in report.tasks.items() for x in own)
     summary = ModelSummary(
@@ -74,7 +75,7 @@ def _show(
     terminal.fields([tune_summary.wall_time(run), *(next_steps if has_records else ())])
 
 
-def _gain(start: str, before: Profile, after: Profile) -> str:
+def _gain(start: str, before: ModelProfile, after: ModelProfile) -> str:
     if not after.seconds or before.measured != after.measured:
         return ""
     about = "" if after.measured else "about "
@@ -95,9 +96,9 @@ def _trials(run: RunReport) -> str:
     errors = sum((report.errors for report in run.tasks), Counter[str]())
     resumed = sum(report.resumed for report in run.tasks)
     stop = Counter(report.stop for report in run.tasks).most_common(1)
+    earlier = f", after {resumed:,} in the log" if resumed else ""
     parts = [
-        f"{sum(x.trials for x in run.tasks):,}"
-        + (f", after {resumed:,} in the log" * bool(resumed)),
+        f"{sum(report.trials for report in run.tasks):,}{earlier}",
         f"{tally(errors)} failed" if errors else "none failed",
         *(tune_summary.STOPS[reason] for reason, _ in stop),
     ]
@@ -105,13 +106,20 @@ def _trials(run: RunReport) -> str:
 
 
 def _next_steps(report: ModelReport, file: str, options: TuneOptions) -> list[Field]:
+    """They repeat the options without which the log's records would not be found or used."""
     log, device, targets = str(options.log), report.device, ", ".join(options.targets)
-    named = shlex.join([*([] if log == DEFAULT_LOG else [log]), "--workload", file])
-    target = "" if targets == "llvm" else f", target={targets!r}"
+    words = [*([] if log == DEFAULT_LOG else [log]), "--workload", file]
+    keywords: dict[str, object] = {"log": log}
+    if targets != "llvm":
+        keywords["target"] = targets
+    if options.narrow_type:
+        words += ["--precision", str(options.precision)]
+        keywords["precision"] = options.precision
+    named, listed = shlex.join(words), ", ".join(f"{k}={v!r}" for k, v in keywords.items())
     place = "on a GPU" if device.target.device == "gpu" else "on such a CPU"
     return [
         ("next", f"tunecli inspect {named} --html report.html"),
         (place, "" if device.machine else f"tunecli replay {named}"),
         ("to export", f"tunecli export {named} --output DIR"),
-        ("in Python", f"model = tunecli.compile({file!r}, log={log!r}{target})"),
+        ("in Python", f"model = tunecli.compile({file!r}, {listed})"),
     ]

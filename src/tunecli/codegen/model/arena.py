@@ -18,7 +18,7 @@ _RECENT = 8  # The blocks that were freed last, and are taken to be still in the
 
 
 @dataclass(eq=False)
-class Block:
+class ArenaBlock:
     """Memory that is live from the call at `first` to that at `last`. `bytes` is `aligned`."""
 
     bytes: Length
@@ -30,12 +30,12 @@ class Block:
 class ArenaPlan:
     """For each block, from the lowest up, those beneath it that are live at the same time."""
 
-    beneath: Mapping[Block, Sequence[Block]]
+    beneath: Mapping[ArenaBlock, Sequence[ArenaBlock]]
 
-    def offsets(self, sizes: Mapping[Var, int]) -> tuple[dict[Block, int], int]:
+    def offsets(self, sizes: Mapping[Var, int]) -> tuple[dict[ArenaBlock, int], int]:
         """With the bytes of the whole arena."""
         lengths = {x: length_at(x, sizes) for x in {block.bytes for block in self.beneath}}
-        starts, ends = dict[Block, int](), dict[Block, int]()
+        starts, ends = dict[ArenaBlock, int](), dict[ArenaBlock, int]()
         for block, others in self.beneath.items():
             starts[block] = max(map(ends.__getitem__, others), default=0)
             ends[block] = starts[block] + lengths[block.bytes]
@@ -47,13 +47,13 @@ def aligned(size: L) -> L:
     return whole_lines(size if isinstance(size, int) else maximum(size, ZERO))
 
 
-def plan_arena(blocks: Sequence[Block]) -> ArenaPlan:
+def plan_arena(blocks: Sequence[ArenaBlock]) -> ArenaPlan:
     """Each block in turn takes the gap that grows the arena least, and of those the one that has
     the most of what was freed last."""
     lengths = {x: _typical(x) for x in {block.bytes for block in blocks}}
-    spans: dict[Block, range] = {}
-    beneath: dict[Block, list[Block]] = {block: [] for block in blocks}
-    live: list[Block] = []
+    spans: dict[ArenaBlock, range] = {}
+    beneath: dict[ArenaBlock, list[ArenaBlock]] = {block: [] for block in blocks}
+    live: list[ArenaBlock] = []
     freed: list[range] = []
     top = 0
     for block in sorted(blocks, key=lambda x: (x.first, -x.last)):

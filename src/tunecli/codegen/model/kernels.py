@@ -9,7 +9,7 @@ import llvmlite
 from tunecli import cache
 from tunecli.codegen import cpu, llvm
 from tunecli.codegen.build import KernelSpec, Module, build
-from tunecli.codegen.model.program import LayerKernel, Packer
+from tunecli.codegen.model.program import CompiledPacker, LayerKernel
 from tunecli.codegen.model.specialised import specialised_program
 from tunecli.dag.aliasing import in_place_pairs
 from tunecli.dag.graph import Dag
@@ -57,7 +57,7 @@ def cached_object_code(text: str, target: Cpu) -> bytes:
     return cache.get_or_make(_key(target, text), lambda: llvm.object_code(text, target))
 
 
-def _packer(function: Function, target: Cpu) -> Packer:
+def _packer(function: Function, target: Cpu) -> CompiledPacker:
     def text(symbol: str) -> str:
         alone = Program(symbol, function.parameters, 1, (replace(function, name=symbol),))
         return cpu.module_text([alone], (), target)
@@ -65,7 +65,7 @@ def _packer(function: Function, target: Cpu) -> Packer:
     unnamed = text("packer")
     symbol = f"packer_{hashlib.sha256(unnamed.encode()).hexdigest()[:20]}"
     code = cached_object_code(unnamed.replace("@packer", f"@{symbol}"), target)
-    return Packer(symbol, code, function.parameters[1].bytes)
+    return CompiledPacker(symbol, code, function.parameters[1].bytes)
 
 
 def _layer_key(dag: Dag, candidate: Candidate, target: Cpu | Gpu) -> str:

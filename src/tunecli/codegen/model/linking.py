@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, reduce
 from itertools import accumulate
 
-from tunecli.codegen.model.arena import Block, aligned, plan_arena
+from tunecli.codegen.model.arena import ArenaBlock, aligned, plan_arena
 from tunecli.codegen.model.program import (
     CallVersion,
     LayerKernel,
@@ -60,8 +60,8 @@ class _Linker:
         self._alignment = alignment
         self.weights: dict[Weight, int] = {}
         self.weight_bytes = 0
-        self.blocks: list[Block] = []
-        self._memory: dict[Buffer, Buffer | Block] = {
+        self.blocks: list[ArenaBlock] = []
+        self._memory: dict[Buffer, Buffer | ArenaBlock] = {
             tensor: tensor for tensor in (*plan.inputs.values(), *plan.outputs.values())
         }
         self._last_use = {
@@ -117,7 +117,7 @@ class _Linker:
         for read, written in sorted(self._kernels[call.layer][0][0].in_place):
             block, output = self._memory.get(bases[read]), bases[written]
             if (
-                isinstance(block, Block)
+                isinstance(block, ArenaBlock)
                 and block.last == now < self._last_use[output]
                 and output not in self._memory
                 and bases.count(bases[read]) == bases.count(output) == 1
@@ -151,8 +151,8 @@ class _Linker:
             self.weight_bytes += aligned(weight.bytes)
         return weight
 
-    def _block(self, size: Length, first: int, last: int) -> Block:
-        self.blocks.append(Block(as_length(aligned(size)), first, last))
+    def _block(self, size: Length, first: int, last: int) -> ArenaBlock:
+        self.blocks.append(ArenaBlock(as_length(aligned(size)), first, last))
         return self.blocks[-1]
 
 

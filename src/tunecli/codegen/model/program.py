@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tunecli.codegen.compiled import Compiled
-from tunecli.codegen.model.arena import ArenaPlan, Block
+from tunecli.codegen.model.arena import ArenaBlock, ArenaPlan
 from tunecli.dag.operation import Requirement
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import Length, Size
@@ -16,7 +16,7 @@ from tunecli.models.plan import Call
 
 
 @dataclass(frozen=True)
-class Packer:
+class CompiledPacker:
     """An object file, whose function writes `bytes`. Equal packers have one `symbol`."""
 
     symbol: str
@@ -33,7 +33,7 @@ class LayerKernel:
     """
 
     compiled: Compiled
-    packers: Mapping[int, Packer]
+    packers: Mapping[int, CompiledPacker]
     in_place: frozenset[tuple[int, int]]
     lowered: Program | None = None
 
@@ -44,7 +44,7 @@ class Weight:
     `start` on."""
 
     constant: Buffer
-    packer: Packer | None = None
+    packer: CompiledPacker | None = None
     start: int = 0
 
     @property
@@ -56,7 +56,7 @@ class Weight:
 class Place:
     """`offset` bytes into an input or an output of the model, a weight, or a block of the arena."""
 
-    memory: Buffer | Weight | Block
+    memory: Buffer | Weight | ArenaBlock
     offset: Length = 0
 
 
@@ -84,7 +84,7 @@ class LinkedCall:
 
     call: Call
     versions: Sequence[CallVersion]
-    workspace: Block | None
+    workspace: ArenaBlock | None
     before: Sequence[Transfer]
     after: Sequence[Transfer]
 

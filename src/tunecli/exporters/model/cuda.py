@@ -5,7 +5,7 @@ from typing import Any
 
 from tunecli.codegen.build import Module
 from tunecli.codegen.dispatch import RULE
-from tunecli.codegen.model.arena import Block
+from tunecli.codegen.model.arena import ArenaBlock
 from tunecli.codegen.model.program import LinkedCall, ModelProgram, Place, Transfer, Weight
 from tunecli.exporters.cuda import LAUNCHING, launches
 from tunecli.exporters.folder import Content
@@ -101,7 +101,7 @@ class _Describer:
         if isinstance(memory, Weight):
             offset += HEADING_BYTES + self._program.weights[memory]
             return {"in": "weights", "offset": self.formulas.of(offset)}
-        if isinstance(memory, Block):
+        if isinstance(memory, ArenaBlock):
             kind, number = "blocks", self._blocks[memory]
         else:
             kind, number = "arrays", self._program.arrays.index(memory)

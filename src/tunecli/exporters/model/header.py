@@ -27,7 +27,7 @@ def header(plan: Plan, info: ExportInfo, weight_bytes: int, remarks: Sequence[st
     words = identifiers([*taken, *wanted])[len(taken) :]
     sizes = [f"int64_t {word}" for word in words[len(arrays) :]]
     pointers = [
-        f"{'const ' * (n < len(plan.inputs))}{c_type(tensor.dtype)} *{word}"
+        f"{'const ' if n < len(plan.inputs) else ''}{c_type(tensor.dtype)} *{word}"
         for n, ((_, tensor), word) in enumerate(zip(arrays, words))
     ]
     parameters = ",\n    ".join(["const void *weights", *pointers, *sizes])
@@ -74,7 +74,8 @@ def _described(plan: Plan, words: Sequence[str]) -> list[str]:
     lines = []
     for n, ((name, tensor), word) in enumerate(zip(arrays, words)):
         shape = format_lengths([Index.of(x).substitute(renamed) for x in tensor.lengths])
-        role, form = "in " if n < len(plan.inputs) else "out", ", as bits" * tensor.dtype.is_half
+        role = "in " if n < len(plan.inputs) else "out"
+        form = ", as bits" if tensor.dtype.is_half else ""
         lines.append(f"{n:3} {role} {word}: {tensor.dtype}{shape}{form}{origin(name, word)}")
     return lines + [f"    size {word}{origin(size.name, word)}" for size, word in named]
 

@@ -22,7 +22,7 @@ from tunecli.runtime.cuda.context import Context
 from tunecli.runtime.cuda.executable import require_grids, send
 from tunecli.runtime.cuda.resources import Allocation, LaunchGraph, LoadedBinary
 from tunecli.runtime.model.executable import ModelExecutable
-from tunecli.runtime.model.signature import Signature, shape_at
+from tunecli.runtime.model.signature import ModelSignature, shape_at
 from tunecli.runtime.model.weights import packed_weights
 
 _MOST_GRAPHS = 64
@@ -55,7 +55,7 @@ class GpuModel(ModelExecutable):
     def __init__(
         self, plan: Plan, program: ModelProgram, binaries: Sequence[Compiled], context: Context
     ) -> None:
-        super().__init__(Signature(plan), program)
+        super().__init__(ModelSignature(plan), program)
         self._context, self._inputs = context, len(plan.inputs)
         self._loaded = {binary.symbol: LoadedBinary(context, binary) for binary in binaries}
         self._weights = Allocation(context, program.weight_bytes)

@@ -10,7 +10,7 @@ import numpy as np
 from tunecli.codegen.model.program import ModelProgram
 from tunecli.models.plan import Call
 from tunecli.runtime.arrays import AnyArray, Array, new_output
-from tunecli.runtime.model.signature import Signature
+from tunecli.runtime.model.signature import ModelSignature
 from tunecli.runtime.streams import stream_for
 
 _MOST_RUNS = 1000
@@ -23,7 +23,7 @@ class ModelExecutable(ABC):
     which meet the plan's requirements.
     """
 
-    def __init__(self, signature: Signature, program: ModelProgram) -> None:
+    def __init__(self, signature: ModelSignature, program: ModelProgram) -> None:
         self.program, self.signature = program, signature
 
     @abstractmethod

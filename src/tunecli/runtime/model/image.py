@@ -11,14 +11,14 @@ from tunecli.codegen.model.program import ModelProgram
 from tunecli.dag.tensor import Tensor
 from tunecli.ir.buffer import Buffer
 from tunecli.models.constants import Constants
-from tunecli.runtime.model.signature import Signature
+from tunecli.runtime.model.signature import ModelSignature
 
 
 @dataclass(frozen=True)
 class ModelImage:
     """`driver` is the object file that makes the program's calls."""
 
-    signature: Signature
+    signature: ModelSignature
     program: ModelProgram
     driver: bytes
     constants: Constants

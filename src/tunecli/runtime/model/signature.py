@@ -42,7 +42,7 @@ def in_order(
     raise ArgumentError(f"{model} needs the input {missing} as well")
 
 
-class Signature:
+class ModelSignature:
     def __init__(self, plan: Plan) -> None:
         self.name, self.sizes, self._requirements = plan.name, plan.sizes, plan.requirements
         self._inputs, self._outputs = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 
 from tunecli.dag.analysis import operation_count
 from tunecli.dag.graph import Dag
@@ -27,9 +28,12 @@ class Roofline:
     weights: float
 
     @staticmethod
+    @cache
     def measured(threads: int, cold_weights: bool) -> Roofline:
-        limits = Limits(threads)
-        flops, near = limits.flops(), limits.bandwidth(_ACTIVATION_BYTES)
+        """On a busy machine threads wait for each other, and one alone then shows more."""
+        rates = {limits: limits.flops() for limits in map(Limits, {1, threads})}
+        limits, flops = max(rates.items(), key=lambda entry: entry[1])
+        near = limits.bandwidth(_ACTIVATION_BYTES)
         far = 2 * limits.cpu.cache_bytes[-1]
         return Roofline(flops, near, limits.bandwidth(far) if cold_weights else near)
 

@@ -225,6 +225,7 @@ class InPlaceTuner:
     def settle(self) -> None:
         """Records each task's leader as its best, so that later loads take the same."""
         for task, search in self._searches.items():
+            search.log.report.noise = self._live.noise
             if search.log.report.trials or (search.log.earlier and task in self._state.choices):
                 search.log.report.accuracy = search.leader.accuracy
                 seconds = task.seconds_in(self._state.report.after)

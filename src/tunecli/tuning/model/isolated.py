@@ -8,7 +8,7 @@ from tunecli.records.record import Record, Result
 from tunecli.runtime.model.model import Model
 from tunecli.search.task_scheduler import Budget
 from tunecli.tuning.model.job import device_options
-from tunecli.tuning.model.report import Profile, is_faster
+from tunecli.tuning.model.report import ModelProfile, is_faster
 from tunecli.tuning.model.state import RunState
 from tunecli.tuning.model.tasks import summed_profiles
 from tunecli.tuning.reports import Observer, TaskReport
@@ -43,7 +43,7 @@ def log_estimates(state: RunState) -> None:
     state.observer.profiled(state.report)
 
 
-def _summed(state: RunState) -> list[Profile]:
+def _summed(state: RunState) -> list[ModelProfile]:
     seconds = {task: report.seconds or 0 for task, report in state.reports.items()}
     return summed_profiles(state.job.points, seconds)
 
@@ -82,7 +82,7 @@ def keep_faster(state: RunState, first: Model, tuned: Model) -> Model:
     return tuned
 
 
-def _profiles(state: RunState, model: Model) -> list[Profile]:
+def _profiles(state: RunState, model: Model) -> list[ModelProfile]:
     job = state.job
     timed = (model.executable.profile(job.inputs_at(x), _PROFILE_SECONDS) for x in job.points)
-    return [Profile(point, sum(calls), calls) for point, calls in zip(job.points, timed)]
+    return [ModelProfile(point, sum(calls), calls) for point, calls in zip(job.points, timed)]

@@ -1,18 +1,24 @@
 """A model that is being tuned, at each of its points, with the kernels that lead at present."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from time import monotonic
 
 from tunecli.codegen.model.program import ModelProgram
 from tunecli.measure.cpu.in_place import BoundCall, InPlaceRunner, LoadedKernel, WeightStore
 from tunecli.measure.cpu.turns import Comparison, alternate, compare
+from tunecli.records.record import Noise
 from tunecli.runtime.arrays import Array
 from tunecli.target.cpu import Cpu
+from tunecli.target.resources import waiting_seconds
 from tunecli.tuning.model.job import ModelJob
-from tunecli.tuning.model.report import Profile
+from tunecli.tuning.model.report import ModelProfile
 from tunecli.tuning.model.sizes import values_at
 from tunecli.tuning.model.tasks import LayerTask
+
+# Waiting counts as a share of at least these seconds, so that one interrupt cannot dominate it.
+_NOISE_SECONDS = 0.5
 
 
 class LiveModel:
@@ -37,13 +43,27 @@ class LiveModel:
             for point, runner in enumerate(self._runners)
         ]
         self._present: list[list[BoundCall]] = [list(calls) for calls in self._first]
-        self.profiles: list[Profile] = []
+        self.profiles: list[ModelProfile] = []
+        self._timed = self._waited = 0.0
+
+    @property
+    def noise(self) -> Noise:
+        """Of all timings so far."""
+        return Noise(waiting=self._waited / max(self._timed, _NOISE_SECONDS))
+
+    @contextmanager
+    def _timing(self) -> Iterator[None]:
+        start, waited = monotonic(), waiting_seconds()
+        yield
+        self._waited += max(waiting_seconds() - waited, 0)  # A thread that ends takes its count.
+        self._timed += monotonic() - start
 
     def profile(self, turns: int, deadline: float) -> None:
-        self.profiles = [
-            self._profile(point, compare(runner, self._present[point], {}, turns, deadline)[1])
-            for point, runner in enumerate(self._runners)
-        ]
+        with self._timing():
+            self.profiles = [
+                self._profile(point, compare(runner, self._present[point], {}, turns, deadline)[1])
+                for point, runner in enumerate(self._runners)
+            ]
 
     def use(self, task: LayerTask, kernel: LoadedKernel) -> None:
         for point, n in task.calls:
@@ -62,24 +82,29 @@ class LiveModel:
         found: dict[LoadedKernel, Comparison] = {}
         for number, (point, own) in enumerate(by_point.items()):
             end = _part(deadline, len(by_point) - number)
-            timings, seconds = compare(self._runners[point], self._present[point], own, turns, end)
+            runner, present = self._runners[point], self._present[point]
+            with self._timing():
+                timings, seconds = compare(runner, present, own, turns, end)
             self.profiles[point] = self._profile(point, seconds)
             found |= timings
         return found
 
-    def before_and_after(self, warms: bool, deadline: float) -> tuple[list[Profile], list[Profile]]:
+    def before_and_after(
+        self, warms: bool, deadline: float
+    ) -> tuple[list[ModelProfile], list[ModelProfile]]:
         """Times the model with its first kernels and with its present ones, in turns."""
         before, after = [], []
         for point, runner in enumerate(self._runners):
             models = self._first[point], self._present[point]
             end = _part(deadline, len(self._runners) - point)
-            first, present = alternate(runner, models, warms, end)
+            with self._timing():
+                first, present = alternate(runner, models, warms, end)
             before.append(self._profile(point, first))
             after.append(self._profile(point, present))
         return before, after
 
-    def _profile(self, point: int, seconds: Array) -> Profile:
-        return Profile(self._points[point], float(seconds.sum()), seconds.tolist())
+    def _profile(self, point: int, seconds: Array) -> ModelProfile:
+        return ModelProfile(self._points[point], float(seconds.sum()), seconds.tolist())
 
 
 def _part(deadline: float, parts: int) -> float:

@@ -1,16 +1,15 @@
 """Finds the records of a model's layers in a log."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 
 from tunecli.backends.choice import DeviceOptions, DeviceUse
 from tunecli.backends.fitting import best_fits, versions_by_workload
-from tunecli.dag.graph import Dag
 from tunecli.dag.serial import dag_to_json, digest
 from tunecli.errors import WorkloadError
 from tunecli.models.plan import Layer, Plan
-from tunecli.records.record import Candidate, Record, Task
+from tunecli.records.record import Record, Task
 from tunecli.target.cpu import local_cpu
 from tunecli.target.target import Target
 from tunecli.tuning.model.tasks import definition_at
@@ -38,12 +37,9 @@ def _defines(layer: Layer, task: Task) -> bool:
     """A record that was edited, or that lost its comment lines, has only its key."""
     if list(task.sizes) == [size.name for size in layer.dag.sizes]:
         with suppress(WorkloadError):
-            return task.digest in ("", digest(dag_to_json(graph_of(layer, task))))
+            dag = definition_at(layer, task.sizes.values()).dag
+            return task.digest in ("", digest(dag_to_json(dag)))
     return False
-
-
-def graph_of(layer: Layer, task: Task) -> Dag:
-    return definition_at(layer, task.sizes.values()).dag
 
 
 def fitting_records(
@@ -62,15 +58,6 @@ def fitting_records(
             best_fits(own, target, each_device, threads, is_cold), target, options
         )[0]
         for layer, own in records_by_layer(plan, best).items()
-    }
-
-
-def logged_schedules(
-    records: Mapping[Layer, Sequence[Record]],
-) -> dict[Layer, list[tuple[Dag, Candidate]]]:
-    return {
-        layer: [(graph_of(layer, record.task), record.candidate) for record in own]
-        for layer, own in records.items()
     }
 
 

@@ -9,7 +9,7 @@ from tunecli.records.record import Candidate, Record, Result, Task
 from tunecli.records.writer import LogWriter
 from tunecli.tuning.model.from_log import name_of
 from tunecli.tuning.model.job import ModelJob
-from tunecli.tuning.model.report import Profile
+from tunecli.tuning.model.report import ModelProfile
 from tunecli.tuning.model.tasks import LayerTask, layer_tasks, schedules_of, summed_profiles
 from tunecli.tuning.model.untimed import checked_model
 from tunecli.validation.checker import REFERENCE_SECONDS
@@ -45,7 +45,7 @@ class ReplayedModel:
     job: ModelJob = field(repr=False)
     schedules: Schedules = field(repr=False)
     check: ModelCheck | None
-    profile: Profile
+    profile: ModelProfile
     recorded_seconds: float | None
     reason = None  # A wrong result is a CheckError.
 
@@ -106,7 +106,7 @@ def replay_model(job: ModelJob) -> list[ReplayedModel]:
         profiles = []
         for point in job.points:
             calls = checked.model.executable.profile(job.inputs_at(point), _PROFILE_SECONDS)
-            profiles.append(Profile(point, sum(calls), calls))
+            profiles.append(ModelProfile(point, sum(calls), calls))
     else:
         profiles = _estimates(job, checked.candidates)
     return _replayed(job, checked.schedules, checked.check, profiles)
@@ -118,7 +118,7 @@ def estimate_model(job: ModelJob) -> list[ReplayedModel]:
     return _replayed(job, schedules_of(candidates), None, _estimates(job, candidates))
 
 
-def _estimates(job: ModelJob, candidates: Mapping[LayerTask, Candidate]) -> list[Profile]:
+def _estimates(job: ModelJob, candidates: Mapping[LayerTask, Candidate]) -> list[ModelProfile]:
     task = Task(job.plan.name, str(job.device.target))
     records = {each: Record(task, x, Result([])) for each, x in candidates.items()}
     found = estimate_groups(_groups(job, records), LogWriter(None))
@@ -131,7 +131,7 @@ def _estimates(job: ModelJob, candidates: Mapping[LayerTask, Candidate]) -> list
 
 
 def _replayed(
-    job: ModelJob, schedules: Schedules, check: ModelCheck | None, profiles: Sequence[Profile]
+    job: ModelJob, schedules: Schedules, check: ModelCheck | None, profiles: Sequence[ModelProfile]
 ) -> list[ReplayedModel]:
     recorded = (
         each.seconds if each.measured and _is_timed_at(job, point) else None
@@ -146,7 +146,7 @@ def _is_timed_at(job: ModelJob, point: int) -> bool:
     return all((task.layer, task.definition.dag.values) in logged for task in exact)
 
 
-def recorded_profiles(job: ModelJob) -> list[Profile]:
+def recorded_profiles(job: ModelJob) -> list[ModelProfile]:
     """The log's times of the layers, or its estimates. A layer that it lacks has no time."""
     seconds = {task: x.seconds or x.result.estimate or 0 for task, x in job.logged.items()}
     measured = all(record.seconds for record in job.logged.values())

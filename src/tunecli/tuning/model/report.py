@@ -15,7 +15,7 @@ from tunecli.validation.models.check import ModelCheck
 
 
 @dataclass(frozen=True)
-class Profile:
+class ModelProfile:
     """The seconds of one inference at `sizes`, and of each of the plan's calls within it. Unless
     `measured`, they are estimates."""
 
@@ -32,7 +32,7 @@ class Profile:
         return totals
 
 
-def is_faster(profiles: Sequence[Profile], others: Sequence[Profile]) -> bool:
+def is_faster(profiles: Sequence[ModelProfile], others: Sequence[ModelProfile]) -> bool:
     """All points count alike, though the small ones take less time."""
     return prod(a.seconds / b.seconds for a, b in zip(profiles, others) if b.seconds) < 1
 
@@ -49,8 +49,8 @@ class ModelReport:
     device: Device
     points: list[Point]
     tasks: dict[Layer, list[TaskReport]]
-    before: list[Profile] = field(default_factory=list)
-    after: list[Profile] = field(default_factory=list)
+    before: list[ModelProfile] = field(default_factory=list)
+    after: list[ModelProfile] = field(default_factory=list)
     schedules: Schedules = field(default_factory=dict)
     model: Model | None = None  # None where this machine cannot run the target.
     check: ModelCheck | None = None

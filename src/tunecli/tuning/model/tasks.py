@@ -15,7 +15,7 @@ from tunecli.frontend.workload import Definition
 from tunecli.ir.index import Index, Var
 from tunecli.models.plan import Layer, Plan
 from tunecli.records.record import Candidate
-from tunecli.tuning.model.report import Profile
+from tunecli.tuning.model.report import ModelProfile
 from tunecli.tuning.model.sizes import LayerSizes, Point, not_empty, values_at
 
 
@@ -28,11 +28,11 @@ class LayerTask:
     definition: Definition
     calls: tuple[tuple[int, int], ...] = ()
 
-    def seconds_in(self, profiles: Sequence[Profile]) -> float:
+    def seconds_in(self, profiles: Sequence[ModelProfile]) -> float:
         """The mean of its calls."""
         return fmean(profiles[point].calls[n] for point, n in self.calls)
 
-    def share_in(self, profiles: Sequence[Profile]) -> float:
+    def share_in(self, profiles: Sequence[ModelProfile]) -> float:
         """Of the model's time. All points count alike, though the small ones take less time."""
         shares = (profiles[p].calls[n] / (profiles[p].seconds or inf) for p, n in self.calls)
         return sum(shares) / len(profiles)
@@ -72,11 +72,13 @@ def schedules_of(chosen: Mapping[LayerTask, Candidate]) -> dict[Layer, list[tupl
     return schedules
 
 
-def summed_profiles(points: Sequence[Point], seconds: Mapping[LayerTask, float]) -> list[Profile]:
+def summed_profiles(
+    points: Sequence[Point], seconds: Mapping[LayerTask, float]
+) -> list[ModelProfile]:
     """Estimates, from the seconds of one call of each task."""
     by_call = sorted((call, each) for task, each in seconds.items() for call in task.calls)
     times = [[each for (at, _), each in by_call if at == n] for n in range(len(points))]
-    return [Profile(point, sum(own), own, measured=False) for point, own in zip(points, times)]
+    return [ModelProfile(point, sum(own), own, measured=False) for point, own in zip(points, times)]
 
 
 def _without_empty(dag: Dag, sizes: tuple[int, ...]) -> tuple[int, ...]:

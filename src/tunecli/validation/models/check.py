@@ -43,15 +43,11 @@ class ModelCheck:
 
 
 def check_model(
-    file: OnnxFile,
-    plan: Plan,
-    model: Model,
-    expected: Sequence[Expected],
-    precision: DType | None = None,
+    file: OnnxFile, plan: Plan, model: Model, expected: Sequence[Expected]
 ) -> ModelCheck:
     """`expected` is from `references`. A mismatch is a CheckError, and a check that means nothing
-    is a warning. `precision` is that of the arithmetic, if the plan's types do not tell it."""
-    tolerance = TOLERANCES[precision or _narrowest_float(plan)]
+    is a warning."""
+    tolerance = TOLERANCES[_narrowest_float(plan)]
     cases = [case for case in expected if not case.fault]
     found = [x for case in cases for x in _differences(file, plan, model, case, tolerance)]
     unchecked = next((case.fault for case in expected if case.fault), "")
