@@ -179,6 +179,25 @@ def test_winograd_takes_any_batch():
         np.testing.assert_allclose(kernel(x, w), expected, atol=2e-3)
 
 
+@pytest.mark.parametrize("padding", [0, 1])
+def test_winograd_takes_any_image(padding):
+    X, W = (
+        te.placeholder((2, te.var("h"), te.var("w"), 32), name="X"),
+        te.placeholder((3, 3, 32, 32)),
+    )
+    tensors, sizes = [X, W, ops.conv2d(X, W, padding=padding, layout="NHWC")], {"h": 10, "w": 10}
+    rewritten = HERE.space(fixed_at(dag_of(tensors), sizes)).required_choices()[-padding]
+    assert "3)" in str(rewritten)
+    kernel, w = kernel_for(tensors, sizes, choices=rewritten), normal(3, 3, 32, 32)
+    for height, width in ((10, 10), (3, 23), (1, 4), (13, 3)):
+        x = normal(2, height, width, 32)
+        padded = np.pad(x, ((0, 0), (padding,) * 2, (padding,) * 2, (0, 0)))
+        rows, columns = (max(n - 2, 0) for n in padded.shape[1:3])
+        taps = ((i, j) for i in range(3) for j in range(3))
+        expected = sum(padded[:, i : i + rows, j : j + columns] @ w[i, j] for i, j in taps)
+        np.testing.assert_allclose(kernel(x, w), expected, atol=2e-3)
+
+
 @pytest.mark.parametrize("seed", [*range(16), 48, 164, 1281])
 def test_random_graphs_and_schedules_are_right_at_several_sizes(seed):
     fuzz.check_sizes(seed)

@@ -40,13 +40,22 @@ class Convolution:
 
     def tile_counts(self, size: int) -> list[Length]:
         """Along each batch and each position."""
-        return [*(x.length for x in self.batches), *(-(-x.extent // size) for x in self.positions)]
+        counts = (_like(x, (x.length + size - 1) // size) for x in self.positions)
+        return [*(x.length for x in self.batches), *counts]
+
+    def tile_axes(self, size: int) -> list[Var]:
+        """One for all tiles. Where positions vary that would take divisions by sizes, through which
+        no box is tight, so each count then has an axis."""
+        counts = self.tile_counts(size)
+        if not any(map(_varies, self.positions)):
+            return [Var("tile", product(counts))]
+        return [Var(f"{x.name}_tile", n) for x, n in zip(self.batches + self.positions, counts)]
 
 
 @cached
 def convolution_of(op: Operation) -> Convolution | None:
     """A float sum with one or two windows of three taps, and a stride of 1. Of more windows it
-    takes the last two. A window whose positions vary in number does not count."""
+    takes the last two."""
     if not (isinstance(op, Compute) and is_plain_sum(op) and op.outputs[0].dtype.is_float):
         return None
     term = widened(op.body[0])
@@ -58,7 +67,7 @@ def convolution_of(op: Operation) -> Convolution | None:
             (position, tap)
             for position in op.axes
             for tap in op.reduce_axes
-            if tap.length == TAPS and position in in_data - in_weights and not position.varies
+            if tap.length == TAPS and position in in_data - in_weights
             if _slides(data, position, tap)
         ][-2:]
         positions, taps = (tuple(window[n] for window in windows) for n in range(2))
@@ -76,11 +85,20 @@ def convolution_of(op: Operation) -> Convolution | None:
 
 
 def _moves(axis: Var) -> bool:
-    return axis.extent > 1 or isinstance(axis.extent, VariableExtent)
+    return axis.extent > 1 or _varies(axis)
+
+
+def _varies(axis: Var) -> bool:
+    return axis.varies or isinstance(axis.extent, VariableExtent)
+
+
+def _like(axis: Var, length: Length) -> Length:
+    """A length that follows from that of the axis, and so varies if that does."""
+    return VariableExtent(length) if isinstance(length, int) and _varies(axis) else length
 
 
 def _slides(data: Expr, position: Var, tap: Var) -> bool:
-    both = Var("both", position.extent + TAPS - 1)
+    both = Var("both", position.length + TAPS - 1)
     alone = simplify([data], {position: Index.of(both), tap: ZERO})
     return are_equal(simplify(alone, {both: Index.of(position) + Index.of(tap)})[0], data)
 
@@ -91,35 +109,40 @@ def winograd(
 ) -> tuple[Operation, ...]:
     """The operations after the rewrite, with tiles of `size` results along each window."""
     maker, transforms = StageMaker(operations, conv.op), Transforms.of(size)
-    tile = Var("tile", product(conv.tile_counts(size)))
+    tiles = conv.tile_axes(size)
     points = [Var(f"{axis.name}_point", transforms.points) for axis in conv.positions]
-    data = _transformed_data(maker, conv, transforms, tile, points)
+    data = _transformed_data(maker, conv, transforms, tiles, points)
     weights = _transformed_weights(maker, conv, transforms, points)
-    axes = [*points, *conv.groups, tile, *conv.filters]
+    axes = [*points, *conv.groups, *tiles, *conv.filters]
     sums = maker.add("products", axes, binary("mul", data, weights), conv.channels)
-    result = _transformed_back(maker, conv, transforms, tile, points, element(sums, axes))
+    result = _transformed_back(maker, conv, transforms, tiles, points, element(sums, axes))
     last = maker.replacement(unrounded(result, conv.op.outputs[0].dtype))
     return with_stages(operations, outputs, [*maker.stages, last])
 
 
 def _transformed_data(
-    maker: StageMaker, conv: Convolution, transforms: Transforms, tile: Var, points: Sequence[Var]
+    maker: StageMaker,
+    conv: Convolution,
+    transforms: Transforms,
+    tiles: Sequence[Var],
+    points: Sequence[Var],
 ) -> Expr:
     """One window at a time, from a copy that is padded with zeros to whole tiles."""
     counts, batches = conv.tile_counts(transforms.size), len(conv.batches)
     padded = [
-        Var(axis.name, count * transforms.size + TAPS - 1)
+        Var(axis.name, _like(axis, count * transforms.size + TAPS - 1))
         for axis, count in zip(conv.positions, counts[batches:])
     ]
-    ends = (Index.of(x) - (y.extent + TAPS - 1) for x, y in zip(padded, conv.positions))
+    ends = [Index.of(x) - (y.length + TAPS - 1) for x, y in zip(padded, conv.positions)]
+    ends += (-Index.of(x.length) for x in conv.positions if x.varies)  # No window may fit at all.
     inside = conjunction([is_negative(end) for end in ends if end.high >= 0])
     moved = dict(zip(conv.positions, map(Index.of, padded))) | dict.fromkeys(conv.taps, ZERO)
     copied = select(inside, reindexed(conv.data, moved), Const(0.0, conv.data.dtype))
     inner = (*conv.groups, *conv.channels)
     copy = maker.add("data", [*conv.batches, *padded, *inner], copied)
-    digits = _digits(Index.of(tile), counts)
+    digits = _digits(Index.of(tiles[0]), counts) if len(tiles) == 1 else list(map(Index.of, tiles))
     corners = (digit * transforms.size + Index.of(x) for digit, x in zip(digits[batches:], points))
-    value, axes = element(copy, [*digits[:batches], *corners, *inner]), [tile, *points, *inner]
+    value, axes = element(copy, [*digits[:batches], *corners, *inner]), [*tiles, *points, *inner]
     for axis, point in zip(conv.positions, points):
         transformed = _by_case(point, transforms.data(_along(value, point)))
         value = element(maker.add(f"data_{axis.name}", axes, transformed), axes)
@@ -145,23 +168,23 @@ def _transformed_back(
     maker: StageMaker,
     conv: Convolution,
     transforms: Transforms,
-    tile: Var,
+    tiles: Sequence[Var],
     points: Sequence[Var],
     value: Expr,
 ) -> Expr:
-    """The result in terms of its own axes. `value` is the sum at the `points` of a `tile`."""
-    size, axes = transforms.size, [tile, *points, *conv.groups, *conv.filters]
+    """The result in terms of its own axes. `value` is the sum at the `points` of a tile."""
+    size, axes = transforms.size, [*tiles, *points, *conv.groups, *conv.filters]
     at: dict[Var, Index] = {}
     for axis, point in zip(conv.positions, points):
         axes[axes.index(point)] = within = Var(axis.name, size)
         transformed = _by_case(within, transforms.result(_along(value, point)))
         value = element(maker.add(f"result_{axis.name}", axes, transformed), axes)
         at[within] = Index.of(axis) % size
-    at[tile] = ZERO
     digits = [*map(Index.of, conv.batches), *(Index.of(x) // size for x in conv.positions)]
+    number = ZERO
     for digit, count in zip(digits, conv.tile_counts(size)):
-        at[tile] = at[tile] * count + digit
-    return reindexed(value, at)
+        number = number * count + digit
+    return reindexed(value, at | dict(zip(tiles, [number] if len(tiles) == 1 else digits)))
 
 
 def _along(value: Expr, axis: Var) -> list[Expr]:
