@@ -54,6 +54,10 @@ class Var:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """`varies` compares by identity, which pickle does not keep for numbers."""
+        return type(self), (self.name, self.length)
+
 
 class Lane(Var):
     """The position in a vector. An index that contains one is a vector, with a value for each."""
