@@ -129,8 +129,8 @@ def test_warnings_that_were_filtered_at_first_are_given_at_a_later_start(tmp_pat
 
 def test_tuning_leaves_an_image_for_compile(path, tmp_path, opened):
     tunecli.tune(path, sizes=SIZES, trials=1, log=(log := tmp_path / "log.json"))
-    for sizes in (None, SIZES):
-        assert_right(tunecli.compile(path, log=log, sizes=sizes))
+    for options in ({}, {"sizes": SIZES}, {"seconds": 60}):
+        assert_right(tunecli.compile(path, log=log, **options))
     assert not opened
     for _ in range(2):
         assert_right(tunecli.load(log, path))

@@ -26,13 +26,14 @@ def saved_form(job: ModelJob, schedules: Schedules, warnings: Sequence[str]) -> 
 
 
 def save_for_compile(job: ModelJob) -> None:
-    """After tuning, for `compile` with the same log, both with the same sizes and with none."""
+    """After tuning, for `compile` with the same log, with the same sizes or with none."""
     own = job.options
     if job.device.machine and not own.cluster:
         options = TuneOptions(own.targets, log=own.log, seed=own.seed, threads=own.threads)
         options = replace(options, rewrites=own.rewrites, precision=own.precision)
         for sizes in [None, own.sizes] if own.sizes else [None]:
-            save_tuned(job.model, replace(options, sizes=sizes))
+            for seconds in (None, 1):  # All budgets have one key.
+                save_tuned(job.model, replace(options, sizes=sizes, seconds=seconds))
 
 
 def save_tuned(model: ImportedModel, options: TuneOptions) -> None:
