@@ -10,6 +10,7 @@ from tunecli.errors import warn
 from tunecli.runtime.model.cpu import CpuModel
 from tunecli.runtime.model.image import ModelImage
 from tunecli.runtime.model.model import Model
+from tunecli.runtime.model.pages import release_llvm
 from tunecli.stopwatch import Stopwatch
 from tunecli.tuning.model.start_cache import SavedModel, Start, saved_model, start_key
 
@@ -18,7 +19,8 @@ _LARGE_BYTES = 1 << 20
 
 
 def start_model(start: Start, stopwatch: Stopwatch) -> Model:
-    key = start_key(start)
+    if key := start_key(start):
+        release_llvm()  # Asking for the CPU has loaded it, and linking needs little of that again.
     saved = key and (saved_model(start, key) or _prepared_elsewhere(start, key))
     if not saved:
         from tunecli.tuning.model.preparing import prepared_model
