@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunecli.api.model_options import refuse_precision
-from tunecli.errors import NeedsValues, WorkloadError
+from tunecli.errors import NeedsValues, RecordError, TargetError, WorkloadError
 from tunecli.models.onnx.file import is_model
 from tunecli.runtime.kernel import Kernel
 from tunecli.runtime.model.model import Model
@@ -30,7 +30,7 @@ def compile(
     sizes: SizeValues | None = None,
     log: str | Path | None = None,
     seconds: float | None = None,
-    target: str = "llvm",
+    target: str | None = None,
     threads: int | None = None,
     inputs: Inputs | None = None,
     rewrites: bool = True,
@@ -47,8 +47,12 @@ def compile(
     operands to that, and a warning gives the error that it causes.
     """
     stopwatch = Stopwatch()
+    if not isinstance(target, str | None):
+        raise TargetError(f"compile takes one target, as a string, not {target!r}")
+    if is_model(log):
+        raise RecordError("log= names a file of records, not a model")
     options = TuneOptions(
-        [target], seconds=seconds, log=log, seed=seed, threads=threads, inputs=inputs
+        [target or "llvm"], seconds=seconds, log=log, seed=seed, threads=threads, inputs=inputs
     )
     options = replace(options, rewrites=rewrites, sizes=sizes, precision=precision)
     if is_model(what):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -60,7 +61,9 @@ Args = Arguments | Mapping[str, Any] | Sequence[Any] | None
 
 def is_source(what: object) -> bool:
     """Whether it is a function or a Python file, and not a log or the name of a workload."""
-    return callable(what) or split_name(str(what))[0].suffix.lower() == ".py"
+    if isinstance(what, str | os.PathLike):
+        return split_name(os.fspath(what))[0].suffix.lower() == ".py"
+    return callable(what)
 
 
 def workloads_of(source: object) -> list[Workload]:

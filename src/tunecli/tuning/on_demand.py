@@ -98,8 +98,15 @@ def _tuned(
     run = tune_tasks(definitions, options, Observer(), stopwatch)
     if run.interrupted:
         raise KeyboardInterrupt
-    if not any(report.best for report in run.tasks):
-        raise CheckError(run.tasks[0].why_no_kernel())
-    for report in (report for report in run.tasks if not report.best):
+    found = [(report.best, report.dag) for report in run.tasks if report.best]
+    lacking = [report for report in run.tasks if not report.best]
+    if lacking and options.seconds and not any(report.failures for report in lacking):
+        titles = ", ".join(report.task.title for report in lacking)
+        warn(f"the time ended before {titles} was tuned, so it gets the first choice")
+        untimed = replace(options, seconds=None)
+        return found + _tuned([report.definition for report in lacking], untimed, Stopwatch())
+    if not found:
+        raise CheckError(lacking[0].why_no_kernel())
+    for report in lacking:
         warn(report.why_no_kernel())
-    return [(report.best, report.dag) for report in run.tasks if report.best]
+    return found

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
@@ -50,6 +50,9 @@ class TuneOptions:
         require_in_range("threads", self.threads, 1, MOST_THREADS)
         require_in_range("build_timeout", self.timeouts.build, 1e-9, 1e6)
         require_in_range("run_timeout", self.timeouts.run, 1e-9, 1e6)
+        for name, value in ("sizes", self.sizes), ("inputs", self.inputs):
+            if not isinstance(value, Mapping | None):
+                raise TunecliError(f"{name} must be a dict by name, not a {type(value).__name__}")
         if self.precision not in (None, "float32", "bfloat16"):
             raise TunecliError(f"the precision is float32 or bfloat16, not {self.precision!r}")
 

@@ -6,7 +6,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx_texts import parsed, perceptron
 
 import tunecli
-from tunecli import CheckError, ModelError, TunecliWarning, WorkloadError, ops, te
+from tunecli import CheckError, ModelError, TunecliWarning, ops, te
 from tunecli.records.reader import LogReader
 from tunecli.tuning.model.builder import LayerBuilder
 
@@ -106,15 +106,26 @@ def test_a_workload_takes_the_versions_in_the_log_and_first_choices_for_others(
             tunecli.compile(rows, sizes={"n": 4}, log=log, **options)
 
 
+def test_a_budget_that_is_too_short_for_a_trial_still_gives_a_kernel(reused_workers):
+    with pytest.warns(tunecli.TunecliWarning, match="gets the first choice"):
+        kernel = tunecli.compile(rows, sizes={"n": 4}, seconds=1e-6)
+    np.testing.assert_allclose(kernel(X), X.sum(1), rtol=1e-5, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("what", "options", "message"),
     [
         ("weights.pt", {}, "takes a workload function, .* not 'weights.pt'"),
+        pytest.param(bytes(5000), {}, "not bytes", id="bytes"),
+        (perceptron(), {"sizes": [4]}, "sizes must be a dict"),
+        (perceptron(), {"inputs": "data.npz"}, "inputs must be a dict"),
+        (perceptron(), {"target": ["llvm"]}, "one target"),
+        (perceptron(), {"log": "net.onnx"}, "not a model"),
         (perceptron(), {"args": (3,)}, "takes no args"),
         (perceptron(), {"inputs": {"z": X}}, "no input named 'z'"),
         (perceptron(), {"inputs": {"x": X.T}}, "does not fit"),
     ],
 )
 def test_bad_arguments_are_refused(what, options, message):
-    with pytest.raises(WorkloadError, match=message):
+    with pytest.raises(tunecli.TunecliError, match=message):
         tunecli.compile(what, **options)

@@ -10,7 +10,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib.util import find_spec
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -87,8 +87,12 @@ def is_model(what: object) -> bool:
 
 def open_model(what: str | os.PathLike[str] | ModelProto) -> OnnxFile:
     """A ModelProto is copied, so it is not changed, and later changes to it have no effect."""
-    if not find_spec("onnx"):
-        raise ModelError("ONNX models need the onnx package: pip install 'tunecli[onnx]'")
+    try:
+        import_module("onnx")
+    except ImportError as error:
+        raise ModelError(
+            f"ONNX models need the onnx package: pip install 'tunecli[onnx]' ({error})"
+        ) from None
     from tunecli.models.onnx.parsing import parse_file, parse_proto
 
     if isinstance(what, str | os.PathLike):
