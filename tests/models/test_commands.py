@@ -130,6 +130,8 @@ def test_layers_that_the_log_lacks_are_named_and_get_first_choices(folder, tuned
         ("tune net.onnx net.py", "tuned by itself"),
         ("tune net.onnx --args 3", "with --size"),
         ("tune net.onnx --size row=3", "no size named 'row'"),
+        ("tune net.onnx --size rows=2000000000", "net is too large at rows = 2000000000"),
+        ("verify net.onnx --size rows=2000000000", "GiB of memory"),
         ("tune absent.onnx", "absent.onnx"),
         ("replay net.onnx", "give it as --workload net.onnx"),
         ("replay --workload net.onnx --top 3", "--top chooses among records"),

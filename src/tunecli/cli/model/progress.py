@@ -11,9 +11,7 @@ from tunecli.cli.formatting import counted, duration, one_line, tally
 from tunecli.cli.model.layers import LayerTable, roofline_of
 from tunecli.cli.model.summary import describe_layers
 from tunecli.cli.progress import Progress
-from tunecli.records.record import Record
 from tunecli.tuning.model.report import ModelObserver, ModelProfile, ModelReport
-from tunecli.tuning.reports import TaskReport
 
 _MOST_ROWS, _OTHER_LINES = 8, 7
 
@@ -24,17 +22,15 @@ class ModelProgress(Progress, ModelObserver):
 
     def planned(self, report: ModelReport) -> None:
         self._model, plan = report, report.plan
-        self._least_first = [inf] * len(report.points)
+        self._least_first, self._entered = [inf] * len(report.points), set[str]()
         resumed = sum(each.resumed for own in report.tasks.values() for each in own)
         self._announce(f"{one_line(plan.name)} ({describe_layers(plan)})", report.device, resumed)
 
-    def measured(self, report: TaskReport, record: Record) -> None:
-        super().measured(report, record)
-        if not self._model.after or not self._model.after[0].measured:
-            self._refresh(at_once=False)  # Otherwise a new time of the model follows.
-
     def entered(self, phase: str) -> None:
-        self._enter(phase, self._model.device)
+        """Layers repeat the same phases, so plain lines name each only once."""
+        if self._live or phase not in self._entered:
+            self._entered.add(phase)
+            self._enter(phase, self._model.device)
 
     def profiled(self, report: ModelReport) -> None:
         is_first = self._table is None

@@ -1,10 +1,11 @@
 """Tunes a model's layers one by one, as separate workloads: on a GPU, on a cluster, or by the
 estimate where nothing can be timed."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from math import inf
 
-from tunecli.records.record import Record, Result
+from tunecli.records.record import Record, Result, Task
 from tunecli.runtime.model.model import Model
 from tunecli.search.task_scheduler import Budget
 from tunecli.tuning.model.job import device_options
@@ -20,10 +21,12 @@ _PROFILE_SECONDS = 0.2
 
 
 class _Relay(Observer):
-    """Passes on all but the start of the run, which has begun already."""
+    """Passes on all but the start of the run, which has begun already. It also keeps the model's
+    time up to date."""
 
-    def __init__(self, observer: Observer) -> None:
-        self._observer = observer
+    def __init__(self, state: RunState) -> None:
+        self._state, self._observer = state, state.observer
+        self._seconds: dict[Task, float] = {}
 
     def started(self, report: TaskReport) -> None:
         self._observer.started(report)
@@ -32,19 +35,24 @@ class _Relay(Observer):
         self._observer.entered(phase)
 
     def measured(self, report: TaskReport, record: Record) -> None:
+        if report.seconds:
+            self._seconds[report.task] = report.seconds
+        self._state.report.after = _summed(self._state, self._seconds)
         self._observer.measured(report, record)
+        self._observer.profiled(self._state.report)
 
 
 def log_estimates(state: RunState) -> None:
     for task, choice in state.choices.items():
         if log := state.logs.get(task):
             log.report.best = log.add(choice.candidate, Result.estimated(choice.estimate))
-    state.report.before = state.report.after = _summed(state)
+    state.report.before = state.report.after = _summed(state, {})
     state.observer.profiled(state.report)
 
 
-def _summed(state: RunState) -> list[ModelProfile]:
-    seconds = {task: report.seconds or 0 for task, report in state.reports.items()}
+def _summed(state: RunState, newer: Mapping[Task, float]) -> list[ModelProfile]:
+    """`newer` has times that the state's reports do not have yet."""
+    seconds = {task: newer.get(x.task, x.seconds or 0) for task, x in state.reports.items()}
     return summed_profiles(state.job.points, seconds)
 
 
@@ -58,10 +66,10 @@ def tune_isolated(state: RunState, budget: Budget) -> None:
     options = replace(options, sizes=None, inputs=None, cold_weights=is_cold)
     options = replace(options, seconds=seconds if seconds < inf else None)
     definitions = [task.definition for task in tasks]
-    run = tune_tasks(definitions, options, _Relay(state.observer), state.stopwatch)
+    run = tune_tasks(definitions, options, _Relay(state), state.stopwatch)
     for task, report in zip(tasks, run.tasks):
         state.replace_report(task, report)
-    state.report.after = _summed(state)
+    state.report.after = _summed(state, {})
     if any(report.best and report.best.seconds for report in run.tasks):
         state.report.before = state.report.after  # Times do not compare with estimates.
     state.observer.profiled(state.report)

@@ -5,18 +5,23 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
+from math import prod
 
 from tunecli.backends.choice import DeviceOptions, default_threads, device_for, target_set
 from tunecli.backends.device import Device
 from tunecli.backends.fitting import for_device
 from tunecli.dag.analysis import operation_count
-from tunecli.errors import TargetError
+from tunecli.dag.sizes import format_sizes
+from tunecli.errors import ModelError, TargetError
 from tunecli.models.plan import Layer, Plan
 from tunecli.records.record import Record
+from tunecli.runtime.model.signature import shape_at
+from tunecli.target.resources import memory_bytes
 from tunecli.target.target import Target
 from tunecli.tuning.model.importing import ImportedModel
 from tunecli.tuning.model.logged import has_cold_weights, records_by_layer
-from tunecli.tuning.model.sizes import Point, model_points, tuned_points
+from tunecli.tuning.model.sizes import Point, model_points, tuned_points, values_at
 from tunecli.tuning.model.tasks import LayerTask, layer_tasks
 from tunecli.tuning.options import TuneOptions
 from tunecli.validation.models.inputs import Arrays, model_inputs
@@ -53,6 +58,19 @@ class ModelJob:
             return self.device.machine is not None
         each = (operation_count(task.definition.dag) * len(task.calls) for task in self.tasks)
         return sum(each) <= _MOST_EMULATED
+
+    def require_memory(self) -> None:
+        """Refuses sizes at which the arguments of one call exceed this machine's memory."""
+        memory = memory_bytes()
+        for point, call in product(self.points, self.plan.calls):
+            values, tensors = values_at(self.plan, point), {*call.inputs, *call.outputs}
+            needed = sum(prod(shape_at(tensor, values)) * tensor.dtype.bytes for tensor in tensors)
+            if needed > memory:
+                at = f" at {format_sizes(point)}" if point else ""
+                raise ModelError(
+                    f"{self.plan.name} is too large{at}: '{call.layer.description}' takes "
+                    f"{needed / 2**30:,.1f} GiB, and there is {memory / 2**30:,.1f} GiB of memory"
+                )
 
     def inputs_at(self, point: Point) -> Arrays:
         return model_inputs(self.model.file, self.plan, point, self.model.given, self.options.seed)

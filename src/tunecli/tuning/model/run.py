@@ -59,6 +59,7 @@ def tune_job(
     stopwatch: Stopwatch,
 ) -> ModelReport:
     """The job's other tasks keep the schedules that the log has."""
+    job.require_memory()
     state, budget = RunState(job, tuned, log, observer, stopwatch), _budget(job.options, stopwatch)
     observer.planned(state.report)
     observer.began(budget, f"the host is '{state.host}'")

@@ -75,6 +75,7 @@ def remembered_model(job: ModelJob) -> CheckedModel | None:
 
 def checked_model(job: ModelJob) -> CheckedModel:
     """It is checked even if an earlier check is remembered."""
+    job.require_memory()
     with open_queue(job, in_process=_is_small(job)) as queue:
         expected = start_references(job, queue) if job.can_run else None
         candidates = starting_candidates(job, first_choices(job, queue))
