@@ -166,3 +166,11 @@ def test_the_other_sizes_are_some_that_the_model_allows():
     sizes = {"past": 40, "now": 20, "total": 60}
     tuned, other = references(file, plan, [{size.name: sizes[size.name] for size in plan.sizes}])
     assert len(tuned.outputs["y"]) == 60 and len(other.outputs["y"]) < 20
+
+
+def test_a_large_constant_in_a_node_is_checked_too():
+    values = ", ".join(["0.5", "2"] * 4096)
+    text = f"""net (float[8192] x) => (float[8192] y) {{
+        c = Constant<value = float[8192] {{{values}}}>()  y = Mul(x, c)
+    }}"""
+    assert checked(parsed(text)).error == 0

@@ -8,11 +8,12 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from tunecli.errors import ModelError
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from tunecli.models.constants import Reader
     from tunecli.models.onnx.storage import Store, StoredFile
     from tunecli.reference.values import Array
+
+_Part = TypeVar("_Part")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +58,14 @@ class OnnxFile:
 
     def with_weights(self) -> ModelProto:
         """A copy in which every tensor holds its data."""
-        from tunecli.models.onnx.parsing import with_all_data
+        return self.with_data(self.proto)
 
-        return with_all_data(self.proto, self.stores)
+    def with_data(self, part: _Part) -> _Part:
+        """The same for a part of the model, such as a node with a large attribute."""
+        from tunecli.models.onnx.parsing import embed_all
+
+        embed_all(whole := deepcopy(part), self.stores)
+        return whole
 
     @property
     def files(self) -> dict[str | None, StoredFile]:

@@ -52,13 +52,10 @@ def parse_proto(model: ModelProto) -> Parsed:
     return _parse(data, StoredBytes(data), None)
 
 
-def with_all_data(model: ModelProto, stores: Mapping[str, Store]) -> ModelProto:
-    whole = ModelProto()
-    whole.CopyFrom(model)
-    for message in _messages(whole):
+def embed_all(part: Any, stores: Mapping[str, Store]) -> None:
+    for message in _messages(part):
         if isinstance(message, TensorProto) and tensors.is_external(message):
             _embed(message, stores)
-    return whole
 
 
 def _parse(data: Serialised, store: Store, path: Path | None) -> Parsed:

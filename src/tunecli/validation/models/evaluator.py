@@ -100,7 +100,7 @@ class Evaluator:
         return np.asarray(value, np.float32 if is_half else None)
 
     def _results(self, node: Node, feeds: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-        proto = self.nodes[node]
+        proto = self._file.with_data(self.nodes[node])
         names = [name for name in proto.output if name]
         graph = GraphProto(node=[proto], output=map(helper.make_empty_tensor_value_info, names))
         graph.node[0].domain = _domain(proto.domain)
@@ -117,7 +117,7 @@ class Evaluator:
     ) -> ReferenceEvaluator:
         called = self._definitions.keys() & {(x.domain, x.op_type) for x in _nested(body.node)}
         for key in called - self._functions.keys():
-            self._functions[key] = self._evaluator(self._definitions[key])
+            self._functions[key] = self._evaluator(self._file.with_data(self._definitions[key]))
         functions: list[Any] = [self._functions[key] for key in called]
         return ReferenceEvaluator(body, opsets, functions, new_ops=own_operators())
 
