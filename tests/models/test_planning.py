@@ -177,3 +177,11 @@ def test_a_view_between_two_products_has_what_it_reads_in_memory():
     m = GraphMaker()
     y = conv(m, m.input(1, 16, 64, 64), 16, 3, groups=16)
     checked_plan(m, m.constant(4, 16) @ ops.reshape(y, [16, -1]))
+
+
+def test_a_long_computation_on_constants_does_each_step_once():
+    m = GraphMaker()
+    table = m.constant(5000)
+    for _ in range(40):
+        table = ops.tanh(table) + table * 0.5
+    checked_plan(m, m.input(5000) * table)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from graphlib import TopologicalSorter
 
 import numpy as np
 
@@ -22,10 +24,24 @@ class Recipe:
     and must itself be fit to pickle."""
 
     def __init__(self, function: Callable[..., Array], *sources: Reader) -> None:
-        self._function, self._sources = function, sources
+        self.finish, self.sources = function, sources
 
     def __call__(self) -> Array:
-        return self._function(*(read() for read in self._sources))
+        """A value that several steps need is computed once, and dropped after the last of them."""
+        steps, pending = dict[Reader, Sequence[Reader]](), list[Reader]([self])
+        while pending:
+            if (step := pending.pop()) not in steps:
+                steps[step] = step.sources if isinstance(step, Recipe | _Constant) else ()
+                pending += steps[step]
+        uses = Counter(source for sources in steps.values() for source in sources)
+        values: dict[Reader, Array] = {}
+        for step in TopologicalSorter(steps).static_order():
+            finish = step.finish if isinstance(step, Recipe | _Constant) else step
+            values[step] = finish(*(values[source] for source in steps[step]))
+            uses.subtract(steps[step])
+            for source in {x for x in steps[step] if not uses[x]}:
+                del values[source]
+        return values[self]
 
 
 class _Constant:
@@ -37,14 +53,21 @@ class _Constant:
         self._read, self._on_read, self._is_kept = read, on_read, is_kept
         self._value: Array | None = None
 
-    def __call__(self) -> Array:
+    @property
+    def sources(self) -> tuple[Reader, ...]:
+        return (self._read,) if self._value is None else ()
+
+    def finish(self, value: Array | None = None) -> Array:
+        """From the values of the `sources`."""
         if self._on_read:
             self._on_read()
-        if not self._is_kept:
-            return self._read()
-        if self._value is None:
-            self._value = self._read()
-        return self._value
+        value = self._value if value is None else value
+        assert value is not None
+        self._value = value if self._is_kept else None
+        return value
+
+    def __call__(self) -> Array:
+        return self.finish(*(read() for read in self.sources))
 
     def __reduce__(self) -> tuple[object, ...]:
         if isinstance(self._read, Recipe) and not self._is_kept:
