@@ -27,6 +27,7 @@ def plan_of(text, **weights):
         ("n, 3, h, w", {"n": 1, "h": 224, "w": 224}),
         ("n, c, h, w", {"n": 1, "c": 3, "h": 224, "w": 224}),
         ("a, b, 8", {"a": 1, "b": 128}),
+        ("T, B, 8", {"T": 128, "B": 1}),
         ("sequence, batch, 8", {"sequence": 128, "batch": 1}),
     ],
 )
@@ -67,3 +68,14 @@ def test_the_points_are_found_again_from_the_sizes_of_the_layers():
         tuned.setdefault(task.layer, []).append(task.definition.dag.values)
     assert tuned_points(plan, tuned) == points
     assert tuned_points(plan, dict(list(tuned.items())[1:])) == []
+
+
+@pytest.mark.parametrize("patches", [16, 6])
+def test_usual_values_meet_an_equation_of_two_sizes(patches):
+    text = """net (float[1, 1, h, w] x) => (float[1, ?] y) {
+        a = Conv<strides = [8, 8]>(x, k)  b = Flatten(a)  y = Add(b, positions)
+    }"""
+    plan = plan_of(text, k=(1, 1, 8, 8), positions=(patches,))
+    (point,) = model_points(plan, None, says_so=False)
+    assert (point["h"] // 8) * (point["w"] // 8) == patches
+    assert (point["h"] == point["w"]) == (patches == 16)

@@ -120,13 +120,13 @@ def not_empty(tensors: Iterable[Buffer]) -> list[Requirement]:
 def _usual_value(plan: Plan, size: Size) -> int:
     """By its name, or else by its place in the first input that has it."""
     name = size.name.lower()
-    if "batch" in name:
+    if "batch" in name or size.name == "B":
         return _BATCH
     if "channel" in name:
         return _CHANNELS
     if "sample" in name:
         return _SAMPLES
-    if any(word in name for word in ("seq", "len", "token", "past", "time", "frame")):
+    if size.name == "T" or any(x in name for x in ("seq", "len", "token", "past", "time", "frame")):
         return _SEQUENCE
     for tensor in plan.inputs.values():
         varying = [n for n, x in enumerate(tensor.lengths) if isinstance(x, Index)]
