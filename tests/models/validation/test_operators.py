@@ -49,6 +49,7 @@ def assert_agree(ours, theirs):
         'Resize<mode = "linear", antialias = 1>(x, , scales)',
         'Resize<mode = "cubic", coordinate_transformation_mode = "asymmetric">(x, , , sizes)',
         "GridSample(x, grid)",
+        'GridSample<mode = "cubic">(x, grid)',
         "Erf(x)",
     ],
 )

@@ -111,13 +111,7 @@ def _sampled(
     radius = int(np.ceil(width * (2 if mode == "cubic" else 1)))
     neighbours = np.floor(at).astype(np.intp) + np.arange(1 - radius, radius + 1)[:, None]
     distance, a = np.abs(neighbours - at) / width, float(cubic_coeff_a)
-    weights = np.maximum(1 - distance, 0)
-    if mode == "cubic":
-        near, far = (
-            np.polyval([a + 2, -a - 3, 0, 1], distance),
-            np.polyval([1, -5, 8, -4], distance),
-        )
-        weights = np.select([distance < 1, distance < 2], [near, a * far])
+    weights = _cubic(distance, a) if mode == "cubic" else np.maximum(1 - distance, 0)
     if exclude_outside:
         weights *= (neighbours >= 0) & (neighbours < x.shape[axis])
     weights = (weights / weights.sum(0)).astype(np.result_type(x, np.float32))
@@ -126,6 +120,11 @@ def _sampled(
         rows.take(index, -1, mode="clip") * weight for index, weight in zip(neighbours, weights)
     )
     return np.moveaxis(np.asarray(y), -1, axis).astype(x.dtype)
+
+
+def _cubic(distance: Array, a: float) -> Array:
+    near, far = np.polyval([a + 2, -a - 3, 0, 1], distance), np.polyval([1, -5, 8, -4], distance)
+    return np.select([distance < 1, distance < 2], [near, a * far])
 
 
 @table.add("GridSample")
@@ -137,16 +136,21 @@ def grid_sample(
     padding_mode: str = "zeros",
     align_corners: int = 0,
 ) -> Array | None:
-    if "cubic" in mode or padding_mode == "reflection":
+    """A cubic clamps only its neighbours to the border, as PyTorch's does. onnx's evaluator clamps
+    the coordinate too."""
+    if padding_mode == "reflection":
         return None
+    is_cubic = "cubic" in mode
     neighbours = []  # For each spatial axis: indices with their weights.
     for n, length in enumerate(x.shape[2:]):
         at = (grid[..., -1 - n] + 1) / 2
         at = at * (length - 1) if align_corners else at * length - 0.5
-        at = np.clip(at, 0, length - 1) if padding_mode == "border" else at
+        at = np.clip(at, 0, length - 1) if padding_mode == "border" and not is_cubic else at
         at = np.rint(at) if mode == "nearest" else at
-        sides = (np.floor(at), np.floor(at) + 1)
-        weights = ((1 - np.abs(side - at)) * ((side >= 0) & (side < length)) for side in sides)
+        sides = np.array([np.floor(at) + step for step in ((-1, 0, 1, 2) if is_cubic else (0, 1))])
+        weights = _cubic(np.abs(sides - at), -0.75) if is_cubic else 1 - np.abs(sides - at)
+        if padding_mode == "zeros":
+            weights *= (sides >= 0) & (sides < length)
         neighbours.append(
             [(np.clip(s, 0, length - 1).astype(np.intp), w) for s, w in zip(sides, weights)]
         )
