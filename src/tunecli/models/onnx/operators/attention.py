@@ -10,7 +10,7 @@ from tunecli.dag.functions import add, all_of, const, if_then_else, subtract, ta
 from tunecli.dag.tensor import Tensor, broadcast_read
 from tunecli.dag.value import Value
 from tunecli.ir.dtype import DType
-from tunecli.ir.index import Length
+from tunecli.ir.index import Index, Length
 from tunecli.models.onnx.context import NodeContext, Results, value_of
 from tunecli.models.onnx.operators.elementwise import converted
 from tunecli.models.onnx.operators.shapes import reshaped
@@ -167,9 +167,12 @@ def rotated(
 ) -> Tensor:
     """Turns pairs of the first `turned` elements of each head, by default as many as the tables of
     cosines and sines have angles for. `row` gives their place in those from the batch and token."""
-    half = turned // 2 or tables[0].shape[-1]
-    fits = all(half <= table.shape[-1] for table in tables) and 2 * half <= x.shape[3]
-    require(fits, "the tables of cosines and sines do not suit the depth of a head")
+    angles, depth = turned // 2 or tables[0].lengths[-1], x.lengths[3]
+    for low, high in [*((angles, table.lengths[-1]) for table in tables), (2 * angles, depth)]:
+        fits = Index.of(low - high).low <= 0
+        require(fits, "the tables of cosines and sines do not suit the depth of a head")
+        node.sizes.require_at_most(low, high)
+    half = value_of(angles)
 
     def element(batch: Value, head: Value, token: Value, d: Value) -> Value:
         def turn(angle: Value, partner: Value, merge: Callable[[Value, Value], Value]) -> Value:
@@ -183,7 +186,7 @@ def rotated(
         value = if_then_else(d % 2 == 0 if interleaved else d < half, first, second)
         return (
             value
-            if 2 * half == x.shape[3]
+            if 2 * angles == depth
             else if_then_else(d < 2 * half, value, x(batch, head, token, d))
         )
 
