@@ -149,3 +149,11 @@ def test_a_shape_from_data_is_refused():
     with pytest.raises(ModelError, match=r"node 'make_y'.*values of the input 'x'") as raised:
         imported(model)
     assert not isinstance(raised.value, NeedsValues)
+
+
+def test_the_positions_in_a_row_of_ones_are_a_range():
+    body = """s = Shape(x)  o = ConstantOfShape<value = int64[1] {1}>(s)  r = NonZero(o)
+        k = NonZero(flags)  t = Transpose(k)  y = Add(r, t)"""
+    model = model_of("float[n] x", body, flags=np.array([0, 2, 0, 5]))
+    graph = assert_like_reference(model, *({"x": normal(n)} for n in (1, 7)))
+    assert shapes_of(graph.outputs) == ["[2, n]"]

@@ -16,13 +16,13 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
     return [each.g for each in node.attribute if each.HasField("g")]
 
 
-def _names_read(node: NodeProto) -> Iterator[str]:
+def names_read(node: NodeProto) -> Iterator[str]:
     """With those that its subgraphs take from outside."""
     yield from node.input
     for graph in subgraphs(node):
         own = {each.name for each in (*graph.input, *graph.initializer)}
         own.update(name for inner in graph.node for name in inner.output)
-        read = [name for inner in graph.node for name in _names_read(inner)]
+        read = [name for inner in graph.node for name in names_read(inner)]
         yield from (x for x in (*read, *(each.name for each in graph.output)) if x not in own)
 
 
@@ -40,7 +40,7 @@ def needed_nodes(
     pending = [producers[name] for name in outputs if name in producers]
     while pending:
         if (position := pending.pop()) not in reads:
-            reads[position] = [producers[x] for x in _names_read(nodes[position]) if x in producers]
+            reads[position] = [producers[x] for x in names_read(nodes[position]) if x in producers]
             pending += reads[position]
     order: dict[int, None] = {}
     for first in sorted(reads):

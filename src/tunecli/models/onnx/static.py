@@ -60,6 +60,14 @@ class StaticValues:
         with np.errstate(all="ignore"):
             return self._element(tensor, tuple(length - 1 for length in tensor.lengths))
 
+    def uniform(self, tensor: Buffer) -> int | float:
+        """The one value that all its elements have, wherever they are."""
+        anywhere = tuple(Index.of(Var("i", length)) for length in tensor.lengths)
+        with np.errstate(all="ignore"):
+            if not isinstance(value := self._element(tensor, anywhere), int | float):
+                raise NotStatic
+        return value
+
     def _element(self, tensor: Buffer, at: tuple[Length, ...]) -> Element:
         if tensor in self._constants:
             return _number(self._constants[tensor][tuple(map(_fixed, at))])

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from onnx import FunctionProto, ModelProto, NodeProto, defs
 
 from tunecli.errors import WorkloadError
-from tunecli.models.onnx.ordering import described, needed_nodes, subgraphs
+from tunecli.models.onnx.ordering import described, names_read, needed_nodes, subgraphs
 from tunecli.models.onnx.registry import implementations
 from tunecli.models.onnx.schemas import Opsets, domain_of, opsets_of, schema_of
 
@@ -29,7 +29,12 @@ def require_supported(model: ModelProto) -> None:
             f"it has opset {opsets['']}, and the installed onnx package knows only up to {newest}"
         )
     search, places = _Search(local_functions(model)), defaultdict(list)
+    data = {x.name for x in model.graph.input} - {x.name for x in model.graph.initializer}
     for node, proto in needed_nodes(model.graph.node, (x.name for x in model.graph.output)):
+        if proto.op_type not in ("Shape", "Size") and not data.isdisjoint(names_read(proto)):
+            data.update(proto.output)
+            if proto.op_type == "NonZero":  # Its shape would depend on the data.
+                places[proto.op_type].append(f"the {node}")
         for missing, place in search.missing(proto, opsets):
             places[missing].append(f"{place}the {node}")
     if places:

@@ -73,6 +73,18 @@ def arithmetic_range(node: NodeContext) -> Tensor:
     )
 
 
+@operator("NonZero")
+def non_zero(node: NodeContext) -> Tensor:
+    """Only of what follows from constants and sizes. Before `Range`, exporters wrote a range as the
+    positions in a row of ones."""
+    x = node.input()
+    require(node.builder.is_static(x), "the shape of its result would depend on data")
+    if x.varies and x.ndim == 1 and node.builder.static.uniform(x):
+        return node.compute([1, *x.lengths], lambda _, i: i.astype(DType.INT64))
+    values = node.array(x)
+    return node.constant(np.argwhere(np.atleast_1d(values)).T.astype("int64"))
+
+
 @operator("Identity")
 def identity(node: NodeContext) -> Operand:
     return node.operand(0)
