@@ -151,8 +151,59 @@ def _pool(rng, maker, x, others):
     return ops.max_pool(x, 3, 2, 1) if x.ndim == 4 else x
 
 
+def _choice(rng, maker, x, others):
+    """Through booleans and integers."""
+    other = _alike(rng, x, others)
+    positive = te.compute(x.shape, lambda *at: x(*at) > 0.123)
+    counts = ops.sum(positive.astype("int32"), rng.randrange(x.ndim), keepdims=True)
+    return rng.choice([ops.where(positive, other, x * 2), other + counts.astype("float32")])
+
+
+def _gather(rng, maker, x, others):
+    if x.ndim < 2:
+        return x
+    axis = rng.randrange(x.ndim)
+    positions = ops.argmax(x, axis)
+    if rng.random() < 0.5:
+        table = maker.constant(7, 4)
+        return te.compute((*positions.shape, 4), lambda *at: table(positions(*at[:-1]) % 7, at[-1]))
+    other = _alike(rng, x, others)
+    return te.compute(positions.shape, lambda *at: other(*at[:axis], positions(*at), *at[axis:]))
+
+
+def _pad(rng, maker, x, others):
+    return ops.pad(x, [rng.choice((0, 0, 1)) for _ in x.shape], [rng.randrange(2) for _ in x.shape])
+
+
+def _resize(rng, maker, x, others):
+    method = rng.choice(("nearest", "linear"))
+    return ops.resize(x, None, method, scale=2, axes=[rng.randrange(x.ndim)])
+
+
+def _shared_weights(rng, maker, x, others):
+    weights = maker.constant(*[_fixed(x.lengths[-1])] * 2)
+    scale = maker.constant(x.lengths[-1])
+    return ((x @ weights) * scale) @ rng.choice([weights, weights.T]) + scale
+
+
+def _weights_on_the_left(rng, maker, x, others):
+    if x.ndim < 2:
+        return x
+    y = maker.constant(4, _fixed(x.lengths[-2])) @ x
+    return y * maker.constant(4, 1) if rng.random() < 0.5 else y
+
+
+def _product_of_data(rng, maker, x, others):
+    return ops.swapaxes(x, -1, -2) @ _alike(rng, x, others) * 0.2 if x.ndim > 1 else x
+
+
+def _part(rng, maker, x, others):
+    return x[(slice(None),) * rng.randrange(x.ndim) + (rng.choice((0, -1)),)] if x.ndim > 1 else x
+
+
 _STEPS = [
     *(_transpose, _transpose, _merge, _split, _reshape, _slice, _broadcast, _concatenate, _add),
     *(_with_constant, _with_constant, _activation, _convolution, _convolution, _dense),
-    *(_attention, _reduction, _pool),
+    *(_attention, _reduction, _pool, _choice, _gather, _pad, _resize, _shared_weights),
+    *(_weights_on_the_left, _product_of_data, _part),
 ]
