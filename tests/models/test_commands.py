@@ -178,9 +178,7 @@ def test_progress_shows_gains_and_not_the_noise_of_the_machine(capsys):
         shown.planned(report)
         shown.began(Budget(inf, inf, 1, None), "")
         shown._interval = 0
-        for first, present in [(4, 4), (6, 6), (8, 6), (2, 1)]:
-            report.before, report.after = (
-                [ModelProfile({"rows": 6}, x, [x / 2] * 2)] for x in (first, present)
-            )
+        for seconds, measured in [(2, False), (4, True), (6, True), (3, True)]:
+            report.after = [ModelProfile({"rows": 6}, seconds, [seconds / 2] * 2, measured)]
             shown.profiled(report)
-    assert re.findall(r"takes (\d)", capsys.readouterr().err) == ["4", "4", "3", "1"]
+    assert re.findall(r"takes (?:about )?(\d)", capsys.readouterr().err) == ["2", "4", "4", "3"]

@@ -1,8 +1,7 @@
 """The progress of tuning a model: its time as a whole, and in a terminal its slowest layers."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from math import inf
+from itertools import starmap, zip_longest
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -22,7 +21,7 @@ class ModelProgress(Progress, ModelObserver):
 
     def planned(self, report: ModelReport) -> None:
         self._model, plan = report, report.plan
-        self._least_first, self._entered = [inf] * len(report.points), set[str]()
+        self._entered: set[str] = set()
         resumed = sum(each.resumed for own in report.tasks.values() for each in own)
         self._announce(f"{one_line(plan.name)} ({describe_layers(plan)})", report.device, resumed)
 
@@ -34,22 +33,11 @@ class ModelProgress(Progress, ModelObserver):
 
     def profiled(self, report: ModelReport) -> None:
         is_first = self._table is None
-        self._profiles = [self._steady(point) for point in range(len(report.after))]
+        self._profiles = list(starmap(_best, zip_longest(self._profiles, report.after)))
         if self._profiles:
             roofline = roofline_of(report.plan, report.device) if self._live else None
             self._table = LayerTable.of(report.plan, self._profiles[-1], report.schedules, roofline)
         self._refresh(at_once=is_first)
-
-    def _steady(self, point: int) -> ModelProfile:
-        """The latest profile at the machine's best speed so far, so that noise does not look like
-        a loss. The time of the first kernels tells that speed."""
-        first, present = self._model.before[point], self._model.after[point]
-        if not (first.measured and first.seconds):
-            return present
-        self._least_first[point] = min(self._least_first[point], first.seconds)
-        scale = self._least_first[point] / first.seconds
-        calls = [scale * seconds for seconds in present.calls]
-        return replace(present, seconds=scale * present.seconds, calls=calls)
 
     def _seconds_allowed(self) -> float:
         return self._budget.deadline - self._start
@@ -70,3 +58,10 @@ class ModelProgress(Progress, ModelObserver):
         console = self._terminal.console
         rows = min(_MOST_ROWS, console.height - _OTHER_LINES)
         return [Text(), self._table.drawn(console.width, rows)] if self._table and rows > 0 else []
+
+
+def _best(earlier: ModelProfile | None, latest: ModelProfile) -> ModelProfile:
+    """A search only ever takes faster kernels, so a slower timing shows the machine's noise."""
+    if earlier and earlier.measured and latest.measured and earlier.seconds < latest.seconds:
+        return earlier
+    return latest
