@@ -11,6 +11,7 @@ from typing import Any
 from tunecli import cache
 from tunecli.dag.serial import dag_to_json
 from tunecli.errors import CheckError, SpillError, warn
+from tunecli.ir.dtype import DType
 from tunecli.measure.worker import WorkerError
 from tunecli.measure.worker_queue import RequestQueue
 from tunecli.records.record import Candidate, Task
@@ -30,6 +31,7 @@ from tunecli.tuning.model.tasks import LayerTask, summed_profiles
 
 # The effort that all layers share, in multiples of what one kernel gets when it is tuned alone.
 _WHOLE_EFFORT = 5.0
+_PLAIN_EFFORT = 0.25  # The share of its effort that a plain product needs.
 # A task that takes less than these seconds of an inference gets less effort in proportion.
 _SECONDS_FOR_FULL_EFFORT = 500e-6
 # With a shorter budget than these seconds, all get less effort in proportion.
@@ -71,8 +73,16 @@ def _efforts(job: ModelJob) -> dict[LayerTask, float]:
             each * len(task.calls) / _SECONDS_FOR_FULL_EFFORT,
             1,
         )
+        * (_PLAIN_EFFORT if _is_plain_product(job, task) else 1)
         for task, each in seconds.items()
     }
+
+
+def _is_plain_product(job: ModelJob, task: LayerTask) -> bool:
+    """With float weights, and an epilogue at most. A CPU's sketch has its usual schedule."""
+    dag = task.definition.dag
+    has_weights = [tensor.dtype for tensor in dag.layout_free] == [DType.FLOAT32]
+    return job.device.target.device == "cpu" and has_weights and len(dag.computes) <= 2
 
 
 def first_choices(job: ModelJob, queue: RequestQueue) -> dict[LayerTask, FirstChoice]:
