@@ -114,9 +114,13 @@ def binary(op: str, a: Bounded, b: Bounded, dtype: DType, epsilons: float = 1) -
     error = None if a.error is None and b.error is None else _propagated(op, a, b, value)
     if not dtype.is_float or op in COMPARISONS or op in ("min", "max", "fmod", "copysign"):
         return Bounded(value) if error is None else bounded(value, error)
-    plain = error is None and epsilons == 1 and op in ("add", "sub", "mul")
+    plain = epsilons == 1 and op in ("add", "sub", "mul")
     if plain and all(is_exact_integer(x, dtype.arithmetic) for x in (a.value, b.value, value)):
-        return Bounded(value)
+        if error is None:
+            return Bounded(value)
+        return bounded(
+            value, np.where(error == 0, 0, rounded(value, error, dtype.arithmetic).slack)
+        )
     if op == "floordiv":  # A large quotient is rounded twice before it is made whole.
         if error is None and is_exact_integer(value, dtype.arithmetic, times=8):
             return Bounded(value)

@@ -12,7 +12,7 @@ from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Binary, Const, Expr, Load, loads, walk
 from tunecli.reference.ragged_inputs import ragged_inputs
-from tunecli.reference.scaling import broadcast_operands, weight_scales
+from tunecli.reference.scaling import broadcast_operands, requantising_scales, weight_scales
 from tunecli.reference.values import Array
 
 # Arrays by the names of inputs, which are used in place of random ones.
@@ -28,6 +28,7 @@ _GAINS, _BIAS_SCALE = (0.75, 1.25), 0.1
 def random_inputs(dag: Dag, seed: int, spread: Spread, given: Given) -> list[Array]:
     rng, limits, weights = np.random.default_rng(seed), _index_limits(dag), weight_scales(dag)
     biases, gains = (broadcast_operands(dag, op) if weights else set() for op in ("add", "mul"))
+    weights |= requantising_scales(dag)
 
     def draw(tensor: Buffer) -> Array:
         own = None if tensor in weights and spread == NEAR_ONE else spread

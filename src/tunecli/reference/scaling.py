@@ -12,13 +12,15 @@ from math import isfinite, sqrt
 from tunecli.dag.graph import Dag, with_bodies
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import Buffer
-from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, loads, walk
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, Unary, loads, walk
 from tunecli.reference.regions import factors_of
 
 # A graph is deep if this many sums of products follow one another.
 _DEEP = 3
 # A branch that is added to a skip connection is kept small, or attention would make all rows alike.
 _BRANCH_SCALE = 0.5
+_USUAL_CODE, _USUAL_PRODUCT = 30, 1e4  # The size of a quantised value, and of two bytes' product.
 _RECTIFIER_GAIN = sqrt(2)  # An activation such as ReLU takes about half of the variance away.
 
 
@@ -37,6 +39,23 @@ def weight_scales(dag: Dag) -> dict[Buffer, float]:
             weights, gain = max(found, key=lambda source: graph.likeness_to_weights(source[0]))
             gain *= graph.gain_after(op.outputs[0]) * sqrt(op.terms)
             scales.setdefault(weights, (_RECTIFIER_GAIN if graph.is_rectified(op) else 1) / gain)
+    return scales
+
+
+def requantising_scales(dag: Dag) -> dict[Buffer, float]:
+    """The factor for each input that scales a value on its way to becoming a byte. With scales of
+    unit size, a float would take only a few codes, and an integer sum only those at the ends."""
+    if not any(tensor.dtype.is_integer and tensor.dtype.bytes == 1 for tensor in dag.outputs):
+        return {}
+    sums = {op.outputs[0]: op.terms for op in dag.computes if op.reducer}
+    scales: dict[Buffer, float] = {}
+    for node in walk(root for op in dag.computes for root in op.body):
+        match node:
+            case Binary("mul", Cast(total), Load(scale)) if total.dtype is DType.INT32:
+                if terms := max((sums.get(x.buffer, 0) for x in loads([total])), default=0):
+                    scales[scale] = _USUAL_CODE / (_USUAL_PRODUCT * sqrt(terms))
+            case Unary("round", Binary("div", _, Load(scale))):
+                scales[scale] = 1 / _USUAL_CODE
     return scales
 
 
