@@ -26,18 +26,21 @@ class OneSample(quantization.CalibrationDataReader):
         return next(self._samples, None)
 
 
+def with_opset(model, least):
+    is_older = all(each.version < least for each in model.opset_import)
+    return onnx.version_converter.convert_version(model, least) if is_older else model
+
+
 def static(source, result, **options):
-    sample = OneSample(source.with_suffix(".npz"))
-    quantization.quantize_static(source, result, sample, per_channel=True, **options)
+    sample, model = OneSample(source.with_suffix(".npz")), with_opset(onnx.load(source), 13)
+    quantization.quantize_static(model, result, sample, per_channel=True, **options)
 
 
 def four_bits(source, result, **options):
     """The quantiser takes no Gemm. For QDQ it raises the opset without converting the nodes."""
     model = ONNXModel(onnx.load(source))
     model.replace_gemm_with_matmul()
-    proto = model.model
-    if "quant_format" in options and all(each.version < 21 for each in proto.opset_import):
-        proto = onnx.version_converter.convert_version(proto, 21)
+    proto = with_opset(model.model, 21) if "quant_format" in options else model.model
     quantiser = MatMulNBitsQuantizer(proto, block_size=32, is_symmetric=True, **options)
     quantiser.process()
     onnx.save(quantiser.model.model, result)

@@ -16,6 +16,8 @@ from plan_values import plan_results
 from tunecli.intrinsics.match import matches
 from tunecli.models.patterns import is_product, simplified
 from tunecli.models.planning import plan_of
+from tunecli.reference.case import make_case
+from tunecli.reference.evaluate import Effort, Evaluation
 
 VNNI = frozenset({"avx512vnni", "avx512bw"})
 
@@ -53,6 +55,15 @@ def test_a_pooling_between_conversions_is_of_bytes():
     plan = plan_of(imported(ALL["pooling"]()))
     (pool,) = (op for layer in plan.layers for op in layer.dag.computes if op.reducer)
     assert pool.outputs[0].dtype == "uint8" and len(plan.calls) == 2
+
+
+def test_the_check_of_a_requantising_kernel_has_power():
+    proto = ALL["padded convolution"]()
+    proto.graph.output[0].name = "r"
+    (layer,) = plan_of(imported(proto)).layers
+    case = make_case(layer.dag)
+    _, (result,) = Evaluation(layer.dag, case.inputs, Effort()).outputs()
+    assert not case.power.weakness and len(np.unique(result.value)) > 40
 
 
 @pytest.mark.filterwarnings("ignore:.*is tuned for")

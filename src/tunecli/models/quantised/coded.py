@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tunecli.dag.operation import Compute, Operation
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, Select, Unary, binary, cast
+from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, Unary, binary, cast
 from tunecli.ir.simplify import simplify
 from tunecli.models.editing import Editor
 from tunecli.models.patterns import affine_indices
@@ -101,7 +101,7 @@ class Rounding(NamedTuple):
 
 def as_rounding(node: Expr) -> Rounding | None:
     match node:
-        case Cast(Select(_, Select(_, unlimited, Const(least)), Const(greatest)), dtype):
+        case Cast(Binary("min", Binary("max", unlimited, Const(least)), Const(greatest)), dtype):
             zero: Expr = NO_ZERO
             if isinstance(unlimited, Binary) and unlimited.op == "add":
                 zero, unlimited = unlimited.b, unlimited.a

@@ -14,7 +14,7 @@ from onnx import TensorProto
 from tunecli.dag.functions import const, if_then_else, nearest
 from tunecli.dag.reduction import MAX, MIN, comm_reducer
 from tunecli.dag.tensor import Tensor, broadcast_read
-from tunecli.dag.value import Value
+from tunecli.dag.value import Value, apply
 from tunecli.ir.dtype import DType
 from tunecli.ir.index import Length, as_length
 from tunecli.models.constants import Recipe
@@ -119,14 +119,12 @@ def dequantised(
 
 
 def code_of(ratio: Value, zero: Value | None, dtype: DType, limits: Sequence[float] = ()) -> Value:
-    """Ties go to the even integer. The ends of the range are what is beyond them."""
+    """Ties go to the even integer. A value beyond the range gets the code at its end."""
     value = nearest(ratio.astype(DType.FLOAT32))
     if zero is not None:
         value += zero.astype(DType.FLOAT32)
     least, greatest = map(float, limits or dtype.limits)
-    # Unlike a maximum, these leave no NaN to be converted.
-    value = if_then_else(value > least, value, least)
-    return if_then_else(value < greatest, value, greatest).astype(dtype)
+    return apply("min", apply("max", value, least), greatest).astype(dtype)
 
 
 def _parameters(node: NodeContext, x: Tensor, *tensors: Tensor | None) -> list[Parameter | None]:
@@ -197,7 +195,7 @@ def dynamically_quantised(node: NodeContext, x: Tensor) -> tuple[Tensor, Tensor,
         x, None, False, "range", lambda value, axes: _RANGE((value, value), axis=axes)
     )
     scale = node.map(lambda a, b: if_then_else(a == b, 1.0, (b - a) / 255.0), low, high)
-    zero = node.map(lambda a, step: code_of(-a / step, None, DType.UINT8), low, scale)
+    zero = node.map(lambda a, step: code_of(abs(a) / step, None, DType.UINT8), low, scale)
     codes = node.map(lambda a, step, point: code_of(a / step, point, DType.UINT8), x, scale, zero)
     return codes, scale, zero
 
