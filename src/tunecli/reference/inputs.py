@@ -28,7 +28,8 @@ _GAINS, _BIAS_SCALE = (0.75, 1.25), 0.1
 def random_inputs(dag: Dag, seed: int, spread: Spread, given: Given) -> list[Array]:
     rng, limits, weights = np.random.default_rng(seed), _index_limits(dag), weight_scales(dag)
     biases, gains = (broadcast_operands(dag, op) if weights else set() for op in ("add", "mul"))
-    weights |= requantising_scales(dag)
+    scales = requantising_scales(dag)
+    weights, gains = weights | scales, gains | scales.keys()
 
     def draw(tensor: Buffer) -> Array:
         own = None if tensor in weights and spread == NEAR_ONE else spread

@@ -54,8 +54,8 @@ def requantising_scales(dag: Dag) -> dict[Buffer, float]:
             case Binary("mul", Cast(total), Load(scale)) if total.dtype is DType.INT32:
                 if terms := max((sums.get(x.buffer, 0) for x in loads([total])), default=0):
                     scales[scale] = _USUAL_CODE / (_USUAL_PRODUCT * sqrt(terms))
-            case Unary("round", Binary("div", _, Load(scale))):
-                scales[scale] = 1 / _USUAL_CODE
+            case Unary("round", Binary("div" | "mul" as op, _, Load(scale))):
+                scales[scale] = 1 / _USUAL_CODE if op == "div" else 1
     return scales
 
 
