@@ -7,8 +7,11 @@ from onnx_texts import parsed, perceptron
 
 import tunecli
 from tunecli import CheckError, ModelError, TunecliWarning, ops, te
+from tunecli.backends.choice import device_for
 from tunecli.records.reader import LogReader
 from tunecli.tuning.model.builder import LayerBuilder
+from tunecli.tuning.reports import RunReport, TaskReport
+from tunecli.tuning.run import tune_tasks
 
 X = np.random.default_rng(0).standard_normal((5, 16), np.float32)
 
@@ -106,9 +109,16 @@ def test_a_workload_takes_the_versions_in_the_log_and_first_choices_for_others(
             tunecli.compile(rows, sizes={"n": 4}, log=log, **options)
 
 
-def test_a_budget_that_is_too_short_for_a_trial_still_gives_a_kernel(reused_workers):
+def test_a_budget_that_is_too_short_for_a_trial_still_gives_a_kernel(reused_workers, monkeypatch):
+    def too_late(definitions, options, *rest):
+        if options.seconds is None:
+            return tune_tasks(definitions, options, *rest)
+        reports = [TaskReport(each, device_for("llvm")) for each in definitions]
+        return RunReport(reports, options.seconds, {}, False, "")
+
+    monkeypatch.setattr("tunecli.tuning.on_demand.tune_tasks", too_late)
     with pytest.warns(tunecli.TunecliWarning, match="gets the first choice"):
-        kernel = tunecli.compile(rows, sizes={"n": 4}, seconds=1e-6)
+        kernel = tunecli.compile(rows, sizes={"n": 4}, seconds=1)
     np.testing.assert_allclose(kernel(X), X.sum(1), rtol=1e-5, atol=1e-6)
 
 
