@@ -23,6 +23,8 @@ _HOPELESS_FACTOR, _HOPELESS_SECONDS = 4, 0.1
 _SHORTEST_TURN = 0.02
 # Two models are compared until one leads by this many standard errors, after at least these turns.
 _CLEAR_LEAD, _FEWEST_TURNS = 4, 8
+# One slow turn must not decide, so a race may pass its deadline by these seconds to have these.
+_OVERRUN, _TURNS_OF_A_MEDIAN = 0.5, 3
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,8 @@ def alternate(
     runs: tuple[list[Array], list[Array]] = [], []
     soonest, ratios = monotonic() + _FEWEST_TURNS * _SHORTEST_TURN, list[float]()
     while not ratios or (
-        monotonic() < deadline and not (monotonic() > soonest and _is_clear(ratios))
+        monotonic() < deadline + (_OVERRUN if len(ratios) < _TURNS_OF_A_MEDIAN else 0)
+        and not (monotonic() > soonest and _is_clear(ratios))
     ):
         for side in (0, 1) if len(ratios) % 2 else (1, 0):
             if warms:
