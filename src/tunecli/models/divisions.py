@@ -71,8 +71,17 @@ def _divided_last(op: Compute, producers: dict[Buffer, Compute]) -> list[Compute
     value: Expr = binary("div", Load(sums, tuple(map(Index.of, axes))), divisor)
     if is_guarded:
         value = select(binary("ne", divisor, divisor), Const(0.0, dtype), value)
+    if _may_have_no_terms(op):
+        value = select(binary("eq", divisor, Const(0.0, dtype)), Const(0.0, dtype), value)
     product = replace(op, outputs=(sums,), body=(binary("mul", raised, values),))
     return [product, Compute(op.name, op.outputs, axes, (value,))]
+
+
+def _may_have_no_terms(op: Compute) -> bool:
+    """While it has results, as attention to an empty memory does."""
+    own = variables_in(map(Index.of, op.lengths))
+    lengths = (Index.of(axis.length) for axis in op.reduce_axes if axis.varies)
+    return any(length.low <= 0 and own.isdisjoint(length.variables) for length in lengths)
 
 
 def _definition(node: Expr, producers: dict[Buffer, Compute]) -> Expr:

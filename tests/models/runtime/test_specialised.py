@@ -46,3 +46,13 @@ def test_a_layer_is_right_where_it_was_tuned_and_at_other_sizes(tuned, form):
     for n in range(4):
         inputs = m.arrays(n=n)
         np.testing.assert_allclose(model(**inputs), *evaluated(graph, inputs), rtol=1e-4, atol=1e-4)
+
+
+def test_attention_to_no_keys_gives_zeros():
+    m, device = GraphMaker(), device_for("llvm", DeviceOptions(threads=1))
+    queries, keys = m.input(3, 4), m.input(te.var("n"), 4)
+    plan = plan_of(m.graph(ops.softmax(queries @ keys.T) @ keys))
+    (task,) = layer_tasks(plan, [{"n": 5}], {})
+    candidate = device.space(task.definition.dag).derive(c := Chooser()).candidate(c.made)
+    model = Model(device.model(plan, schedules_of({task: candidate})))
+    np.testing.assert_array_equal(model(**m.arrays(n=0)), np.zeros((3, 4)))
