@@ -174,3 +174,8 @@ def test_a_large_constant_in_a_node_is_checked_too():
         c = Constant<value = float[8192] {{{values}}}>()  y = Mul(x, c)
     }}"""
     assert checked(parsed(text)).error == 0
+
+
+def test_seeded_indices_may_have_to_point_into_a_batch_of_one():
+    text = "net (float[1, 4] x, int64[9, 1] at) => (float[9, 4] y) { y = GatherND(x, at) }"
+    assert not checked(parsed(text)).unchecked

@@ -8,7 +8,7 @@ from tunecli.dag.size_search import allowed_near
 from tunecli.ir.index import Var
 from tunecli.models.onnx.file import OnnxFile
 from tunecli.models.plan import Plan
-from tunecli.validation.models.inputs import COUNTS, INDICES, Arrays, model_inputs
+from tunecli.validation.models.inputs import COUNTS, INDICES, ZEROS, Arrays, model_inputs
 
 # Where sizes vary, a model is also checked at small odd ones: the first of these that it takes.
 _OTHER_SIZES = (3, 13, 33, 65)
@@ -49,7 +49,7 @@ def references(
 
     sizes = sizes or [{}]
     has_integers = any(tensor.dtype.is_integer for tensor in plan.inputs.values())
-    for integers in (COUNTS, INDICES) if has_integers else (COUNTS,):
+    for integers in (COUNTS, INDICES, ZEROS) if has_integers else (COUNTS,):
         found = [at(point, integers) for point in sizes]
         if not any(each.fault for each in found):
             others = (at(point, integers) for point in _other_sizes(plan, sizes))

@@ -14,8 +14,9 @@ from tunecli.reference.values import Array
 
 Arrays = Mapping[str, Array]
 
-# The first range is valid for a count, a divisor or an exponent; the second for almost any index.
-COUNTS, INDICES = (1, 4), (0, 1)
+# The first range is valid for a count, a divisor or an exponent; the second for almost any index;
+# and the third for an index into a batch of one.
+COUNTS, INDICES, ZEROS = (1, 4), (0, 1), (0, 0)
 
 # For each operator that looks up rows: the positions of its indices, each with that of its table.
 _LOOKUPS = {
@@ -71,7 +72,7 @@ def _drawn(
     if "position" in name.lower() and shape:
         return np.broadcast_to(np.arange(shape[-1]) % rows, shape)
     low, high = tensor.dtype.limits
-    if rows < inf:
+    if rows < inf and integers != ZEROS:
         low, high = 0, min(high, rows - 1)
     elif tensor.dtype.bytes > 1:
         low, high = integers
