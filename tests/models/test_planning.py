@@ -5,6 +5,7 @@ from graph_values import evaluated
 from plan_values import plan_results
 from random_models import GraphMaker, random_model
 from tunecli import ops, te
+from tunecli.dag.sizes import conditional_reads
 from tunecli.ir.expr import Binary, walk
 from tunecli.models.plan import View
 from tunecli.models.planning import plan_of
@@ -185,3 +186,12 @@ def test_a_long_computation_on_constants_does_each_step_once():
     for _ in range(40):
         table = ops.tanh(table) + table * 0.5
     checked_plan(m, m.input(5000) * table)
+
+
+def test_a_chain_of_choices_on_data_does_not_double_the_ways_to_a_read():
+    m = GraphMaker()
+    x = m.input(te.var("n"))
+    for _ in range(14):
+        x = ops.leaky_relu(x, 0.9)
+    (op,) = checked_plan(m, x, n=5).calls[0].layer.dag.computes
+    assert len(list(conditional_reads(op.body, op.where))) == 2

@@ -14,7 +14,19 @@ from tunecli.errors import WorkloadError
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.conditions import conjunction, conjuncts, implied_guards
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Const, Expr, Load, Select, binary, children, select, walk, with_children
+from tunecli.ir.expr import (
+    TRUE,
+    Const,
+    Expr,
+    Load,
+    Select,
+    binary,
+    children,
+    loads,
+    select,
+    walk,
+    with_children,
+)
 from tunecli.ir.index import (
     LARGEST_PRODUCT,
     ZERO,
@@ -163,7 +175,8 @@ def safe_reads(body: Sequence[Expr], where: Expr, unchecked: Set[Var] = frozense
 
 def conditional_reads(body: Sequence[Expr], where: Expr) -> Iterator[tuple[Load, list[Expr]]]:
     """Each load, with conditions that hold whenever it is made. One that is reached in several ways
-    comes once for each."""
+    comes once for each. Conditions on data bound no index, so `TRUE` stands for them all; the ways
+    through a chain of those would otherwise double at each."""
     pending: list[tuple[Expr, tuple[Expr, ...]]] = [(where, ())]
     pending += [(root, tuple(conjuncts(where))) for root in body]
     seen: set[tuple[Expr, tuple[Expr, ...]]] = set()
@@ -175,10 +188,15 @@ def conditional_reads(body: Sequence[Expr], where: Expr) -> Iterator[tuple[Load,
         seen.add(entry)
         if isinstance(node, Select):
             own = node.condition
-            sides = arms.setdefault(own, [tuple(conjuncts(own, holds)) for holds in (True, False)])
-            pending += [(own, conditions), (node.then, conditions + sides[0])]
-            pending.append((node.otherwise, conditions + sides[1]))
+            sides = arms.setdefault(own, [_on_indices(own, holds) for holds in (True, False)])
+            pending.append((own, conditions))
+            for arm, side in zip((node.then, node.otherwise), sides):
+                pending.append((arm, tuple(dict.fromkeys(conditions + side))))
         else:
             pending += ((child, conditions) for child in children(node))
         if isinstance(node, Load):
             yield node, list(conditions)
+
+
+def _on_indices(condition: Expr, holds: bool) -> tuple[Expr, ...]:
+    return tuple(TRUE if loads([each]) else each for each in conjuncts(condition, holds))
