@@ -13,7 +13,7 @@ from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
 from tunecli.ir.index import Index, Size, length_at
 from tunecli.models.constants import Constants
-from tunecli.models.plan import Call, Layer, Plan, View
+from tunecli.models.plan import Layer, LayerCall, Plan, View
 from tunecli.runtime.model.model import Model
 from tunecli.search.choices import Chooser
 
@@ -52,7 +52,7 @@ class PlanWriter:
         name = digest(dag_to_json(dag))
         layer = self.layers.setdefault(name, Layer(json.dumps([name]), "layer", dag))
         output = into or Buffer.of("result", dag.outputs[0].lengths, DType.named(str(result.dtype)))
-        self.calls.append(Call(layer, inputs, (output,), tuple(map(Index.of, dag.sizes))))
+        self.calls.append(LayerCall(layer, inputs, (output,), tuple(map(Index.of, dag.sizes))))
         return output
 
     def plan(self, outputs, name="net", requirements=()):

@@ -24,7 +24,7 @@ class PlannedLoop:
 
 
 @dataclass(frozen=True)
-class Plan:
+class LoopPlan:
     """The `attached` stages run before all loops: theirs were outer loops of one iteration."""
 
     attached: tuple[Stage, ...]
@@ -33,7 +33,7 @@ class Plan:
 
 def plan_loops(
     state: State, stage: Stage, bounds: StageBounds, parallel: Mapping[Loop, LoopKind]
-) -> Plan:
+) -> LoopPlan:
     """Loops of one iteration vanish. At most one loop is a vector loop, and it is the innermost.
     Only the loops in `parallel` go to threads. One whose length varies is never unrolled."""
     leading: tuple[Stage, ...] = ()
@@ -56,7 +56,7 @@ def plan_loops(
             loops[-1] = replace(loops[-1], attached=loops[-1].attached + attached)
         else:
             leading += attached
-    return Plan(leading, _with_vector_innermost(loops))
+    return LoopPlan(leading, _with_vector_innermost(loops))
 
 
 def _with_vector_innermost(loops: list[PlannedLoop]) -> tuple[PlannedLoop, ...]:

@@ -8,7 +8,7 @@ from tunecli.ir.buffer import Buffer
 from tunecli.ir.expr import Expr, Load, loads, variables_in
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import simplify
-from tunecli.models.graph import Computed, Graph, Source
+from tunecli.models.graph import Computed, Graph, Provenance
 
 
 class Editor:
@@ -31,7 +31,7 @@ class Editor:
             return
         self.keep(op)
         if source := self._sources.get(origin.outputs[0]):
-            self._sources[op.outputs[0]] = Source(source.node)
+            self._sources[op.outputs[0]] = Provenance(source.node)
 
     def stage(
         self, origin: Compute, axes: Sequence[Var], value: Expr, summed: Sequence[Var] = ()

@@ -28,7 +28,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Source:
+class Provenance:
     """The node that a tensor was made for. If it is a result of that node, `value` has its name
     in the file. If its layout was changed, dimension `n` is dimension `order[n]` of that value."""
 
@@ -51,7 +51,7 @@ class Graph:
     outputs: Mapping[str, Buffer]
     operations: tuple[Computed, ...]
     constants: Constants
-    sources: Mapping[Buffer, Source] = field(default_factory=dict)
+    sources: Mapping[Buffer, Provenance] = field(default_factory=dict)
     requirements: tuple[Requirement, ...] = ()
 
     @cached_property

@@ -19,11 +19,11 @@ from tunecli.models.divisions import with_few_divisions
 from tunecli.models.graph import Computed, Graph
 from tunecli.models.inlining import with_few_stages
 from tunecli.models.patterns import is_product, operands_of
-from tunecli.models.plan import Call, Layer
+from tunecli.models.plan import Layer, LayerCall
 from tunecli.rewrites.products import reindexed
 
 
-def call_of(graph: Graph, group: Sequence[Computed], known: dict[str, Layer]) -> Call:
+def call_of(graph: Graph, group: Sequence[Computed], known: dict[str, Layer]) -> LayerCall:
     """`known` has the layers so far, by their digests."""
     made = (tensor for op in group for tensor in op.outputs)
     nodes = sorted({graph.sources[tensor].node for tensor in made if tensor in graph.sources})
@@ -42,7 +42,7 @@ def call_of(graph: Graph, group: Sequence[Computed], known: dict[str, Layer]) ->
         tuple(originals.get(x, x) for x in each) for each in (dag.inputs, dag.outputs)
     )
     sizes = tuple(renaming.values[size] for size in known[name].dag.sizes)
-    return Call(known[name], inputs, outputs, sizes, tuple(nodes))
+    return LayerCall(known[name], inputs, outputs, sizes, tuple(nodes))
 
 
 def _with_weights_marked(graph: Graph, stages: Stages) -> list[Compute]:

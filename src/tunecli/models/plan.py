@@ -14,7 +14,7 @@ from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
 from tunecli.ir.index import Index, Length, Size, Var, length_at
 from tunecli.models.constants import Constants
-from tunecli.models.graph import Node, Source
+from tunecli.models.graph import Node, Provenance
 from tunecli.records.record import Candidate
 
 
@@ -37,7 +37,7 @@ Schedules = Mapping[Layer, Sequence[tuple[Dag, Candidate]]]
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class LayerCall:
     """`inputs` and `outputs` are the model's tensors, for the arguments of the layer. Each has the
     argument's elements in the same order, but may have another shape. `sizes` has the value of each
     of the layer's sizes, in terms of the model's. `nodes` are those that it computes."""
@@ -72,10 +72,10 @@ class Plan:
     inputs: Mapping[str, Buffer]
     outputs: Mapping[str, Buffer]
     sizes: tuple[Size, ...]
-    calls: tuple[Call, ...]
+    calls: tuple[LayerCall, ...]
     constants: Constants
     views: Mapping[Buffer, View]
-    sources: Mapping[Buffer, Source]
+    sources: Mapping[Buffer, Provenance]
     own_requirements: tuple[Requirement, ...] = ()
     precision: DType | None = None
 
@@ -97,7 +97,7 @@ class Plan:
                     found.append(Requirement(excess, lengths, self._reason(call, each)))
         return tuple({(x.excess, x.lengths): x for x in reversed(found)}.values())[::-1]
 
-    def _reason(self, call: Call, requirement: Requirement) -> str:
+    def _reason(self, call: LayerCall, requirement: Requirement) -> str:
         where = f"in the {call.nodes[0]}" if call.nodes else f"in a {call.layer.description}"
         return f"{where}, {requirement.text}"
 

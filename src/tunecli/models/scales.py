@@ -9,7 +9,7 @@ from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Binary, Const, Expr, Load, binary, loads, variables_in
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import simplify
-from tunecli.models.graph import Computed, Graph, Source
+from tunecli.models.graph import Computed, Graph, Provenance
 from tunecli.models.patterns import affine_indices, moving, with_loads
 from tunecli.rewrites.products import is_plain_sum, reindexed
 
@@ -38,7 +38,7 @@ def fold_scales(graph: Graph) -> Graph:
             if len(filters) == 1 and (found := _scaled_reader(graph, op, filters[0])):
                 changed[found[0]] = stages = _folded(graph, op, weights, filters[0], *found)
                 if found[1].shift and (source := sources.get(op.outputs[0])):
-                    sources[stages[0].outputs[0]] = Source(source.node)
+                    sources[stages[0].outputs[0]] = Provenance(source.node)
     return graph.with_operations(new for op in graph.operations for new in changed.get(op, [op]))
 
 

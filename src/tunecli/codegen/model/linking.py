@@ -18,7 +18,7 @@ from tunecli.dag.graph import Dag
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import ZERO, Index, Length, Var, as_length, maximum
 from tunecli.lower.cuda import launch
-from tunecli.models.plan import Call, Layer, Plan, Schedules
+from tunecli.models.plan import Layer, LayerCall, Plan, Schedules
 from tunecli.records.record import Candidate
 from tunecli.target.cpu import Cpu
 from tunecli.target.gpu import Gpu
@@ -71,7 +71,7 @@ class _Linker:
         }
         self._scratch_offsets = cache(self._find_scratch_offsets)
 
-    def linked(self, now: int, call: Call) -> LinkedCall:
+    def linked(self, now: int, call: LayerCall) -> LinkedCall:
         tensors = call.inputs + call.outputs
         self._overwrite_inputs(now, call)
         staged = {
@@ -110,7 +110,7 @@ class _Linker:
             found.append(list(accumulate(own, initial=0)))
         return found
 
-    def _overwrite_inputs(self, now: int, call: Call) -> None:
+    def _overwrite_inputs(self, now: int, call: LayerCall) -> None:
         """Gives an output the memory of an input that ends here, which is then in the caches."""
         tensors = call.inputs + call.outputs
         bases = [self._plan.view_of(tensor).base for tensor in tensors]

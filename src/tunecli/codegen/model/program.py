@@ -12,7 +12,7 @@ from tunecli.dag.operation import Requirement
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import Length, Size
 from tunecli.lower.program import Program
-from tunecli.models.plan import Call
+from tunecli.models.plan import LayerCall
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class LinkedCall:
     """It runs the nearest of its `versions`. On a GPU, a view that is not aligned is copied to a
     block `before` the call, or from one `after` it."""
 
-    call: Call
+    call: LayerCall
     versions: Sequence[CallVersion]
     workspace: ArenaBlock | None
     before: Sequence[Transfer]

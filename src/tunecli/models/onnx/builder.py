@@ -19,7 +19,7 @@ from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
 from tunecli.ir.index import Index, Length, Var
 from tunecli.models.constants import Constants
-from tunecli.models.graph import Computed, Node, Source
+from tunecli.models.graph import Computed, Node, Provenance
 from tunecli.models.onnx.file import OnnxFile
 from tunecli.models.onnx.sizes import Sizes
 from tunecli.models.onnx.static import Element, NotStatic, StaticValues
@@ -57,7 +57,7 @@ def source_tensor(name: str, lengths: Sequence[Length], dtype: DType) -> Tensor:
     return tensor
 
 
-class Builder:
+class GraphBuilder:
     """An empty tensor is always an input or a constant, and no operation reads it."""
 
     def __init__(self, file: OnnxFile, solved: Mapping[Var, Index]) -> None:
@@ -66,7 +66,7 @@ class Builder:
         self.constants = Constants()
         self.inputs: dict[str, Tensor] = {}
         self.producers: dict[Buffer, Computed] = {}
-        self.sources: dict[Buffer, Source] = {}
+        self.sources: dict[Buffer, Provenance] = {}
         self.static = StaticValues(self.constants, self.producers)
         self._needed_inputs: dict[Buffer, frozenset[str]] = {}
         # How often a constant that is not small has been made or read.
@@ -154,7 +154,7 @@ class Builder:
             raise WorkloadError("this use of an empty tensor is not supported")
         needed = frozenset[str]().union(*(self._needed_inputs[x] for x in op.inputs))
         for tensor in op.outputs:
-            self.producers[tensor], self.sources[tensor] = op, Source(node)
+            self.producers[tensor], self.sources[tensor] = op, Provenance(node)
             self._needed_inputs[tensor] = needed
         is_long = isinstance(op, Compute) and op.terms > SMALL
         if not needed and (is_long or not self._after_long_sums.isdisjoint(op.inputs)):
@@ -162,8 +162,8 @@ class Builder:
 
     def name_result(self, tensor: Tensor, node: Node, name: str) -> None:
         """A tensor that the node only passes on keeps the name that it has."""
-        if self.sources.get(tensor) == Source(node):
-            self.sources[tensor], tensor.name = Source(node, name), name
+        if self.sources.get(tensor) == Provenance(node):
+            self.sources[tensor], tensor.name = Provenance(node, name), name
 
     def folded(self, tensor: Tensor, node: Node) -> Tensor:
         """A small tensor of constants and sizes, as one constant or one compute of the sizes. One

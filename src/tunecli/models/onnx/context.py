@@ -19,7 +19,7 @@ from tunecli.ir.dtype import DType
 from tunecli.ir.index import Index, Length, as_length
 from tunecli.ir.printer import format_length, format_lengths
 from tunecli.models.graph import Node
-from tunecli.models.onnx.builder import Builder, dtype_of
+from tunecli.models.onnx.builder import GraphBuilder, dtype_of
 from tunecli.models.onnx.sizes import Sizes
 from tunecli.models.onnx.static import Element
 from tunecli.ops.arguments import require
@@ -41,7 +41,7 @@ class NodeContext:
     opset: int
     attributes: Mapping[str, AttributeProto]
     operands: Sequence[Stored]
-    builder: Builder
+    builder: GraphBuilder
     origin: Node
     load: Callable[[Stored], Operand]
     run: Callable[[GraphProto, Sequence[Operand]], list[Operand]]

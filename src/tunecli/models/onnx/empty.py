@@ -7,7 +7,7 @@ from dataclasses import replace
 from tunecli.dag.tensor import Tensor
 from tunecli.errors import WorkloadError
 from tunecli.ir.index import LARGEST_SIZE, ZERO, Index, Size, as_length
-from tunecli.models.onnx.builder import Builder, is_empty
+from tunecli.models.onnx.builder import GraphBuilder, is_empty
 from tunecli.models.onnx.context import NodeContext, Operand, Results
 from tunecli.ops.arguments import require
 
@@ -35,13 +35,13 @@ def _listed(results: Results) -> list[Operand]:
     return list(results) if isinstance(results, tuple) else [results]
 
 
-def _stand_in(builder: Builder, x: Operand) -> Operand:
+def _stand_in(builder: GraphBuilder, x: Operand) -> Operand:
     if not (isinstance(x, Tensor) and is_empty(x)):
         return x
     return builder.empty([Index.of(_ZERO) if n == 0 else n for n in x.lengths], x.dtype)
 
 
-def _emptied(builder: Builder, x: Operand) -> Operand:
+def _emptied(builder: GraphBuilder, x: Operand) -> Operand:
     if not isinstance(x, Tensor):
         return None
     lengths = [as_length(Index.of(n).substitute({_ZERO: ZERO})) for n in x.lengths]

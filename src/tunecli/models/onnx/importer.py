@@ -14,10 +14,10 @@ from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import Index, Length, Var
 from tunecli.ir.printer import format_lengths
 from tunecli.models.graph import Graph
-from tunecli.models.onnx.builder import Builder, dtype_of
+from tunecli.models.onnx.builder import GraphBuilder, dtype_of
 from tunecli.models.onnx.file import OnnxFile
 from tunecli.models.onnx.schemas import opsets_of
-from tunecli.models.onnx.scope import Scope
+from tunecli.models.onnx.scope import Namespace
 from tunecli.models.onnx.support import local_functions, require_supported
 from tunecli.ops.arguments import require
 from tunecli.reference.values import Array
@@ -44,7 +44,7 @@ def _with_sizes_solved(file: OnnxFile, known: Mapping[str, Array]) -> Graph:
     """Each round that finds a size to depend on others has one size fewer for the next."""
     solved: Mapping[Var, Index] = {}
     while True:
-        builder = Builder(file, solved)
+        builder = GraphBuilder(file, solved)
         try:
             graph = _imported(builder, known)
             if builder.sizes.solved == solved:
@@ -55,11 +55,11 @@ def _with_sizes_solved(file: OnnxFile, known: Mapping[str, Array]) -> Graph:
         solved = builder.sizes.solved
 
 
-def _imported(builder: Builder, known: Mapping[str, Array]) -> Graph:
+def _imported(builder: GraphBuilder, known: Mapping[str, Array]) -> Graph:
     model = builder.file.proto
     stored = {each.name for each in model.graph.initializer}
     inputs = {x.name: _input(builder, x, known) for x in model.graph.input if x.name not in stored}
-    scope = Scope(builder, local_functions(model), opsets_of(model.opset_import))
+    scope = Namespace(builder, local_functions(model), opsets_of(model.opset_import))
     outputs: dict[str, Buffer] = {}
     for output, result in zip(model.graph.output, scope.run_graph(model.graph, inputs)):
         if not isinstance(result, Tensor):
@@ -82,7 +82,7 @@ def _imported(builder: Builder, known: Mapping[str, Array]) -> Graph:
     return graph
 
 
-def _input(builder: Builder, info: ValueInfoProto, known: Mapping[str, Array]) -> Tensor:
+def _input(builder: GraphBuilder, info: ValueInfoProto, known: Mapping[str, Array]) -> Tensor:
     name, described = info.name, info.type.tensor_type
     require(info.type.HasField("tensor_type"), f"the input {name!r} is not a tensor")
     try:

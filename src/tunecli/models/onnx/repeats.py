@@ -13,7 +13,7 @@ from tunecli.dag.graph import Copy, Dag
 from tunecli.dag.tensor import Tensor
 from tunecli.ir.buffer import Buffer
 from tunecli.models.graph import Computed
-from tunecli.models.onnx.builder import Builder, is_small
+from tunecli.models.onnx.builder import GraphBuilder, is_small
 from tunecli.models.onnx.context import NodeContext, Operand, stored_dtype
 
 
@@ -64,7 +64,7 @@ class Repeats:
         return results
 
 
-def _kind(builder: Builder, x: Tensor) -> object:
+def _kind(builder: GraphBuilder, x: Tensor) -> object:
     """All that an implementation can learn of an input, unless it reads a large constant."""
     is_weight = x in builder.constants and not is_small(x)
     return x if builder.is_static(x) and not is_weight else (x.lengths, x.dtype, is_weight)

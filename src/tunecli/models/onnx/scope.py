@@ -23,7 +23,7 @@ from onnx.shape_inference import InferenceError
 from tunecli.dag.tensor import Tensor
 from tunecli.errors import NeedsValues, WorkloadError
 from tunecli.models.graph import Node
-from tunecli.models.onnx.builder import Builder
+from tunecli.models.onnx.builder import GraphBuilder
 from tunecli.models.onnx.context import NodeContext, Operand, Stored, stored_dtype
 from tunecli.models.onnx.empty import applied
 from tunecli.models.onnx.ordering import needed_nodes
@@ -41,12 +41,12 @@ _UNCOMPARED = (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR, AttributePro
 
 
 @dataclass(frozen=True, eq=False)
-class Scope:
+class Namespace:
     """Inside a subgraph or a function, `caller` is the node of the main graph that it belongs to,
     and `arguments` are the attributes of the function. All scopes share `loaded`, `repeats`,
     and `imported`, by which equal nodes are imported once."""
 
-    builder: Builder
+    builder: GraphBuilder
     functions: Functions
     opsets: Opsets
     values: ChainMap[str, Stored] = field(default_factory=ChainMap)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tunecli.codegen.model.program import ModelProgram
-from tunecli.models.plan import Call
+from tunecli.models.plan import LayerCall
 from tunecli.runtime.arrays import AnyArray, Array, new_output
 from tunecli.runtime.model.signature import ModelSignature
 from tunecli.runtime.streams import stream_for
@@ -49,7 +49,7 @@ class ModelExecutable(ABC):
         each, whole = np.median(runs, axis=0), np.median(np.sum(runs, axis=1))
         return [float(x) for x in each * (whole / each.sum() if each.any() else 1)]
 
-    def trace(self, inputs: Mapping[str, Any]) -> Iterator[tuple[Call, list[Array]]]:
+    def trace(self, inputs: Mapping[str, Any]) -> Iterator[tuple[LayerCall, list[Array]]]:
         """Runs the model a call at a time, and gives each with copies of its outputs, in the shapes
         of `call.outputs`."""
         calls = (linked.call for linked in self.program.calls)

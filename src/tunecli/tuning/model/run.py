@@ -31,7 +31,7 @@ from tunecli.tuning.model.whole_check import check_whole, start_references
 from tunecli.tuning.options import TuneOptions
 from tunecli.tuning.reports import RunReport
 from tunecli.tuning.run import DEFAULT_PATIENCE, DEFAULT_SECONDS
-from tunecli.validation.models.expected import Expected
+from tunecli.validation.models.expected import ModelCase
 
 # Linking and checking the result get this multiple of their time at the start, and these seconds.
 _RESERVE_FACTOR, _RESERVE_SECONDS = 1.2, 0.3
@@ -89,7 +89,7 @@ def _budget(options: TuneOptions, stopwatch: Stopwatch) -> Budget:
 class _ModelRun:
     def __init__(self, state: RunState, queue: RequestQueue) -> None:
         self._state, self._job, self._queue = state, state.job, queue
-        self._expected: Future[list[Expected]] | None = None
+        self._expected: Future[list[ModelCase]] | None = None
 
     def run(self, budget: Budget) -> Stop:
         state, job = self._state, self._job

@@ -23,12 +23,12 @@ from tunecli.runtime.model.model import Model
 from tunecli.tuning.model.job import ModelJob
 from tunecli.tuning.model.sizes import Point
 from tunecli.validation.models.check import ModelCheck, check_model
-from tunecli.validation.models.expected import Expected, references
+from tunecli.validation.models.expected import ModelCase, references
 from tunecli.validation.models.inputs import Arrays
 
 
 @dataclass(frozen=True)
-class _EvaluateReferences(Request[object, list[Expected]]):
+class _EvaluateReferences(Request[object, list[ModelCase]]):
     """`source` is an open file, or what opens one in a worker."""
 
     source: Any
@@ -37,12 +37,12 @@ class _EvaluateReferences(Request[object, list[Expected]]):
     given: Arrays
     seed: int
 
-    def answer(self, _: object) -> list[Expected]:
+    def answer(self, _: object) -> list[ModelCase]:
         file = self.source if isinstance(self.source, OnnxFile) else open_model(self.source)
         return references(file, self.plan, self.points, self.given, self.seed)
 
 
-def start_references(job: ModelJob, queue: RequestQueue) -> Future[list[Expected]]:
+def start_references(job: ModelJob, queue: RequestQueue) -> Future[list[ModelCase]]:
     file, plan = job.model.file, job.plan
     source: OnnxFile | Path | Any = file
     if not isinstance(queue, InlineQueue):
@@ -62,7 +62,7 @@ def _interface(plan: Plan) -> Plan:
 
 
 def check_whole(
-    job: ModelJob, schedules: Schedules, model: Model, expected: Future[list[Expected]]
+    job: ModelJob, schedules: Schedules, model: Model, expected: Future[list[ModelCase]]
 ) -> ModelCheck:
     """A mismatch is a CheckError."""
     try:
@@ -70,7 +70,7 @@ def check_whole(
     except WorkerError as error:
         if error.cause:
             raise error.cause from None
-        lost = Expected({}, fault=f"its evaluation failed: {error}")
+        lost = ModelCase({}, fault=f"its evaluation failed: {error}")
         return check_model(job.model.file, job.plan, model, [lost])
     check = check_model(job.model.file, job.plan, model, cases)
     cache.put(_key(job, schedules), pickle.dumps(check))

@@ -18,7 +18,7 @@ from tunecli.models.plan import Plan
 from tunecli.reference.values import Array
 from tunecli.runtime.model.model import Model
 from tunecli.validation.models.difference import TOLERANCES, Difference, Tolerance, difference
-from tunecli.validation.models.expected import Expected
+from tunecli.validation.models.expected import ModelCase
 from tunecli.validation.models.inputs import Arrays
 
 _REMEDY = "give realistic data with --input NAME=FILE.npy"
@@ -43,7 +43,7 @@ class ModelCheck:
 
 
 def check_model(
-    file: OnnxFile, plan: Plan, model: Model, expected: Sequence[Expected]
+    file: OnnxFile, plan: Plan, model: Model, expected: Sequence[ModelCase]
 ) -> ModelCheck:
     """`expected` is from `references`. A mismatch is a CheckError, and a check that means nothing
     is a warning."""
@@ -66,7 +66,7 @@ def check_model(
 
 
 def _differences(
-    file: OnnxFile, plan: Plan, model: Model, case: Expected, tolerance: Tolerance
+    file: OnnxFile, plan: Plan, model: Model, case: ModelCase, tolerance: Tolerance
 ) -> list[Difference]:
     """Of each output. Raises if rounding does not explain them."""
     results = model(*(case.inputs[name] for name in plan.inputs))
@@ -85,7 +85,7 @@ def _fault(
     file: OnnxFile,
     plan: Plan,
     model: Model,
-    case: Expected,
+    case: ModelCase,
     outputs: Arrays,
     found: Mapping[str, Difference],
     tolerance: Tolerance,

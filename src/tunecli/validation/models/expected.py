@@ -15,7 +15,7 @@ _OTHER_SIZES = (3, 13, 33, 65)
 
 
 @dataclass(frozen=True)
-class Expected:
+class ModelCase:
     """The outputs of the file's nodes for the `inputs`, or the `fault` that the evaluator met."""
 
     inputs: Arrays
@@ -24,14 +24,14 @@ class Expected:
     sizes: Mapping[str, int] = field(default_factory=dict)
 
 
-def reference(file: OnnxFile, inputs: Arrays, sizes: Mapping[str, int] | None = None) -> Expected:
+def reference(file: OnnxFile, inputs: Arrays, sizes: Mapping[str, int] | None = None) -> ModelCase:
     from tunecli.validation.models.evaluator import EvaluationError, Evaluator
 
     evaluator = Evaluator(file)
     try:
-        return Expected(inputs, evaluator.run(inputs, evaluator.outputs), sizes=sizes or {})
+        return ModelCase(inputs, evaluator.run(inputs, evaluator.outputs), sizes=sizes or {})
     except EvaluationError as error:
-        return Expected(inputs, fault=str(error), sizes=sizes or {})
+        return ModelCase(inputs, fault=str(error), sizes=sizes or {})
 
 
 def references(
@@ -40,11 +40,11 @@ def references(
     sizes: Sequence[Mapping[str, int]],
     given: Arrays | None = None,
     seed: int = 0,
-) -> list[Expected]:
+) -> list[ModelCase]:
     """At each set of `sizes`, and at one other. `given` has the user's data, and the values that
     the model was imported with."""
 
-    def at(point: Mapping[str, int], integers: tuple[int, int]) -> Expected:
+    def at(point: Mapping[str, int], integers: tuple[int, int]) -> ModelCase:
         return reference(file, model_inputs(file, plan, point, given, seed, integers), point)
 
     sizes = sizes or [{}]

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tunecli.models.graph import Node, Source
-from tunecli.models.plan import Call, Plan
+from tunecli.models.graph import Node, Provenance
+from tunecli.models.plan import LayerCall, Plan
 from tunecli.reference.values import Array
 from tunecli.runtime.model.executable import ModelExecutable
 from tunecli.validation.models.conditioning import unexplained
@@ -26,7 +26,7 @@ class Mismatch(Exception):
     node: Node
     value: str
     difference: Difference
-    call: Call | None
+    call: LayerCall | None
     right: Arrays
 
 
@@ -39,7 +39,7 @@ def first_mismatch(
     tolerance: Tolerance,
 ) -> Mismatch | None:
     """`outputs` are those of a whole run, which a run call by call need not repeat."""
-    traced: dict[str, tuple[Array, Source | None, Call | None]] = {}
+    traced: dict[str, tuple[Array, Provenance | None, LayerCall | None]] = {}
     for call, results in executable.trace(inputs):
         for tensor, result in zip(call.outputs, results):
             if (source := plan.sources.get(tensor)) and source.value:
@@ -66,7 +66,7 @@ def first_mismatch(
     return None
 
 
-def as_in_file(array: Array, source: Source, shape: tuple[int, ...]) -> Array:
+def as_in_file(array: Array, source: Provenance, shape: tuple[int, ...]) -> Array:
     """With the layout and the `shape` of the file's value, if it has as many elements."""
     if array.size != np.prod(shape):
         return array
