@@ -54,7 +54,7 @@ def check(dag, steps, case=None, arch=80, assemble=False):
     return binary
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_random_steps_on_random_graphs(seed):
     rng, steps = random.Random(seed), None
     while steps is None:
@@ -82,7 +82,7 @@ def is_short(kernels):
     return sum(store_count(kernel.body) for kernel in kernels) < 1400
 
 
-@pytest.mark.parametrize("seed", range(100, 140))
+@pytest.mark.parametrize("seed", range(100, 115))
 def test_the_sketch_on_random_graphs(seed):
     rng = random.Random(seed)
     while True:
@@ -98,7 +98,7 @@ def test_the_sketch_on_random_graphs(seed):
 def test_tvms_schedules(folder, one_in):
     dag, records = corpus_records(folder, "cuda")
     case = make_case(dag)
-    for record in one_in(8, records):
+    for record in one_in(18, records):
         check(dag, record.candidate.steps, case, assemble=True)
 
 

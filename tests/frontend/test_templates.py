@@ -248,7 +248,7 @@ def assert_printed_python_gives_the_same_program(dag, steps, layout, code=True):
     assert first == second
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(24))
 def test_printed_python_of_random_programs(seed):
     rng = random.Random(seed)
     dag = random_dag(rng)

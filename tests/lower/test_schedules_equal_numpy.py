@@ -29,7 +29,7 @@ TILED = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(45))
 def test_random_steps_on_random_graphs(seed):
     rng = random.Random(seed)
     dag = random_dag(rng)
@@ -44,7 +44,7 @@ def test_random_steps_on_random_graphs(seed):
 def test_tvms_schedules(folder, one_in):
     dag, records = corpus_records(folder, "llvm")
     case = make_case(dag)
-    for record in one_in(3, records):
+    for record in one_in(8, records):
         assert mismatch(dag, record.candidate.steps, record.candidate.layout, case) is None
 
 

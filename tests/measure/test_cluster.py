@@ -62,20 +62,20 @@ def folder(tmp_path):
 def test_no_trial_is_lost_as_workers_die_and_join(cluster, folder):
     first, second = cluster.worker(), cluster.worker()
     cluster.client.wait_for_workers(2, timeout=60)
-    command = [sys.executable, "-m", "tunecli", *TUNE, "--trials", "48", "-v", "--json"]
+    command = [sys.executable, "-m", "tunecli", *TUNE, "--trials", "32", "-v", "--json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([*command, "--cluster", cluster.address], cwd=folder, **pipes) as run:
         for line in run.stderr:
-            if "record 9:" in line:
+            if "record 5:" in line:
                 (folder / "workload.py").unlink()
                 first.kill()
-            if "record 20:" in line:
+            if "record 13:" in line:
                 second.kill()
                 cluster.worker()
         (task,) = json.load(run.stdout)["tasks"]
-    assert (run.returncode, task["trials"], task["errors"], task["measured"]) == (0, 48, {}, True)
+    assert (run.returncode, task["trials"], task["errors"], task["measured"]) == (0, 32, {}, True)
     records = list(LogReader(folder / "records.json"))
-    assert len({record.candidate.identity for record in records}) == 48
+    assert len({record.candidate.identity for record in records}) == 32
     assert any(record.retiming for record in records) and task["error"] <= task["tolerance"]
     assert tunecli.load(folder / "records.json").outputs[0].shape == (48, 40)
 

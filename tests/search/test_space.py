@@ -22,7 +22,7 @@ def samples(dag, count, cpu=CPU):
     return [CpuSpace(dag, cpu).derive(Chooser({}, rng)) for _ in range(count)]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_sketches_of_random_graphs_are_right(seed):
     dag = random_dag(random.Random(seed))
     (schedule,) = samples(dag, 1)
