@@ -26,8 +26,7 @@ def merge_duplicates(graph: Graph) -> Graph:
     same: dict[Buffer, Buffer] = {}
     kept: list[Computed] = []
     for op in graph.operations:
-        if not same.keys().isdisjoint(op.inputs):
-            op = with_inputs(op, same)
+        op = with_inputs(op, same)
         if isinstance(op, Compute) and _is_comparable(op) and graph.returned.isdisjoint(op.outputs):
             same |= zip(op.outputs, first.setdefault(_structure(op), op).outputs)
         kept.append(op)

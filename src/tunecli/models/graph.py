@@ -11,6 +11,7 @@ from tunecli.dag.operation import Compute, Primitive, Requirement
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import Index, Size
 from tunecli.models.constants import Constants
+from tunecli.rewrites.operations import without_dead
 
 Computed = Compute | Primitive
 
@@ -82,9 +83,4 @@ class Graph:
 
     def with_operations(self, operations: Iterable[Computed]) -> Graph:
         """Those that no output needs are left out."""
-        needed, kept = set(self.returned), []
-        for op in reversed(list(operations)):
-            if not needed.isdisjoint(op.outputs):
-                needed.update(op.inputs)
-                kept.append(op)
-        return replace(self, operations=tuple(reversed(kept)))
+        return replace(self, operations=tuple(without_dead(list(operations), self.returned)))

@@ -1,9 +1,12 @@
 """Queries and edits on a list of operations in which producers come before their readers."""
 
 from collections.abc import Collection, Iterable, Sequence
+from typing import TypeVar
 
 from tunecli.dag.operation import Compute, Operation, Placeholder
 from tunecli.ir.buffer import Buffer
+
+_Op = TypeVar("_Op", bound=Operation)
 
 
 def dependents(operations: Sequence[Operation], tensors: Iterable[Buffer]) -> list[Operation]:
@@ -41,7 +44,7 @@ def in_order(operations: Sequence[Operation]) -> list[Operation]:
     return list(order)
 
 
-def without_dead(operations: Sequence[Operation], outputs: Collection[Buffer]) -> list[Operation]:
+def without_dead(operations: Sequence[_Op], outputs: Collection[Buffer]) -> list[_Op]:
     """The inputs, and the computes that one of `outputs` needs."""
     needed, kept = set(outputs), []
     for op in reversed(operations):

@@ -47,8 +47,9 @@ class Coded(NamedTuple):
 
 def coded_by(op: Operation | None) -> Coded | None:
     """What a dequantisation gives."""
-    is_map = isinstance(op, Compute) and not op.reducer and len(op.body) == 1
-    return as_coded(op.body[0]) if isinstance(op, Compute) and is_map else None
+    if isinstance(op, Compute) and not op.reducer and len(op.body) == 1:
+        return as_coded(op.body[0])
+    return None
 
 
 def coded_read(editor: Editor, read: Expr) -> Coded | None:
