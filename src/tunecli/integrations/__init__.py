@@ -1,0 +1,1 @@
+"""tunecli inside other frameworks."""

@@ -1,0 +1,1 @@
+"""Kernels as PyTorch operators, and a back end for `torch.compile`."""
