@@ -22,7 +22,7 @@ from tunecli.records.selection import Selection
 from tunecli.records.writer import LogWriter
 from tunecli.tuning.model.from_log import logged_job
 from tunecli.tuning.model.recheck import ReplayedModel, estimate_model, replay_model, verify_model
-from tunecli.tuning.options import TuneOptions
+from tunecli.tuning.options import TuneOptions, warn_of_no_weights
 from tunecli.validation import recheck
 from tunecli.validation.inputs import Inputs, sizes_of_inputs
 
@@ -119,6 +119,8 @@ def replay(
     )
     selection = Selection(record, top, all)
     groups = recheck.recorded_groups(log, selection, definitions, target, device_of)
+    if cold_weights:
+        warn_of_no_weights([x.definition.dag for x in groups], [x.device.target for x in groups])
     writer = LogWriter(log if append else None)
     if estimate:
         return list(recheck.estimate_groups(groups, writer))

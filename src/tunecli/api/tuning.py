@@ -16,7 +16,7 @@ from tunecli.measure.trial_setup import Timeouts
 from tunecli.models.onnx.file import is_model
 from tunecli.runtime.model.model import Model
 from tunecli.stopwatch import Stopwatch
-from tunecli.tuning.options import TuneOptions
+from tunecli.tuning.options import TuneOptions, warn_of_no_weights
 from tunecli.tuning.reports import Observer
 from tunecli.tuning.run import tune_tasks
 from tunecli.validation.inputs import Inputs
@@ -71,6 +71,8 @@ def tune(
     wanted = targets.for_device(device or targets.targets[0].device)
     stopwatch, definition = Stopwatch(), one_definition(workload, args)
     definition = replace(definition, reference=reference or definition.reference)
+    if cold_weights:
+        warn_of_no_weights([definition.dag], targets.targets)
     run = tune_tasks([definition], options, Observer(), stopwatch)
     if run.interrupted:
         raise KeyboardInterrupt

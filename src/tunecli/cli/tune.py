@@ -82,13 +82,14 @@ def tune(
     """
     stopwatch = Stopwatch()
     from tunecli.api.model_options import refuse_for_model, refuse_precision
+    from tunecli.backends.choice import target_set
     from tunecli.cli import tune_summary
     from tunecli.cli.progress import TaskProgress, progress
     from tunecli.frontend.definitions import definitions_of
     from tunecli.frontend.workload import weight_of
     from tunecli.measure.trial_setup import Timeouts
     from tunecli.models.onnx.file import is_model
-    from tunecli.tuning.options import TuneOptions
+    from tunecli.tuning.options import TuneOptions, warn_of_no_weights
     from tunecli.tuning.run import tune_tasks
 
     timeouts = Timeouts(build_timeout, run_timeout)
@@ -112,6 +113,8 @@ def tune(
         definitions[n] = replace(definitions[n], weight=weight_of(weight))
     if function := options.optional_function(reference):
         definitions = [replace(definition, reference=function) for definition in definitions]
+    if chosen.cold_weights:
+        warn_of_no_weights([x.dag for x in definitions], target_set(chosen.targets).targets)
     with progress(TaskProgress, verbose) as observer:
         run = tune_tasks(definitions, chosen, observer, stopwatch)
     status = 0 if all(report.best for report in run.tasks) else FAILED

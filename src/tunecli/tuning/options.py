@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tunecli.backends.choice import DeviceOptions, DeviceUse
-from tunecli.errors import TunecliError
+from tunecli.errors import TunecliError, warn
 from tunecli.ir.dtype import DType
 from tunecli.measure.trial_setup import Timeouts
 from tunecli.target.cpu import MOST_THREADS
 
 if TYPE_CHECKING:
+    from tunecli.dag.graph import Dag
     from tunecli.frontend.tuned_sizes import SizeValues
+    from tunecli.target.target import Target
     from tunecli.validation.inputs import Inputs
 
 
@@ -65,6 +67,15 @@ class TuneOptions:
     def device(self) -> DeviceOptions:
         use = DeviceUse.REQUIRED if self.require_device else DeviceUse.IF_PRESENT
         return DeviceOptions(self.threads, use, self.flush_l2, self.cold_weights)
+
+
+def warn_of_no_weights(dags: Iterable[Dag], targets: Iterable[Target]) -> None:
+    """For where the user asks for cold weights. On a GPU they mean a cold cache for any kernel."""
+    if any(each.device == "cpu" for each in targets) and not all(x.layout_free for x in dags):
+        warn(
+            "--cold-weights has no effect on a workload with no layout-free input; "
+            'name its weights in attrs={"layout_free_placeholders": [...]}'
+        )
 
 
 def require_in_range(name: str, value: object, least: float, most: float) -> None:

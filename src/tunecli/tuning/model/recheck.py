@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from tunecli.backends.cpu import CpuDevice
 from tunecli.errors import CheckError, warn
 from tunecli.models.plan import Schedules
 from tunecli.records.record import Candidate, Record, Result, Task
@@ -66,10 +65,7 @@ class ReplayedModel:
 def verify_kernels(job: ModelJob) -> list[Verdict]:
     """Those of the log, in the order of the model. They share the time that the reference of one
     workload may take."""
-    if isinstance(job.device, CpuDevice):  # Nothing is timed, and not every layer has weights.
-        groups = _groups(replace(job, device=replace(job.device, cold_weights=False)), job.logged)
-    else:
-        groups = _groups(job, job.logged)
+    groups = _groups(job, job.logged)
     return verify_groups(groups, None, REFERENCE_SECONDS / len(groups)) if groups else []
 
 
