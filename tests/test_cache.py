@@ -21,9 +21,9 @@ def test_an_entry_is_made_once():
 
 @pytest.mark.parametrize("spoil", [lambda x: x[:-1], lambda x: x[:-1] + b"?", lambda x: b""])
 def test_a_spoilt_entry_is_made_again(folder, spoil):
-    cache.put(key := cache.key_of(1), b"content")
+    cache.get_or_make(key := cache.key_of(1), lambda: b"content")
     (folder / key).write_bytes(spoil((folder / key).read_bytes()))
-    assert cache.get_or_make(key, lambda: b"new") == cache.get(key) == b"new"
+    assert cache.get_or_make(key, lambda: b"new") == cache.get_or_make(key, pytest.fail) == b"new"
 
 
 def test_an_entry_serves_only_its_own_key_and_source(folder, monkeypatch):

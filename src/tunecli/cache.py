@@ -1,25 +1,34 @@
 """A store on disk of what is slow to make, such as compiled code. Processes may share it.
 
 It is only ever a help: an entry that is missing or spoilt is made again, and a folder that cannot
-be written is no error. An entry serves only the source of tunecli that wrote it.
+be written is no error. An entry serves only the source of tunecli that wrote it. Entries are
+pickles and machine code, so one that another user could have written counts as spoilt.
 """
 
+import fcntl
 import hashlib
 import json
 import os
+import pickle
 import re
-import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from glob import glob
 from pathlib import Path
+from time import monotonic, sleep
+from typing import Any, TypeVar
+
+from tunecli.errors import recorded_warnings, warn
+
+T = TypeVar("T")
 
 MOST_BYTES = 256 << 20
 _BLOCK = 4096  # The least that a file takes on disk.
 _CHECKSUM_BYTES = 32
+_POLL_SECONDS = 0.02
 # Nothing else in the folder is ever removed. A process that is killed may leave a partial entry.
-_OWN_NAME = re.compile(r"[0-9a-f]{64}(\.\w+\.partial)?")
+_OWN_NAME = re.compile(r"[0-9a-f]{64}(\.\w+\.partial|\.lock)?")
 
 
 def key_of(*parts: object) -> str:
@@ -28,25 +37,32 @@ def key_of(*parts: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def get(key: str) -> bytes | None:
+def get(key: str) -> Any:
+    """None if there is no sound entry."""
     try:
-        stored = (path := folder() / key).read_bytes()
+        with open(path := folder() / key, "rb", opener=_open_entry) as file:
+            if not _is_trusted(os.fstat(file.fileno())):
+                return None
+            checksum, content = file.read(_CHECKSUM_BYTES), file.read()
     except OSError:
         return None
     with suppress(OSError):
         os.utime(path)
-    checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-    return content if checksum == _checksum(key, content) else None
+    return pickle.loads(content) if checksum == _checksum(key, content) else None
 
 
-def put(key: str, content: bytes) -> None:
+def put(key: str, value: object) -> None:
     """A reader sees the whole entry or none of it."""
+    from tempfile import mkstemp  # It is slow to import, and a warm start writes nothing.
+
+    content = pickle.dumps(value)
     with suppress(OSError):
-        (place := folder()).mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, partial = tempfile.mkstemp(".partial", f"{key}.", place)
+        descriptor, partial = mkstemp(".partial", f"{key}.", place := _made_folder())
         try:
             with open(descriptor, "wb") as file:
                 file.write(_checksum(key, content) + content)
+            with suppress(OSError):  # A file cannot replace a directory.
+                os.rmdir(place / key)
             os.replace(partial, place / key)
         finally:
             Path(partial).unlink(missing_ok=True)
@@ -56,10 +72,36 @@ def put(key: str, content: bytes) -> None:
             _evict(place)
 
 
-def get_or_make(key: str, make: Callable[[], bytes]) -> bytes:
-    if (content := get(key)) is None:
-        put(key, content := make())
-    return content
+def get_or_make(key: str, make: Callable[[], T], keep_if: Callable[[T], bool] | None = None) -> T:
+    """The warnings of `make` are part of the entry, and are given each time."""
+    value: T
+    warnings: list[str] = []
+    try:
+        if entry := get(key):
+            value, warnings = entry
+            return value
+        with recorded_warnings(withheld=True) as warnings:
+            value = make()
+        if keep_if is None or keep_if(value):
+            put(key, (value, warnings))
+        return value
+    finally:
+        for message in warnings:
+            warn(message)
+
+
+@contextmanager
+def lock(key: str, patience: float) -> Iterator[None]:
+    """Keeps other threads and processes from repeating the same work, and is released when its
+    holder dies. Nothing may rely on it to be right: after `patience` seconds, or where the folder
+    cannot be written, the work goes on without it."""
+    end = monotonic() + patience
+    with ExitStack() as held:
+        with suppress(OSError):
+            path = _made_folder() / f"{key}.lock"
+            while not _try_lock(path, held) and monotonic() < end:
+                sleep(_POLL_SECONDS)
+        yield
 
 
 def folder() -> Path:
@@ -69,6 +111,42 @@ def folder() -> Path:
         if os.path.isabs(base):
             return Path(base, "tunecli")
     raise FileNotFoundError("there is no home folder")
+
+
+def _made_folder() -> Path:
+    (place := folder()).mkdir(mode=0o700, parents=True, exist_ok=True)
+    return place
+
+
+def _open_entry(path: str, flags: int) -> int:
+    """Follows no link, and does not wait for the other end of a pipe."""
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+
+
+def _is_trusted(status: os.stat_result) -> bool:
+    others_may_write = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    is_own = status.st_uid in (os.geteuid(), 0)
+    return stat.S_ISREG(status.st_mode) and is_own and not others_may_write
+
+
+def _try_lock(path: Path, held: ExitStack) -> bool:
+    """A holder removes the file before it lets go, so a lock on a removed file is none."""
+    with ExitStack() as attempt:
+        file = attempt.enter_context(open(path, "ab", opener=_open_entry))
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        if not os.fstat(file.fileno()).st_nlink:
+            return False
+        attempt.callback(_remove, path)
+        held.push(attempt.pop_all())
+        return True
+
+
+def _remove(path: str | Path) -> None:
+    with suppress(OSError):
+        os.unlink(path)
 
 
 def _evict(place: Path) -> None:
@@ -82,7 +160,7 @@ def _evict(place: Path) -> None:
     for _, size, path in sorted(entries, reverse=True):
         total += max(size, _BLOCK)
         if total > MOST_BYTES:
-            Path(path).unlink(missing_ok=True)
+            _remove(path)
 
 
 def _checksum(key: str, content: bytes) -> bytes:
@@ -92,7 +170,9 @@ def _checksum(key: str, content: bytes) -> bytes:
 @cache
 def _source_digest() -> str:
     root, digest = os.path.dirname(__file__), hashlib.sha256()
-    for name in sorted(glob("**/*.py", root_dir=root, recursive=True)):
-        with open(os.path.join(root, name), "rb") as file:
-            digest.update(f"\0{name}\0".encode() + file.read())
+    for parent, folders, names in os.walk(root):
+        folders[:] = sorted(name for name in folders if name != "__pycache__")
+        for path in sorted(f"{parent}/{name}" for name in names if name.endswith(".py")):
+            with open(path, "rb", buffering=0) as file:
+                digest.update(f"\0{path.removeprefix(root)}\0".encode() + file.readall())
     return digest.hexdigest()

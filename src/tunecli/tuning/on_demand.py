@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import pickle
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -62,8 +61,7 @@ def _best_in(log: Path, rewrites: bool) -> list[Record]:
         key = cache.key_of(
             "best records", hashlib.file_digest(file, "sha256").hexdigest(), rewrites
         )
-    best: list[Record] = pickle.loads(cache.get_or_make(key, lambda: pickle.dumps(read())))
-    return best
+    return cache.get_or_make(key, read)
 
 
 def _logged_versions(definition: Definition, best: Sequence[Record]) -> list[Definition]:

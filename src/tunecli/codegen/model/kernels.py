@@ -1,19 +1,16 @@
 """Compiles the kernel of one layer, through the cache on disk."""
 
 import hashlib
-import pickle
-from dataclasses import asdict, replace
-
-import llvmlite
+from dataclasses import replace
 
 from tunecli import cache
 from tunecli.codegen import cpu, llvm
 from tunecli.codegen.build import KernelSpec, Module, build
+from tunecli.codegen.cached import code_key, schedule_key
 from tunecli.codegen.model.program import CompiledPacker, LayerKernel
 from tunecli.codegen.model.specialised import specialised_program
 from tunecli.dag.aliasing import in_place_pairs
 from tunecli.dag.graph import Dag
-from tunecli.dag.serial import dag_to_json
 from tunecli.lower.program import Function, Program
 from tunecli.records.record import Candidate
 from tunecli.target.cpu import Cpu
@@ -23,16 +20,12 @@ from tunecli.target.gpu import Gpu
 def layer_kernel(dag: Dag, candidate: Candidate, target: Cpu | Gpu) -> LayerKernel:
     """A process that calls this ahead of time fills the cache for all others."""
 
-    def pickled() -> bytes:
+    def compiled() -> LayerKernel:
         kernel = lowered_kernel(dag, candidate, target)
         assert kernel.lowered
-        compiled = Module((kernel.lowered,), target).compiled()
-        return pickle.dumps(replace(kernel, compiled=compiled, lowered=None))
+        return replace(kernel, compiled=Module((kernel.lowered,), target).compiled(), lowered=None)
 
-    kernel: LayerKernel = pickle.loads(
-        cache.get_or_make(_layer_key(dag, candidate, target), pickled)
-    )
-    return kernel
+    return cache.get_or_make(schedule_key("layer", dag, candidate, target), compiled)
 
 
 def lowered_kernel(
@@ -40,7 +33,7 @@ def lowered_kernel(
 ) -> LayerKernel:
     """The packers are compiled for the CPU `here`, if that is given. They write the same bytes on
     any, since lowering has settled the order."""
-    symbol = f"layer_{_layer_key(dag, candidate, target)[:20]}"
+    symbol = f"layer_{schedule_key('layer', dag, candidate, target)[:20]}"
     if isinstance(target, Gpu):
         (program,) = build([KernelSpec(dag.general, candidate, symbol)], target).programs
     else:
@@ -54,7 +47,7 @@ def lowered_kernel(
 
 
 def cached_object_code(text: str, target: Cpu) -> bytes:
-    return cache.get_or_make(_key(target, text), lambda: llvm.object_code(text, target))
+    return cache.get_or_make(code_key(target, text), lambda: llvm.object_code(text, target))
 
 
 def _packer(function: Function, target: Cpu) -> CompiledPacker:
@@ -66,13 +59,3 @@ def _packer(function: Function, target: Cpu) -> CompiledPacker:
     symbol = f"packer_{hashlib.sha256(unnamed.encode()).hexdigest()[:20]}"
     code = cached_object_code(unnamed.replace("@packer", f"@{symbol}"), target)
     return CompiledPacker(symbol, code, function.parameters[1].bytes)
-
-
-def _layer_key(dag: Dag, candidate: Candidate, target: Cpu | Gpu) -> str:
-    return _key(target, dag_to_json(dag), candidate.steps, candidate.layout)
-
-
-def _key(target: Cpu | Gpu, *parts: object) -> str:
-    """llvmlite's version fixes that of its LLVM."""
-    hardware = {k: sorted(x) if isinstance(x, frozenset) else x for k, x in asdict(target).items()}
-    return cache.key_of("code", llvmlite.__version__, hardware, *parts)

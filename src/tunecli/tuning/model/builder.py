@@ -9,6 +9,7 @@ from time import thread_time
 from typing import Any
 
 from tunecli.backends.device import Device
+from tunecli.choices import Chooser
 from tunecli.codegen.compiled import Compiled
 from tunecli.codegen.model.program import LayerKernel
 from tunecli.dag.serial import dag_to_json, digest
@@ -21,7 +22,6 @@ from tunecli.measure.trial_setup import Factory
 from tunecli.measure.worker import WorkerError, WorkerTimeout
 from tunecli.records.record import Candidate, ErrorKind, Phase
 from tunecli.reference.compare import Accuracy
-from tunecli.search.choices import Chooser
 from tunecli.search.rollout import Rollout
 from tunecli.search.space import Space
 from tunecli.stopwatch import Stopwatch

@@ -1,6 +1,5 @@
 """Gives each task of a model a kernel without timing any: the log's, or else a first choice."""
 
-import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from random import Random
 from typing import Any
 
 from tunecli import cache
+from tunecli.choices import Chooser
 from tunecli.dag.serial import dag_to_json
 from tunecli.errors import CheckError, SpillError, warn
 from tunecli.ir.dtype import DType
@@ -16,7 +16,6 @@ from tunecli.measure.worker import WorkerError
 from tunecli.measure.worker_queue import RequestQueue
 from tunecli.records.record import Candidate, Task
 from tunecli.reference.compare import Accuracy
-from tunecli.search.choices import Chooser
 from tunecli.tuning.model.builder import (
     Build,
     BuildChecked,
@@ -58,7 +57,7 @@ def remembered_choices(job: ModelJob) -> dict[LayerTask, FirstChoice] | None:
     if not job.missing:
         return {}
     stored = cache.get(_key(job))
-    return None if stored is None else dict(zip(job.missing, pickle.loads(stored)))
+    return None if stored is None else dict(zip(job.missing, stored))
 
 
 def _efforts(job: ModelJob) -> dict[LayerTask, float]:
@@ -97,7 +96,7 @@ def first_choices(job: ModelJob, queue: RequestQueue) -> dict[LayerTask, FirstCh
             search.find(task, haste * effort)
     search.finish()
     if remembered is None and haste == 1 and not search.has_failures:
-        cache.put(_key(job), pickle.dumps([search.found[task] for task in job.missing]))
+        cache.put(_key(job), [search.found[task] for task in job.missing])
     return (remembered or {}) | search.found
 
 

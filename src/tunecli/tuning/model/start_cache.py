@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import pickle
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -77,8 +76,7 @@ def start_key(start: Start) -> str | None:
 
 
 def saved_model(start: Start, key: str) -> SavedModel | None:
-    stored = cache.get(key)
-    saved: SavedModel | None = None if stored is None else pickle.loads(stored)
+    saved: SavedModel | None = cache.get(key)
     return saved if saved and _has_same_files(start, saved) else None
 
 
@@ -86,7 +84,7 @@ def save_model(start: Start, key: str, saved: SavedModel) -> None:
     """`key` is from before the image was made. Nothing is saved if a file has changed since."""
     is_current = start_key(start) == key and _has_same_files(start, saved)
     if is_current and len(saved.image) <= _LARGEST_IMAGE:
-        cache.put(key, pickle.dumps(saved))
+        cache.put(key, saved)
 
 
 def _has_same_files(start: Start, saved: SavedModel) -> bool:

@@ -2,7 +2,6 @@
 passed with the same kernels is not checked again."""
 
 import hashlib
-import pickle
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -73,13 +72,12 @@ def check_whole(
         lost = ModelCase({}, fault=f"its evaluation failed: {error}")
         return check_model(job.model.file, job.plan, model, [lost])
     check = check_model(job.model.file, job.plan, model, cases)
-    cache.put(_key(job, schedules), pickle.dumps(check))
+    cache.put(_key(job, schedules), check)
     return check
 
 
 def remembered_check(job: ModelJob, schedules: Schedules) -> ModelCheck | None:
-    stored = cache.get(_key(job, schedules))
-    check: ModelCheck | None = None if stored is None else pickle.loads(stored)
+    check: ModelCheck | None = cache.get(_key(job, schedules))
     return check
 
 
