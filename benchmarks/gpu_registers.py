@@ -16,11 +16,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
+from tunecli.choices import Chooser
 from tunecli.codegen.build import KernelSpec, build
 from tunecli.frontend.loader import load_workloads
 from tunecli.matrix.kernel import matrix_kernels
 from tunecli.measure.cuda.assembler import assemble
-from tunecli.search.choices import Chooser
 from tunecli.search.cuda.counter import KernelCounter
 from tunecli.search.cuda.registers import (
     COSTS,

@@ -22,13 +22,13 @@ WORKLOAD = Path(__file__).parent.parent / "workloads" / "conv_bias_relu.py"
 
 def write_log(path, count, with_notes):
     from tunecli.backends.choice import device_for
+    from tunecli.choices import Chooser
     from tunecli.dag.serial import dag_to_json
     from tunecli.frontend.loader import load_workloads
     from tunecli.records import notes
     from tunecli.records.line import record_line
     from tunecli.records.record import Candidate, Record, Result, Task
     from tunecli.records.steps import steps_of
-    from tunecli.search.choices import Chooser
 
     definition, device = load_workloads(str(WORKLOAD))[0].define(), device_for("llvm")
     task = Task(

@@ -28,6 +28,7 @@ from random_sizes import random_points, random_variable_dag
 from random_softmaxes import RandomSoftmax, random_rewrites
 from random_variable_layers import random_variable_layer
 from support import CPU, emulated_mismatch, module
+from tunecli.choices import Chooser
 from tunecli.dag.sizes import unmet
 from tunecli.errors import CheckError, ScheduleError
 from tunecli.ir.index import length_at
@@ -45,7 +46,6 @@ from tunecli.reference.regions import choose_regions
 from tunecli.runtime.cpu.executable import CpuExecutable
 from tunecli.runtime.cuda.context import Emulation
 from tunecli.runtime.cuda.executable import GpuExecutable
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import typical_gpu

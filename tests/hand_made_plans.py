@@ -6,6 +6,7 @@ import numpy as np
 
 from tunecli import te
 from tunecli.backends.choice import DeviceOptions, device_for
+from tunecli.choices import Chooser
 from tunecli.dag.serial import dag_to_json, digest
 from tunecli.dag.sizes import fixed_at
 from tunecli.dag.tensor import dag_of
@@ -15,7 +16,6 @@ from tunecli.ir.index import Index, Size, length_at
 from tunecli.models.constants import Constants
 from tunecli.models.plan import Layer, LayerCall, Plan, View
 from tunecli.runtime.model.model import Model
-from tunecli.search.choices import Chooser
 
 
 def size(name, limit=4096):

@@ -4,10 +4,10 @@ import numpy as np
 
 from support import emulated_mismatch, module
 from tunecli import ops, te
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
 from tunecli.runtime.cuda.context import Emulation
 from tunecli.runtime.cuda.executable import GpuExecutable
-from tunecli.search.choices import Chooser
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import gpu_for
 from tunecli.target.target import parse_target

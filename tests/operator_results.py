@@ -2,10 +2,10 @@
 
 from support import CPU, run
 from tunecli import te
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
 from tunecli.records.steps import steps_of
 from tunecli.reference.evaluate import Effort, Evaluation
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 
 

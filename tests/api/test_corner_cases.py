@@ -5,12 +5,12 @@ import pytest
 
 import tunecli
 from support import CPU, ROOT, emulated_mismatch, gpu_binary, run
+from tunecli.choices import Chooser
 from tunecli.frontend.loader import _run, load_workloads
 from tunecli.records.line import record_line
 from tunecli.records.record import Candidate, Record, Result, Task
 from tunecli.records.steps import steps_of
 from tunecli.reference.case import Case, make_case
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import typical_gpu

@@ -15,6 +15,7 @@ from support import (
     run,
 )
 from tunecli import te
+from tunecli.choices import Chooser
 from tunecli.dag.serial import dag_to_json
 from tunecli.dag.sizes import fixed_at
 from tunecli.dag.tensor import dag_of
@@ -22,7 +23,6 @@ from tunecli.frontend.loader import _run
 from tunecli.records.reader import LogReader
 from tunecli.records.steps import steps_of
 from tunecli.reference.case import Case, make_cases
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import typical_gpu

@@ -10,13 +10,13 @@ from commands import cli, cli_json
 from support import matmul
 from tunecli import TargetError, TunecliWarning, te
 from tunecli.backends.choice import DeviceOptions, DeviceUse, device_for
+from tunecli.choices import Chooser
 from tunecli.codegen.compiled import KernelLaunch
 from tunecli.dag.tensor import dag_of
 from tunecli.exporters.names import ExportInfo, function_name
 from tunecli.records.record import Candidate, Layout
 from tunecli.records.steps import steps_of
 from tunecli.runtime.cuda.context import Emulation
-from tunecli.search.choices import Chooser
 
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 STRICT = ["cc", "-std=c11", "-Wall", "-Wextra", "-Werror"]

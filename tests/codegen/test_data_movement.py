@@ -10,10 +10,10 @@ import tunecli
 from random_rewritable import random_permutation
 from support import CPU, mismatch, module, run
 from tunecli import ops, te
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
 from tunecli.records.steps import steps_of
 from tunecli.runtime.arrays import aligned_zeros
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.target.cpu import cpu_for
 from tunecli.target.target import parse_target

@@ -9,11 +9,11 @@ import pytest
 
 from support import CPU, matmul, mismatch, module
 from tunecli import ops, te
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
 from tunecli.records.record import Layout
 from tunecli.records.steps import steps_of
 from tunecli.reference.case import make_case
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.target.cpu import cpu_for
 from tunecli.target.target import parse_target

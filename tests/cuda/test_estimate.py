@@ -8,11 +8,11 @@ import pytest
 
 from support import gpu_binary, matmul
 from tunecli import ops, te
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
 from tunecli.measure.cuda.assembler import assemble, linker
 from tunecli.records.record import Candidate
 from tunecli.records.steps import steps_of
-from tunecli.search.choices import Chooser
 from tunecli.search.cuda.addresses import global_cost, shared_wavefronts
 from tunecli.search.cuda.estimate import kernel_works
 from tunecli.search.cuda.rates import LAUNCH_SECONDS, tensor_rate

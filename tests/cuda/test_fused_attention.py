@@ -6,12 +6,12 @@ import pytest
 from matrix_schedules import A100, attention, checked, emulated, gpu, steps_for
 from support import module
 from tunecli import ops, te
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
 from tunecli.ir.index import Index, Var
 from tunecli.matrix.kernel import matrix_kernels
 from tunecli.matrix.mask import Mask
 from tunecli.records.steps import replay
-from tunecli.search.choices import Chooser
 from tunecli.search.cuda.space import GpuSpace
 
 TILES = (32, 16, 16, 16, 16, 3, 1)

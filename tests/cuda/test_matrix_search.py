@@ -5,6 +5,7 @@ import pytest
 
 from matrix_schedules import A100, attention, convolution, gpu, product, steps_for
 from support import module
+from tunecli.choices import Chooser
 from tunecli.dag.serial import dag_to_json
 from tunecli.errors import CheckError
 from tunecli.measure.cuda.assembler import spilled_bytes
@@ -13,7 +14,6 @@ from tunecli.measure.cuda.emulation import EmulationRunner
 from tunecli.records.arithmetic import arithmetic_of
 from tunecli.records.record import Candidate
 from tunecli.reference.case import make_case
-from tunecli.search.choices import Chooser
 from tunecli.search.cuda.estimate import kernel_works
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.search.evolution import Evolution

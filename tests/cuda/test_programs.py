@@ -18,6 +18,7 @@ from support import (
     needs_shared,
 )
 from tunecli import ops, te
+from tunecli.choices import Chooser
 from tunecli.codegen.build import KernelSpec, build
 from tunecli.dag.tensor import dag_of
 from tunecli.errors import DeviceError, ScheduleError
@@ -28,7 +29,6 @@ from tunecli.records.reader import LogReader
 from tunecli.records.record import Candidate
 from tunecli.records.steps import steps_of
 from tunecli.reference.case import make_case
-from tunecli.search.choices import Chooser
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import typical_gpu
 

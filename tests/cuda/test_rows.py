@@ -10,6 +10,7 @@ from gpu_traffic import traffic
 from random_gpu_programs import disturbed, random_rows
 from support import emulated_mismatch, gpu_binary, module
 from tunecli import ops, te
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
 from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.dtype import DType
@@ -21,7 +22,6 @@ from tunecli.records.steps import steps_of
 from tunecli.reference.case import make_case
 from tunecli.runtime.cuda.context import Emulation
 from tunecli.runtime.cuda.executable import GpuExecutable
-from tunecli.search.choices import Chooser
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import typical_gpu
 

@@ -7,11 +7,11 @@ import pytest
 
 from support import ROOT, matmul, module
 from tunecli import te
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
 from tunecli.frontend.loader import load_workloads
 from tunecli.records.record import Candidate
 from tunecli.records.steps import steps_of
-from tunecli.search.choices import Chooser
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import typical_gpu
 

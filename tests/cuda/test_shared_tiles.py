@@ -8,10 +8,10 @@ from gpu_traffic import traffic
 from random_gpu_programs import random_transposes
 from support import emulated_mismatch, gpu_binary, matmul
 from tunecli import ops, te
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
 from tunecli.records.steps import steps_of
 from tunecli.reference.case import make_case
-from tunecli.search.choices import Chooser
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import typical_gpu
 

@@ -8,6 +8,7 @@ import tunecli
 from random_programs import random_dag
 from support import CORPUS, CPU, ROOT, corpus_records, matmul, mismatch, module, needs_shared
 from tunecli import get_config, te
+from tunecli.choices import Chooser, every_outcome
 from tunecli.dag.serial import dag_to_json
 from tunecli.frontend.hand_written import format_workload
 from tunecli.frontend.knobs import Config
@@ -19,7 +20,6 @@ from tunecli.records.reader import LogReader
 from tunecli.records.record import Layout
 from tunecli.records.steps import replay, steps_of
 from tunecli.reference.case import make_case
-from tunecli.search.choices import Chooser, every_outcome
 from tunecli.search.cpu.space import CpuSpace
 
 

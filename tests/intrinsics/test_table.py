@@ -7,12 +7,12 @@ import pytest
 from random_programs import random_dot_product
 from support import CPU, loop_ir, mismatch, module
 from tunecli import te
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
 from tunecli.intrinsics.match import matches, unrounded_tensors
 from tunecli.intrinsics.table import INTRINSICS
 from tunecli.records.record import Layout
 from tunecli.records.steps import steps_of
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.target.cpu import cpu_for
 from tunecli.target.target import parse_target

@@ -7,12 +7,12 @@ import pytest
 
 from support import CPU, matmul, module
 from tunecli import ops, te
+from tunecli.choices import Chooser
 from tunecli.codegen import llvm
 from tunecli.dag.tensor import dag_of
 from tunecli.measure.cpu.runner import CpuRunner
 from tunecli.records.steps import steps_of
 from tunecli.reference.case import make_case
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 
 WITH_IT = replace(CPU, extensions=CPU.extensions | {"avx512bf16", "avx512vl"})

@@ -2,10 +2,10 @@ import pytest
 
 from support import CPU, loop_ir, matmul, mismatch
 from tunecli import ScheduleError, ops, te
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
 from tunecli.records.record import Candidate
 from tunecli.records.steps import steps_of
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 
 SIZES = {"b": 2, "i": 5, "j": 7, "k": 6, "l": 3, "u": 1}

@@ -2,8 +2,8 @@ import pytest
 
 from support import CPU, loop_ir, mismatch
 from tunecli import ops, te
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 
 

@@ -8,13 +8,13 @@ import pytest
 
 from support import CPU, mismatch, run
 from tunecli import WorkloadError, ops, te
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
 from tunecli.frontend.topi_names import NN, TOPI
 from tunecli.frontend.topi_utils import UTILS
 from tunecli.ir.dtype import DType
 from tunecli.records.steps import steps_of
 from tunecli.reference.case import Case
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 
 

@@ -10,6 +10,7 @@ import fuzz
 from operator_results import compiled, defined, graph
 from support import CPU, SHARED, loop_ir, mismatch, module, needs_shared
 from tunecli import ops, te
+from tunecli.choices import Chooser
 from tunecli.dag.analysis import operation_count
 from tunecli.dag.sizes import fixed_at, unmet
 from tunecli.dag.tensor import dag_of
@@ -20,7 +21,6 @@ from tunecli.reference.case import make_case
 from tunecli.reference.evaluate import Effort
 from tunecli.reference.inputs import NONE_GIVEN, random_inputs
 from tunecli.runtime.cpu.executable import CpuExecutable
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.target.gpu import typical_gpu
 

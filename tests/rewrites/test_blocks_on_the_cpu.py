@@ -8,10 +8,10 @@ import pytest
 
 from support import CPU, loop_ir, mismatch, run
 from tunecli import ops, te
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
 from tunecli.errors import ScheduleError
 from tunecli.records.steps import rewrites_of, steps_of
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 
 SERIAL = replace(CPU, threads=1, cache_bytes=(32 << 10, 1 << 20, 8 << 20))

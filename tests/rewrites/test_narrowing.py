@@ -9,10 +9,10 @@ from random_programs import random_steps
 from random_rewritable import any_rewrites, random_masked_product
 from support import CPU, loop_ir, mismatch, run
 from tunecli import ops, te
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
 from tunecli.errors import ScheduleError
 from tunecli.records.steps import replay, rewrites_of, steps_of
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 
 N = 48

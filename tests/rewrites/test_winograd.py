@@ -9,6 +9,7 @@ import tunecli
 from random_rewritable import any_rewrites, random_convolution
 from support import CPU, mismatch, module, run
 from tunecli import ops, te
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
 from tunecli.errors import ScheduleError
 from tunecli.records.record import Layout
@@ -17,7 +18,6 @@ from tunecli.reference.arithmetic import Arithmetic
 from tunecli.reference.case import Case, make_case
 from tunecli.rewrites import winograd
 from tunecli.rewrites.winograd_transforms import Transforms
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 
 

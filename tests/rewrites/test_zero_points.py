@@ -4,10 +4,10 @@ import pytest
 
 from support import mismatch, module
 from tunecli import te
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
 from tunecli.errors import ScheduleError
 from tunecli.records.steps import replay, rewrites_of, steps_of
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.target.cpu import cpu_for
 from tunecli.target.target import parse_target

@@ -6,9 +6,9 @@ import pytest
 
 from support import CPU, matmul
 from tunecli import ops, te
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
 from tunecli.records.steps import rewrites_of, steps_of
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.reads import reads_of
 from tunecli.target.cpu import cpu_for

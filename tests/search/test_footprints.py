@@ -6,10 +6,10 @@ import pytest
 
 from random_programs import random_dag, random_steps
 from support import CPU, ROOT
+from tunecli.choices import Chooser
 from tunecli.frontend.loader import load_workloads
 from tunecli.records.steps import replay
 from tunecli.schedule.bounds import infer_bounds
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.search.footprint import Footprints

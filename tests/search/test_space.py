@@ -6,12 +6,12 @@ import pytest
 from random_programs import random_dag, random_steps
 from support import CPU, ROOT, matmul, mismatch
 from tunecli import ops, te
+from tunecli.choices import Chooser, every_outcome
 from tunecli.dag.tensor import dag_of
 from tunecli.frontend.loader import load_workloads
 from tunecli.records.record import Candidate
 from tunecli.records.steps import is_hint, steps_of
 from tunecli.schedule.bounds import infer_bounds
-from tunecli.search.choices import Chooser, every_outcome
 from tunecli.search.cpu.space import CpuSpace
 
 WORKLOADS = [w for file in sorted(ROOT.glob("workloads/*.py")) for w in load_workloads(str(file))]

@@ -10,6 +10,7 @@ import pytest
 
 from support import CPU, matmul, mismatch
 from tunecli import TunecliWarning, get_config, te
+from tunecli.choices import Chooser, moves
 from tunecli.dag.tensor import dag_of
 from tunecli.frontend.workload import Workload
 from tunecli.records.record import NO_TIME, Candidate, ErrorKind, Record, Result, Task
@@ -17,7 +18,6 @@ from tunecli.records.related import nearby_shapes
 from tunecli.records.steps import steps_of
 from tunecli.records.writer import LogWriter
 from tunecli.search import model
-from tunecli.search.choices import Chooser, moves
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.evolution import Evolution
 from tunecli.search.task_scheduler import Budget, TaskBudget, schedule_tasks

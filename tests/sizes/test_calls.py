@@ -10,10 +10,10 @@ from support import CPU
 from tunecli import ArgumentError, ops, te
 from tunecli.backends.cpu import CpuDevice
 from tunecli.backends.cuda import CudaDevice
+from tunecli.choices import Chooser
 from tunecli.dag.sizes import fixed_at
 from tunecli.dag.tensor import dag_of
 from tunecli.runtime.variable import VariableKernel, Version
-from tunecli.search.choices import Chooser
 from tunecli.target.host import this_host
 from tunecli.target.target import Target
 

@@ -6,10 +6,10 @@ import pytest
 
 from tunecli import WorkloadError, ops, te, workload
 from tunecli.backends.cuda import CudaDevice
+from tunecli.choices import Chooser
 from tunecli.dag.sizes import fixed_at
 from tunecli.exporters.names import ExportInfo
 from tunecli.frontend.knobs import Config
-from tunecli.search.choices import Chooser
 from tunecli.target.target import Target
 
 

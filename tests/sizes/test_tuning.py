@@ -14,6 +14,7 @@ from support import CPU
 from tunecli import CheckError, WorkloadError, ops, te, workload
 from tunecli.backends.cpu import CpuDevice
 from tunecli.backends.cuda import CudaDevice
+from tunecli.choices import Chooser
 from tunecli.codegen.compiled import KernelLaunch
 from tunecli.codegen.dispatch import nearest
 from tunecli.dag.serial import dag_from_json, dag_to_json
@@ -23,7 +24,6 @@ from tunecli.frontend.tuned_sizes import at_sizes
 from tunecli.lower import tails
 from tunecli.records.record import Candidate
 from tunecli.runtime.cuda.context import Emulation
-from tunecli.search.choices import Chooser
 from tunecli.stopwatch import Stopwatch
 from tunecli.target.host import this_host
 from tunecli.target.target import Target

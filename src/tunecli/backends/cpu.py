@@ -1,4 +1,8 @@
-"""An `llvm` target, on a CPU that runs it, or else checked on this one as a stand-in."""
+"""An `llvm` target, on a CPU that runs it, or else checked on this one as a stand-in.
+
+Each method imports its own part of tunecli, so a kernel from the cache is loaded without the
+compiler and the search.
+"""
 
 from __future__ import annotations
 
@@ -6,42 +10,29 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
-from tunecli.codegen.build import KernelSpec, build
-from tunecli.codegen.listing import listing
-from tunecli.codegen.model.driver import driver_text
-from tunecli.codegen.model.kernels import cached_object_code, layer_kernel, lowered_kernel
-from tunecli.codegen.model.linking import link
-from tunecli.codegen.model.program import LayerKernel
+from tunecli.codegen.cached import compiled_kernel
 from tunecli.dag.aliasing import in_place_pairs
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json, dag_from_json
-from tunecli.errors import warn
-from tunecli.exporters.cpu import c_files
-from tunecli.exporters.folder import Content
-from tunecli.exporters.model.cpu import model_c_files
-from tunecli.exporters.names import ExportInfo
-from tunecli.lower.packing import packed_input, precomputed_from, why_unpacked
-from tunecli.measure.cpu.builder import CpuBuilder
-from tunecli.measure.cpu.cold import pool_bytes
-from tunecli.measure.cpu.runner import CpuRunner
 from tunecli.measure.trial_setup import Factory, TrialSetup
-from tunecli.models.plan import Plan, Schedules
 from tunecli.records.record import COLD_WEIGHTS, Candidate, Layout, Machine
-from tunecli.records.steps import replay
-from tunecli.reference.case import Case
 from tunecli.runtime.cpu.executable import CpuExecutable
 from tunecli.runtime.cpu.native import link_openmp
-from tunecli.runtime.model.cpu import CpuModel
-from tunecli.runtime.model.image import ModelImage
-from tunecli.runtime.model.signature import ModelSignature
-from tunecli.runtime.model.weights import packed_weights
-from tunecli.schedule.bounds import infer_bounds
-from tunecli.search.cpu.space import CpuSpace
-from tunecli.search.space import Space
 from tunecli.target.cpu import Cpu, architecture, cannot_run, cpu_for
 from tunecli.target.host import Host, this_host
 from tunecli.target.target import Target
+
+if TYPE_CHECKING:
+    from tunecli.codegen.model.program import LayerKernel
+    from tunecli.exporters.folder import Content
+    from tunecli.exporters.names import ExportInfo
+    from tunecli.models.plan import Plan, Schedules
+    from tunecli.reference.case import Case
+    from tunecli.runtime.model.cpu import CpuModel
+    from tunecli.runtime.model.image import ModelImage
+    from tunecli.search.space import Space
 
 
 @dataclass(frozen=True)
@@ -107,32 +98,49 @@ class CpuDevice:
     def trial_setup(
         self, definition: Json, cases: Sequence[Case], searching: bool = False
     ) -> TrialSetup:
+        from tunecli.measure.cpu.builder import CpuBuilder
+        from tunecli.measure.cpu.cold import pool_bytes
+        from tunecli.measure.cpu.runner import CpuRunner
+
         here = self._here
         runner, *others = (Factory(partial(CpuRunner, c, here), c.bytes) for c in cases)
         if self.cold_weights:
-            cold = _weights(dag_from_json(definition))
+            dag = dag_from_json(definition)
+            cold = list(map(dag.inputs.index, dag.layout_free))
             copies = pool_bytes(here.cache_bytes[-1]) if cold else 0
             runner = Factory(partial(CpuRunner, cases[0], here, cold), runner.bytes + copies)
         builder = Factory(partial(CpuBuilder, definition, self.cpu, here, searching))
         return TrialSetup(builder, runner, (*others,))
 
     def space(self, dag: Dag, rewrites: bool = True) -> Space:
+        from tunecli.search.cpu.space import CpuSpace
+
         return CpuSpace(dag, self.cpu, self.target.libraries, rewrites, self.cold_weights)
 
     def executable(self, dag: Dag, candidate: Candidate) -> CpuExecutable:
         if self.cpu.lacking:
             raise cannot_run(self.target, self.cpu)
-        binary = build([KernelSpec(dag, candidate)], self.cpu).compiled()
+        binary = compiled_kernel(dag, candidate, self.cpu)
         return CpuExecutable(binary, self.cpu, len(dag.inputs), in_place_pairs(dag))
 
     @property
     def layer_builder(self) -> Callable[[Dag, Candidate], LayerKernel]:
+        from tunecli.codegen.model.kernels import layer_kernel
+
         return partial(layer_kernel, target=self.cpu)
 
     def model(self, plan: Plan, schedules: Schedules) -> CpuModel:
+        from tunecli.runtime.model.cpu import CpuModel
+
         return CpuModel(self.model_image(plan, schedules))
 
     def model_image(self, plan: Plan, schedules: Schedules) -> ModelImage:
+        from tunecli.codegen.model.driver import driver_text
+        from tunecli.codegen.model.kernels import cached_object_code
+        from tunecli.codegen.model.linking import link
+        from tunecli.runtime.model.image import ModelImage
+        from tunecli.runtime.model.signature import ModelSignature
+
         if self.cpu.lacking:
             raise cannot_run(self.target, self.cpu)
         program = link(plan, schedules, self.layer_builder, self.cpu)
@@ -140,22 +148,36 @@ class CpuDevice:
         return ModelImage(ModelSignature(plan), program, driver, plan.constants)
 
     def listing(self, dag: Dag, candidate: Candidate, form: str) -> str:
+        from tunecli.codegen.build import KernelSpec
+        from tunecli.codegen.listing import listing
+
         return listing(KernelSpec(dag, candidate, "compute"), self.cpu, form)
 
     def export(
         self, versions: Sequence[tuple[Dag, Candidate]], info: ExportInfo
     ) -> dict[str, bytes]:
+        from tunecli.exporters.cpu import c_files
+
         return c_files(versions, self._exported, info)
 
     def export_model(
         self, plan: Plan, schedules: Schedules, info: ExportInfo
     ) -> Mapping[str, Content]:
+        from tunecli.codegen.model.kernels import lowered_kernel
+        from tunecli.codegen.model.linking import link
+        from tunecli.exporters.model.cpu import model_c_files
+        from tunecli.runtime.model.weights import packed_weights
+
         cpu = self._exported
         program = link(plan, schedules, partial(lowered_kernel, target=cpu, here=self._here), cpu)
         weights = packed_weights(program, plan.constants)
         return model_c_files(plan, program, weights.data, cpu, info)
 
     def packing(self, dag: Dag, candidate: Candidate) -> str:
+        from tunecli.lower.packing import packed_input, precomputed_from, why_unpacked
+        from tunecli.records.steps import replay
+        from tunecli.schedule.bounds import infer_bounds
+
         bounds = infer_bounds(state := replay(dag := dag.general, candidate.steps))
         notes = []
         for tensor in dag.layout_free:
@@ -168,13 +190,3 @@ class CpuDevice:
             else:
                 notes.append(f"{tensor.name} is packed in every call, inside the time")
         return "; ".join(notes)
-
-
-def _weights(dag: Dag) -> list[int]:
-    """The positions of the layout-free inputs."""
-    if not dag.layout_free:
-        warn(
-            "--cold-weights has no effect on a workload with no layout-free input; "
-            'name its weights in attrs={"layout_free_placeholders": [...]}'
-        )
-    return list(map(dag.inputs.index, dag.layout_free))

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
-from tunecli.codegen.build import KernelSpec, build
+from tunecli.codegen.build import KernelSpec
+from tunecli.codegen.cached import compiled_kernel
 from tunecli.codegen.listing import listing
 from tunecli.codegen.model.kernels import layer_kernel, lowered_kernel
 from tunecli.codegen.model.linking import link
@@ -31,9 +33,11 @@ from tunecli.runtime.cuda.driver import Driver
 from tunecli.runtime.cuda.executable import GpuExecutable
 from tunecli.runtime.model.cuda import GpuModel
 from tunecli.runtime.model.weights import packed_weights
-from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import STATIC_SHARED_BYTES, WARP, Gpu, gpu_for
 from tunecli.target.target import Target
+
+if TYPE_CHECKING:
+    from tunecli.search.cuda.space import GpuSpace
 
 # The stores that emulating one candidate may take: about a second in a search, and ten otherwise.
 _SEARCH_EFFORT, _CHECK_EFFORT = 2e7, 2e8
@@ -88,6 +92,8 @@ class CudaDevice:
         return []
 
     def space(self, dag: Dag, rewrites: bool = True) -> GpuSpace:
+        from tunecli.search.cuda.space import GpuSpace  # Loading a kernel needs no search.
+
         return GpuSpace(dag, self.gpu, rewrites)
 
     def trial_setup(
@@ -114,7 +120,7 @@ class CudaDevice:
         return TrialSetup(Factory(builder), emulator, timeout_scale=_EMULATOR_SLOWDOWN * len(cases))
 
     def executable(self, dag: Dag, candidate: Candidate) -> GpuExecutable:
-        binary = build([KernelSpec(dag, candidate)], self.gpu).compiled()
+        binary = compiled_kernel(dag, candidate, self.gpu)
         if self.present:  # The same assembler as in tuning, so the code is what was timed.
             return GpuExecutable(with_cubin(binary, self.gpu), Driver(), len(dag.inputs))
         warn("there is no GPU, so the kernel runs in the emulator, which is right but slow")

@@ -1,7 +1,9 @@
 """What the rest of tunecli needs of a back end."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from tunecli.codegen.model.program import LayerKernel
 from tunecli.dag.graph import Dag
@@ -14,8 +16,10 @@ from tunecli.records.record import Candidate, Machine
 from tunecli.reference.case import Case
 from tunecli.runtime.kernel import Executable
 from tunecli.runtime.model.executable import ModelExecutable
-from tunecli.search.space import Space
 from tunecli.target.target import Target
+
+if TYPE_CHECKING:
+    from tunecli.search.space import Space
 
 
 class Device(Protocol):

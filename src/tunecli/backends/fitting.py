@@ -1,13 +1,18 @@
 """Chooses, among the best records of several tasks, those for a name, a target and a machine."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from tunecli.backends.choice import DeviceOptions, DeviceUse, device_for, one_target
-from tunecli.backends.device import Device
 from tunecli.errors import TargetError
 from tunecli.records.record import Machine, Record
 from tunecli.target.sets import lacks_device
 from tunecli.target.target import DEVICES
+
+if TYPE_CHECKING:
+    from tunecli.backends.device import Device
 
 
 def for_target(

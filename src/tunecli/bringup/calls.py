@@ -7,12 +7,12 @@ import numpy as np
 from tunecli import ops
 from tunecli.bringup.check import Finding, Settings, Skipped, optional_library, require
 from tunecli.bringup.pytorch import captured, to_numpy, to_tensor, torch_for_cuda
+from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of, placeholder
 from tunecli.runtime.arrays import Array
 from tunecli.runtime.cuda.api import call, driver
 from tunecli.runtime.cuda.probe import gpu_at
 from tunecli.runtime.kernel import Kernel
-from tunecli.search.choices import Chooser
 
 # Small whole numbers, whose products and sums are exact in any order.
 _A = np.arange(24 * 20, dtype=np.float32).reshape(24, 20) % 7 - 3

@@ -13,6 +13,7 @@ import numpy as np
 from tunecli.backends.cuda import CudaDevice
 from tunecli.bringup.check import Finding, Settings, Status
 from tunecli.bringup.workloads import GpuWorkload, Size
+from tunecli.choices import Chooser
 from tunecli.codegen.compiled import Compiled
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import dag_to_json
@@ -27,7 +28,6 @@ from tunecli.reference.case import Case, make_case
 from tunecli.runtime.arrays import Array
 from tunecli.runtime.cuda.context import Emulation
 from tunecli.runtime.cuda.executable import GpuExecutable
-from tunecli.search.choices import Chooser
 
 _SMALL_DRAWS = 2
 # The instructions whose bits PTX leaves open: approximations; the sums of a float mma; and float

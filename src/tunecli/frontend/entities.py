@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 from tunecli.errors import ScheduleError
-from tunecli.frontend.stage_handle import Axis, extent_of, thread_axis
+from tunecli.frontend.axes import Axis, extent_of, thread_axis
 
 
 class Entity:

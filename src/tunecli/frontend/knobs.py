@@ -15,10 +15,12 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from tunecli.choices import Chooser, Option
 from tunecli.dag.dimensions import length_of
 from tunecli.dag.value import ReduceAxis, Value
 from tunecli.errors import ScheduleError, WorkloadError
 from tunecli.frontend import policies
+from tunecli.frontend.axes import extent_of
 from tunecli.frontend.entities import (
     AnnotateEntity,
     Entity,
@@ -26,10 +28,8 @@ from tunecli.frontend.entities import (
     ReorderEntity,
     SplitEntity,
 )
-from tunecli.frontend.stage_handle import extent_of
 from tunecli.ir.index import Var
 from tunecli.records.knobs import part_name
-from tunecli.search.choices import Chooser, Option
 from tunecli.target.target import suggestion
 
 T = TypeVar("T")

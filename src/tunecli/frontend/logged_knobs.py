@@ -8,10 +8,10 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
+from tunecli.choices import Chooser
 from tunecli.errors import WorkloadError, warn
 from tunecli.frontend.knobs import Config, as_json
 from tunecli.records.knobs import Knob, KnobKind, LoggedConfig
-from tunecli.search.choices import Chooser
 from tunecli.target.target import suggestion
 
 _DEFINED_BY: dict[str, str] = {

@@ -39,17 +39,6 @@ class AddedTensor:
         return self.op.outputs[0].shape
 
 
-def create_schedule(ops: Any, layout: int | None = None) -> ManualSchedule:
-    """An empty schedule for the operations of the outputs, such as `C.op`.
-
-    `layout` is Ansor's option for layout-free inputs; by default they are packed ahead.
-    """
-    listed: list[Any] = [getattr(op, "op", op) for op in as_tuple(ops)]
-    if not listed or not all(isinstance(op, Compute | Primitive) for op in listed):
-        raise ScheduleError("te.create_schedule takes the operations of outputs, such as C.op")
-    return ManualSchedule(listed, None if layout is None else Layout(layout))
-
-
 class ManualSchedule:
     """`s[C]` gives the handle of the stage of a tensor or of an operation."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import operator
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -11,42 +9,18 @@ from tunecli.dag.integers import SignedVar
 from tunecli.dag.operation import Compute, Operation
 from tunecli.dag.value import ReduceAxis
 from tunecli.errors import ScheduleError
+from tunecli.frontend.axes import Axis, whole_number
 from tunecli.ir.index import Var
 from tunecli.records.steps import pragma
 from tunecli.schedule import loop_steps as on_loops
 from tunecli.schedule import stage_steps as on_stages
 from tunecli.schedule.hints import DoubleBuffer, Hint
-from tunecli.schedule.loops import Annotation, Loop, derive_extents
+from tunecli.schedule.loops import Annotation, derive_extents
 from tunecli.schedule.rewrite_steps import Rewrite
 from tunecli.schedule.state import Stage
 
 if TYPE_CHECKING:
     from tunecli.frontend.scheduling import ManualSchedule
-
-_THREADS = {each.label: each for each in Annotation if each >= Annotation.VTHREAD}
-_THREADS["cthread"] = Annotation.VTHREAD
-
-
-@dataclass(frozen=True)
-class Axis:
-    """A loop that a split or a fuse made. `extent` assumes that its stage stays at root."""
-
-    loop: Loop
-    extent: int
-
-
-def thread_axis(dom: object = None, tag: str = "", name: str = "") -> Annotation:
-    """What `bind` takes: `"blockIdx.x"`, `"threadIdx.y"` and so on, or `"vthread"`."""
-    label = tag or str(dom)
-    if label not in _THREADS:
-        raise ScheduleError(f"{label!r} is no thread axis; use one of {', '.join(_THREADS)}")
-    return _THREADS[label]
-
-
-def extent_of(axis: Any) -> int:
-    """The extent of any kind of axis. A number stands for itself."""
-    axis = axis.counter if isinstance(axis, ReduceAxis) else axis
-    return _integer(getattr(axis, "extent", axis), "an axis")
 
 
 class StageHandle:
@@ -70,7 +44,7 @@ class StageHandle:
         if (factor is None) == (nparts is None):
             raise ScheduleError("split takes either factor= or nparts=")
         at = self.position(parent)
-        length = _integer(nparts if factor is None else factor, "a split")
+        length = whole_number(nparts if factor is None else factor, "a split")
         extent = self.leaf_iter_vars[at].extent
         self._apply(on_loops.SplitLoop, at, extent, (length,), factor is not None)
         outer, inner = self.leaf_iter_vars[at : at + 2]
@@ -122,7 +96,7 @@ class StageHandle:
         self._apply(on_stages.ComputeRoot)
 
     def storage_align(self, axis: Any, factor: int, offset: int) -> None:
-        numbers = (_integer(number, "storage_align") for number in (factor, offset))
+        numbers = (whole_number(number, "storage_align") for number in (factor, offset))
         self._apply(on_loops.StorageAlign, self.position(axis), *numbers)
 
     def double_buffer(self) -> None:
@@ -134,7 +108,11 @@ class StageHandle:
         if pragma_type == "unroll_explicit":  # All unrolling is explicit here.
             return
         takes_value = pragma_value is not None and pragma_type == "auto_unroll_max_step"
-        text = f"{pragma_type}${_integer(pragma_value, 'a pragma')}" if takes_value else pragma_type
+        text = (
+            f"{pragma_type}${whole_number(pragma_value, 'a pragma')}"
+            if takes_value
+            else pragma_type
+        )
         if isinstance(step := pragma(text, self.number, at), Hint):
             self._schedule.state.defer(partial(pragma, text), self.stage, self.stage.loops[at])
         elif isinstance(step, Rewrite):
@@ -167,11 +145,3 @@ class StageHandle:
 
     def _apply(self, kind: Any, *fields: object) -> None:
         self._schedule.apply(kind(self.number, *fields))
-
-
-def _integer(value: Any, role: str) -> int:
-    try:
-        is_whole = isinstance(value, float) and value.is_integer()
-        return int(value if is_whole else operator.index(value))
-    except TypeError:
-        raise ScheduleError(f"{role} needs a whole number, not {value!r}") from None

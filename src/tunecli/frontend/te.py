@@ -69,8 +69,8 @@ from tunecli.dag.functions import (
 from tunecli.dag.recurrences import scan as scan
 from tunecli.dag.reduction import comm_reducer as comm_reducer, reduce_axis as reduce_axis
 from tunecli.dag.tensor import Tensor as Tensor, compute as compute, placeholder as placeholder
-from tunecli.frontend.scheduling import create_schedule as create_schedule
-from tunecli.frontend.stage_handle import thread_axis as thread_axis
+from tunecli.frontend.schedule_names import create_schedule as create_schedule
+from tunecli.frontend.axes import thread_axis as thread_axis
 
 sum = _reduction.SUM
 max = _reduction.MAX

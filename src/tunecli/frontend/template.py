@@ -10,6 +10,7 @@ from itertools import islice, zip_longest
 from random import Random
 from typing import Any
 
+from tunecli.choices import Chooser, Domain, Instance
 from tunecli.dag.dimensions import numbering_sizes
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json, dag_to_json, digest
@@ -18,11 +19,9 @@ from tunecli.dag.tensor import dag_of
 from tunecli.errors import WorkloadError
 from tunecli.frontend.knobs import Config, configured
 from tunecli.frontend.missing import Missing
-from tunecli.frontend.scheduling import ManualSchedule
+from tunecli.frontend.schedule_names import is_schedule
 from tunecli.frontend.user_errors import user_errors
 from tunecli.records.record import Candidate, Layout, Variant
-from tunecli.search.choices import Chooser, Domain
-from tunecli.search.templates import Instance
 
 # Definitions are sampled by changing one knob at a time, and then all at random.
 _SINGLE_CHANGES, _RANDOM_DRAWS = 32, 12
@@ -117,7 +116,7 @@ def _changes(domains: dict[str, Domain]) -> list[tuple[str, Any]]:
 
 def _unpacked(returned: Any) -> tuple[Dag, Candidate | None]:
     match returned:
-        case (ManualSchedule() as schedule, list() | tuple() as arguments):
+        case (schedule, list() | tuple() as arguments) if is_schedule(schedule):
             arguments = _tensors(arguments)
             dag = dag_of(arguments)
             usual = Layout.PREPACKED if dag.layout_free else Layout.PLAIN

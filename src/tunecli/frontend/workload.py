@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -21,8 +21,9 @@ from tunecli.errors import WorkloadError
 from tunecli.frontend.missing import defined
 from tunecli.frontend.template import Template
 from tunecli.records.record import Machine, Task
-from tunecli.search.space import Space
-from tunecli.search.templates import TemplateSpace
+
+if TYPE_CHECKING:
+    from tunecli.search.space import Space
 
 Function = Callable[..., Any]
 Sizes = Mapping[Any, float] | Sequence[Any]
@@ -52,6 +53,8 @@ class Definition:
 
     def space(self, space_of: Callable[[Dag], Space]) -> Space:
         """`space_of` gives a device's schedules of one graph."""
+        from tunecli.search.templates import TemplateSpace
+
         return TemplateSpace(self.template, space_of) if self.template else space_of(self.dag)
 
     def task(self, target: str, machine: Machine | None) -> Task:

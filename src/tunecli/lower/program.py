@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import wraps
+from typing import TYPE_CHECKING
 
 from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.index import Length, Size, Var, length_at
 from tunecli.ir.printer import format_length, format_stmt
 from tunecli.ir.stmt import Allocate, LibraryCall, Stmt
 from tunecli.ir.visit import statements_in
-from tunecli.lower.cuda.launch import Launch
+
+if TYPE_CHECKING:  # Code from the cache needs `Workspace`, and nothing of schedules.
+    from tunecli.lower.cuda.launch import Launch
 
 
 @dataclass(frozen=True)

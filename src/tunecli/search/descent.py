@@ -10,8 +10,8 @@ from math import inf, log
 from random import Random
 from time import monotonic
 
+from tunecli.choices import Chooser, Move, moves
 from tunecli.records.record import Candidate
-from tunecli.search.choices import Chooser, Move, moves
 from tunecli.search.space import Description, Schedule
 
 # The three are differences of scores. A candidate this far behind the best is not measured.

@@ -10,9 +10,9 @@ from operator import attrgetter
 from random import Random
 from time import monotonic
 
+from tunecli.choices import Chooser, every_outcome, mutated
 from tunecli.errors import ScheduleError
 from tunecli.records.record import Candidate, Choices, Identity, Result
-from tunecli.search.choices import Chooser, every_outcome, mutated
 from tunecli.search.descent import CUTOFF, Descent, Draw, Individual, Sketch
 from tunecli.search.model import CostModel
 from tunecli.search.space import Space, code_size_penalty

@@ -5,8 +5,8 @@ from math import inf, log
 from time import monotonic
 from typing import NamedTuple
 
+from tunecli.choices import Chooser, moves
 from tunecli.records.record import Choices
-from tunecli.search.choices import Chooser, moves
 from tunecli.search.space import Space, code_size_penalty
 
 # The work is counted in stages that are derived, so that the result is the same in each run.

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Container
 from math import prod
 
+from tunecli.choices import Chooser
 from tunecli.dag.analysis import Access, accesses, profile
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import Buffer
@@ -13,7 +14,6 @@ from tunecli.schedule.loop_steps import SplitLoop
 from tunecli.schedule.loops import ceil_div
 from tunecli.schedule.stage_steps import ComputeInline, Rfactor
 from tunecli.schedule.state import Stage
-from tunecli.search.choices import Chooser
 from tunecli.search.footprint import Footprints
 from tunecli.search.reads import Read, reads_of, slides_over_channels
 

@@ -6,12 +6,12 @@ from itertools import chain
 from math import log2
 from typing import Protocol
 
+from tunecli.choices import Chooser
 from tunecli.dag.graph import Dag
 from tunecli.errors import ScheduleError
 from tunecli.records.record import Candidate, Choices, Layout, Result, Variant
 from tunecli.records.steps import replay, rewrites_of, steps_of
 from tunecli.schedule.state import State
-from tunecli.search.choices import Chooser
 from tunecli.search.footprint import Footprints
 
 

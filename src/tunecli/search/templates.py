@@ -4,27 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from tunecli.choices import Chooser, Instance
 from tunecli.dag.graph import Dag
 from tunecli.errors import ScheduleError
 from tunecli.records.record import Candidate, Choices, Variant
 from tunecli.schedule.state import State
-from tunecli.search.choices import Chooser
 from tunecli.search.footprint import Footprints
 from tunecli.search.space import Description, Schedule, Space
 
 # The estimate of what cannot run, so that it is tried last, and only to record why.
 _INVALID_SECONDS = 1e6
 _MOST_REQUIRED_SAMPLES = 6
-
-
-@dataclass(frozen=True)
-class Instance:
-    """A template's result for `choices`. `schedule` is there if it wrote one itself."""
-
-    variant: Variant
-    choices: Choices
-    dag: Dag | None = None
-    schedule: Candidate | None = None
 
 
 class TemplateLike(Protocol):

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from tunecli.choices import Chooser
 from tunecli.dag.analysis import cached
 from tunecli.records.record import Candidate
 from tunecli.records.steps import decode, encode
 from tunecli.schedule.loop_steps import SplitLoop
-from tunecli.search.choices import Chooser
 from tunecli.search.space import Schedule, Space
 
 _LONGEST = 1024

@@ -11,6 +11,7 @@ from time import monotonic
 
 from tunecli.backends.device import Device
 from tunecli.backends.fitting import for_target
+from tunecli.choices import Chooser
 from tunecli.errors import ScheduleError, warn
 from tunecli.frontend.definitions import Definitions
 from tunecli.frontend.workload import Definition
@@ -23,7 +24,6 @@ from tunecli.records.record import Candidate, ErrorKind, Phase, Record, Result, 
 from tunecli.records.selection import Selection
 from tunecli.records.writer import LogWriter
 from tunecli.reference.compare import Accuracy
-from tunecli.search.choices import Chooser
 from tunecli.stopwatch import Stopwatch
 from tunecli.validation.checker import REFERENCE_SECONDS, Checker
 from tunecli.validation.inputs import Inputs, given_inputs

@@ -6,12 +6,12 @@ from random_models import GraphMaker
 from support import CPU
 from tunecli import Model, ops, te
 from tunecli.backends.choice import DeviceOptions, device_for
+from tunecli.choices import Chooser
 from tunecli.codegen.model.specialised import specialised_program
 from tunecli.dag.batches import is_batch
 from tunecli.dag.tensor import dag_of
 from tunecli.ir.stmt import For, If
 from tunecli.models.planning import plan_of
-from tunecli.search.choices import Chooser
 from tunecli.tuning.model.tasks import layer_tasks, schedules_of
 
 

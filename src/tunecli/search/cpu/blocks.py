@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from functools import partial
 from math import gcd, log, prod
 
+from tunecli.choices import Chooser
 from tunecli.dag.analysis import cached, case_periods, vector_lanes
 from tunecli.dag.operation import Compute
 from tunecli.intrinsics.intrinsic import BLOCK
@@ -27,7 +28,6 @@ from tunecli.schedule.loop_steps import Reorder
 from tunecli.schedule.loops import Annotation, Loop, ceil_div
 from tunecli.schedule.state import Stage, State
 from tunecli.search.arrange import Piece, arrange, utilisation, variable_axes
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu import core
 from tunecli.search.cpu.masks import visible_share
 from tunecli.search.cpu.online import MergeBox, merges_blocks

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from math import inf
 
+from tunecli.choices import Chooser
 from tunecli.dag.analysis import case_periods, vector_lanes
 from tunecli.dag.operation import Compute
 from tunecli.schedule.loops import ceil_div
 from tunecli.search.arrange import utilisation
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu import core
 from tunecli.search.cpu.tiles import Tile, pick_axis, plausible
 from tunecli.search.reads import Read, reads_of, write_of

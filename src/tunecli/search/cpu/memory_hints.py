@@ -1,9 +1,9 @@
 """Chooses the hints that say when data move between memory and the caches."""
 
+from tunecli.choices import Chooser
 from tunecli.intrinsics.table import STORE_FENCE
 from tunecli.ir.buffer import Buffer
 from tunecli.schedule.hints import Prefetch, PrefetchPanels, Stream
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu import core
 from tunecli.search.footprint import Footprints
 from tunecli.search.reads import has_reuse, reads_of

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import pow, prod
 
+from tunecli.choices import Chooser
 from tunecli.dag.analysis import accesses
 from tunecli.dag.operation import Compute
 from tunecli.rewrites.online_reducer import rate_of
 from tunecli.schedule.rewrite_steps import OnlineSoftmax, SoftmaxSite, softmax_sites
 from tunecli.schedule.state import State
 from tunecli.search.arrange import utilisation
-from tunecli.search.choices import Chooser
 from tunecli.search.footprint import Footprints
 from tunecli.target.cpu import Cpu
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import prod
 
+from tunecli.choices import Chooser
 from tunecli.dag.analysis import cached, vector_lanes
 from tunecli.dag.operation import Compute, Operation
 from tunecli.intrinsics.match import matches
@@ -25,7 +26,6 @@ from tunecli.schedule.rewrite_steps import (
     ZeroPoint,
 )
 from tunecli.schedule.state import State
-from tunecli.search.choices import Chooser
 from tunecli.search.contraction_order import cheapest_order
 from tunecli.search.cpu.masks import visible_share
 from tunecli.search.cpu.online import choose_online_softmax

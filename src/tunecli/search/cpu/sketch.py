@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from math import prod
 
+from tunecli.choices import Chooser
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
 from tunecli.intrinsics.match import unrounded_tensors
@@ -20,7 +21,6 @@ from tunecli.schedule.loops import Loop, Role
 from tunecli.schedule.stage_steps import CacheRead, CacheWrite
 from tunecli.schedule.state import AttachPoint, Stage, State
 from tunecli.search.arrange import attach, variable_axes
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu import core
 from tunecli.search.cpu.blocks import Blocking
 from tunecli.search.cpu.elementwise import elementwise_tile

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from tunecli.choices import Chooser
 from tunecli.dag.graph import Dag
 from tunecli.dag.ragged import at_mean_lengths
 from tunecli.errors import ScheduleError
 from tunecli.records.record import Candidate, Choices, Layout
-from tunecli.search.choices import Chooser
 from tunecli.search.cpu.estimate import describe
 from tunecli.search.cpu.online import ONLINE
 from tunecli.search.cpu.rewriting import AS_WRITTEN, REWRITTEN

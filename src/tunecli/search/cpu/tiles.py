@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 from math import prod
 
+from tunecli.choices import Chooser, T
 from tunecli.dag.analysis import cached, vector_lanes
 from tunecli.dag.operation import Compute
 from tunecli.intrinsics.intrinsic import BLOCK, Intrinsic
@@ -13,7 +14,6 @@ from tunecli.ir.buffer import Buffer
 from tunecli.ir.expr import variables_in
 from tunecli.schedule.loops import ceil_div
 from tunecli.search.arrange import utilisation, variable_axes
-from tunecli.search.choices import Chooser, T
 from tunecli.search.cpu import core
 from tunecli.search.ragged import has_packed_rows, ragged_positions, row_positions
 from tunecli.search.reads import Read, is_shared_by_cases, reads_of, slides_over_channels, write_of

@@ -12,6 +12,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 from math import prod
 
+from tunecli.choices import Chooser
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.index import extent_of, product
@@ -19,7 +20,6 @@ from tunecli.schedule.editing import annotate, fuse, split
 from tunecli.schedule.loops import Annotation, Loop, Role, ceil_div
 from tunecli.schedule.state import AttachPoint, Stage
 from tunecli.search.arrange import attach
-from tunecli.search.choices import Chooser
 from tunecli.search.cuda.caching import add_cache, cache_step
 from tunecli.search.cuda.row_groups import RowGroup, reads_in_place, row_group
 from tunecli.search.cuda.sizes import thread_counts, vector_lengths

@@ -9,13 +9,13 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from math import inf, prod
 
+from tunecli.choices import Chooser
 from tunecli.dag.analysis import profile
 from tunecli.dag.operation import Compute
 from tunecli.schedule.editing import annotate, fuse, split
 from tunecli.schedule.loop_steps import Reorder, SplitLoop
 from tunecli.schedule.loops import Annotation, Loop, Role, ceil_div
 from tunecli.schedule.state import Stage, State
-from tunecli.search.choices import Chooser
 from tunecli.search.cuda.sizes import thread_counts, vector_lengths
 from tunecli.search.ragged import ragged_positions
 from tunecli.search.reads import reads_of

@@ -2,6 +2,7 @@
 
 from math import prod
 
+from tunecli.choices import Chooser
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import Scope
@@ -11,7 +12,6 @@ from tunecli.schedule.loops import Loop
 from tunecli.schedule.stage_steps import CacheWrite
 from tunecli.schedule.state import AttachPoint, Stage, State
 from tunecli.search.arrange import attach
-from tunecli.search.choices import Chooser
 from tunecli.search.cuda.cached_rows import cache_rows
 from tunecli.search.cuda.caching import cache_step, shared_item_bytes
 from tunecli.search.cuda.matrix.rule import MatrixRule, fuse_attention

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from tunecli.choices import Chooser
 from tunecli.dag.graph import Dag
 from tunecli.dag.ragged import at_mean_lengths
 from tunecli.records.record import Candidate, Choices
-from tunecli.search.choices import Chooser
 from tunecli.search.cuda.estimate import describe
 from tunecli.search.cuda.sketch import GpuSketch
 from tunecli.search.space import Description, Schedule, replayed

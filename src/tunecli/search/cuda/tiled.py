@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import log2, prod
 
+from tunecli.choices import Chooser
 from tunecli.dag.operation import Compute
 from tunecli.schedule.editing import annotate, fuse, split
 from tunecli.schedule.hints import DoubleBuffer
@@ -18,7 +19,6 @@ from tunecli.schedule.loop_steps import StorageAlign
 from tunecli.schedule.loops import Annotation, Loop, ceil_div
 from tunecli.schedule.state import AttachPoint, Stage, State
 from tunecli.search.arrange import Piece, arrange, attach
-from tunecli.search.choices import Chooser
 from tunecli.search.cuda.sizes import VECTOR_BYTES, lengths_for, vector_lengths
 from tunecli.search.general import General
 from tunecli.search.reads import Read

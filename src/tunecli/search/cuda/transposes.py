@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import log2, prod
 
+from tunecli.choices import Chooser
 from tunecli.dag.analysis import cached
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import IndexMap, Scope, row_major
@@ -20,7 +21,6 @@ from tunecli.schedule.loop_steps import Reorder, StorageAlign
 from tunecli.schedule.loops import Annotation, Loop, ceil_div
 from tunecli.schedule.state import AttachPoint, Stage
 from tunecli.search.arrange import attach, utilisation
-from tunecli.search.choices import Chooser
 from tunecli.search.cuda.banks import BANKS, WORD_BYTES, Walk
 from tunecli.search.cuda.caching import add_cache, cache_step, shared_item_bytes
 from tunecli.search.cuda.sizes import vector_lengths

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from math import prod
 
+from tunecli.choices import Chooser
 from tunecli.dag.analysis import cached, inlined
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute
@@ -24,7 +25,6 @@ from tunecli.schedule.state import AttachPoint, Stage, State
 from tunecli.schedule.step import Step
 from tunecli.schedule.tiles import FEWEST_TERMS, SIDE
 from tunecli.search.arrange import attach
-from tunecli.search.choices import Chooser
 from tunecli.search.cuda.matrix.tile_sizes import choose_tiles, fits, smallest_tiles
 from tunecli.search.footprint import Footprints
 from tunecli.search.general import General

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from math import log2
 
+from tunecli.choices import Chooser
 from tunecli.intrinsics.intrinsic import Intrinsic
 from tunecli.ir.index import Index
 from tunecli.matrix.factor import extent
@@ -12,7 +13,6 @@ from tunecli.matrix.kernel import MatrixKernel
 from tunecli.schedule.loops import ceil_div
 from tunecli.schedule.tiles import FEWEST_TERMS, LONGEST_SIDE, SIDE, Tiles
 from tunecli.search.arrange import utilisation
-from tunecli.search.choices import Chooser
 from tunecli.search.cuda.matrix.registers import arithmetic_registers
 from tunecli.target.gpu import WARP, Gpu
 

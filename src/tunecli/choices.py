@@ -4,12 +4,14 @@ Sampling, mutation, resuming and enumeration are all a matter of which values ar
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from heapq import nlargest
 from math import log
 from random import Random
 from typing import TypeVar, cast
 
-from tunecli.records.record import Choices
+from tunecli.dag.graph import Dag
+from tunecli.records.record import Candidate, Choices, Variant
 
 Option = int | str
 Move = tuple[str, Option]
@@ -18,6 +20,16 @@ T = TypeVar("T", bound=Option)
 R = TypeVar("R")
 
 _MOST_MOVES = 8
+
+
+@dataclass(frozen=True)
+class Instance:
+    """A template's result for `choices`. `schedule` is there if it wrote one itself."""
+
+    variant: Variant
+    choices: Choices
+    dag: Dag | None = None
+    schedule: Candidate | None = None
 
 
 class Chooser:
