@@ -151,6 +151,12 @@ class Builder:
             self.do(f"store ptr {pointer}, ptr {slot}")
         return table
 
+    def call_kernel(
+        self, callee: str, pointers: Sequence[str], workspace: str, threads: str
+    ) -> None:
+        """Calls a function of the kind that `codegen.cpu` describes."""
+        self.do(f"call void {callee}(ptr {self.table(pointers)}, ptr {workspace}, i32 {threads})")
+
     def read(self, buffer: object, instruction: str) -> str:
         seen = self._read.setdefault(buffer, {})
         if instruction not in seen:

@@ -51,13 +51,6 @@ def module_text(
     return "\n\n".join(parts)
 
 
-def call(
-    builder: Builder, callee: str, pointers: Sequence[str], workspace: str, threads: str
-) -> None:
-    """Emits a call of a function of such a module."""
-    builder.do(f"call void {callee}(ptr {builder.table(pointers)}, ptr {workspace}, i32 {threads})")
-
-
 class _ModuleWriter:
     def __init__(self, cpu: Cpu, linkage: str) -> None:
         self._features, self._linkage = cpu.extensions, linkage
@@ -100,7 +93,7 @@ class _ModuleWriter:
             pack = partial(call, builder, f"@{packer.name}", [given[n], packed], "null", "%threads")
             builder.choose(is_plain, pack, lambda: None)
             given[n] = builder.fresh(f"select {is_plain}, ptr {packed}, ptr {given[n]}")
-        call(builder, f"@{program.name}", given[:count], "%workspace", "%threads")
+        builder.call_kernel(f"@{program.name}", given[:count], "%workspace", "%threads")
         self._define(f"@{packing_symbol(program.name)}({_PARAMETERS})", builder, self._linkage)
 
     def _define(self, signature: str, builder: Builder, linkage: str) -> None:

@@ -91,7 +91,9 @@ class _EntryWriter:
             packed = [builder.fresh(f"getelementptr i8, ptr {memory}, i64 {at}") for at in starts]
             callee = packing_symbol(program.name) if packed else program.name
             arguments = self._arguments(builder, None if packs else number)
-            cpu.call(builder, f"@{callee}", arguments + packed, memory, self._most_threads(builder))
+            builder.call_kernel(
+                f"@{callee}", arguments + packed, memory, self._most_threads(builder)
+            )
             if size:
                 builder.do(builder.call("void", "free", [f"ptr {memory}"]))
             return "i32 0"
@@ -103,7 +105,7 @@ class _EntryWriter:
 
         def version(number: int, program: Program) -> str:
             arguments = self._arguments(builder, number)
-            cpu.call(builder, f"@{program.name}", arguments, "%workspace", _threads(builder))
+            builder.call_kernel(f"@{program.name}", arguments, "%workspace", _threads(builder))
             return "i32 0"
 
         parameters = [*self._parameters, "ptr %workspace", "i32 %threads"]
@@ -132,7 +134,7 @@ class _EntryWriter:
             into = builder.fresh(f"getelementptr i8, ptr %packed, i64 {offset}")
             if packer := program.packers.get(position):
                 threads = self._most_threads(builder)
-                cpu.call(builder, f"@{packer.name}", ["%plain", into], "null", threads)
+                builder.call_kernel(f"@{packer.name}", ["%plain", into], "null", threads)
             else:
                 copied = [f"ptr {into}", "ptr %plain", f"i64 {program.buffers[position].bytes}"]
                 builder.fresh(builder.call("ptr", "memcpy", copied))

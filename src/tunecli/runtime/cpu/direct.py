@@ -19,7 +19,6 @@ from typing import cast
 import numpy as np
 
 from tunecli.codegen.builder import Builder
-from tunecli.codegen.cpu import call
 from tunecli.codegen.llvm import object_code
 from tunecli.dag.graph import Dag
 from tunecli.ir.dtype import DType
@@ -164,7 +163,7 @@ class DirectCall:
                 self._require_apart(data[a], sizes[a], data[b], sizes[b], same)
         self._require("eq i32", builder.fresh(f"atomicrmw xchg ptr {busy}, i32 1 acquire"), 0)
         thread = self._python("ptr", "PyEval_SaveThread")
-        call(builder, entry, [*data, *extras], workspace, self._threads())
+        builder.call_kernel(entry, [*data, *extras], workspace, self._threads())
         builder.do(f"store atomic i32 0, ptr {busy} release, align 4")
         builder.do(f"call void {_api('PyEval_RestoreThread')}(ptr {thread})")
         builder.do(f"ret ptr {self._python('ptr', 'PyBool_FromLong', 'i64 1')}")
