@@ -12,6 +12,7 @@ import os
 import pickle
 import re
 import stat
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -53,11 +54,9 @@ def get(key: str) -> Any:
 
 def put(key: str, value: object) -> None:
     """A reader sees the whole entry or none of it."""
-    from tempfile import mkstemp  # It is slow to import, and a warm start writes nothing.
-
-    content = pickle.dumps(value)
-    with suppress(OSError):
-        descriptor, partial = mkstemp(".partial", f"{key}.", place := _made_folder())
+    with suppress(OSError, RecursionError):
+        content = pickle.dumps(value)
+        descriptor, partial = tempfile.mkstemp(".partial", f"{key}.", place := _made_folder())
         try:
             with open(descriptor, "wb") as file:
                 file.write(_checksum(key, content) + content)

@@ -1,4 +1,7 @@
-"""`compile`: the one call for an application, from a workload or a model to a callable."""
+"""`compile`: the one call for an application, from a workload or a model to a callable.
+
+A start from the cache is mostly imports, so a model and a workload each import only their own.
+"""
 
 from __future__ import annotations
 
@@ -10,16 +13,14 @@ from typing import TYPE_CHECKING, Any
 from tunecli.api.model_options import refuse_precision
 from tunecli.errors import NeedsValues, RecordError, TargetError, WorkloadError
 from tunecli.models.onnx.file import is_model
-from tunecli.runtime.kernel import Kernel
-from tunecli.runtime.model.model import Model
-from tunecli.runtime.model.specialising import SpecialisingModel
 from tunecli.stopwatch import Stopwatch
-from tunecli.tuning.model.start_cache import Start
-from tunecli.tuning.model.starting import start_model
 from tunecli.tuning.options import TuneOptions
 
 if TYPE_CHECKING:
     from tunecli.frontend.tuned_sizes import SizeValues
+    from tunecli.runtime.kernel import Kernel
+    from tunecli.runtime.model.model import Model
+    from tunecli.runtime.model.specialising import SpecialisingModel
     from tunecli.validation.inputs import Inputs
 
 
@@ -58,12 +59,18 @@ def compile(
     if is_model(what):
         if args:
             raise WorkloadError("a model takes no args; give its dimensions with sizes=")
-        return _compiled_model(Start(what, options), stopwatch)
+        return _compiled_model(what, options, stopwatch)
     refuse_precision(precision)
     return _compiled_workload(what, args, options, stopwatch)
 
 
-def _compiled_model(start: Start, stopwatch: Stopwatch) -> Model | SpecialisingModel:
+def _compiled_model(
+    what: Any, options: TuneOptions, stopwatch: Stopwatch
+) -> Model | SpecialisingModel:
+    from tunecli.tuning.model.start_cache import Start
+    from tunecli.tuning.model.starting import start_model
+
+    start = Start(what, options)
     try:
         return start_model(start, stopwatch)
     except NeedsValues:
@@ -75,10 +82,8 @@ def _compiled_model(start: Start, stopwatch: Stopwatch) -> Model | SpecialisingM
 def _compiled_workload(
     what: Any, args: Sequence[Any] | Mapping[str, Any], options: TuneOptions, stopwatch: Stopwatch
 ) -> Kernel:
-    # Starting a saved model needs none of these.
     from tunecli.api.loading import kernel_of
-    from tunecli.api.tuning import one_definition
-    from tunecli.frontend.definitions import is_source
+    from tunecli.frontend.definitions import is_source, one_definition
     from tunecli.tuning.on_demand import kernel_records
 
     if not is_source(what):

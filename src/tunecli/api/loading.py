@@ -13,7 +13,6 @@ from tunecli.errors import CheckError, RecordError
 from tunecli.frontend.definitions import Arguments, Definitions, is_source
 from tunecli.frontend.workload import Function
 from tunecli.models.onnx.file import is_model
-from tunecli.records.reader import LogReader
 from tunecli.records.record import ErrorKind, Record
 from tunecli.records.selection import Selection, of_workload, required_workload, with_arguments
 from tunecli.runtime.kernel import Kernel
@@ -64,7 +63,7 @@ def load(
         return start_model(Start(workload, options, follows_log=True), Stopwatch())
     refuse_precision(precision)
     defines = is_source(workload)
-    records = for_target(Selection(record, rewrites=rewrites).of(LogReader(log)), target, str(log))
+    records = for_target(Selection(record, rewrites=rewrites).of_log(log), target, str(log))
     definitions = Definitions(workload if defines else None)
     name = definitions.name if defines else workload
     named = of_workload(records, name) if defines else required_workload(records, name, str(log))

@@ -8,14 +8,14 @@ from typing import Any
 from tunecli.api.loading import kernel_of
 from tunecli.api.model_options import refuse_for_model, refuse_precision
 from tunecli.backends.choice import target_set
-from tunecli.errors import CheckError, WorkloadError, warn
-from tunecli.frontend.definitions import Arguments, workloads_of
+from tunecli.frontend.definitions import one_definition
 from tunecli.frontend.tuned_sizes import SizeValues
-from tunecli.frontend.workload import Definition, Function
+from tunecli.frontend.workload import Function
 from tunecli.measure.trial_setup import Timeouts
 from tunecli.models.onnx.file import is_model
 from tunecli.runtime.model.model import Model
 from tunecli.stopwatch import Stopwatch
+from tunecli.tuning.on_demand import winners
 from tunecli.tuning.options import TuneOptions, warn_of_no_weights
 from tunecli.tuning.reports import Observer
 from tunecli.tuning.run import tune_tasks
@@ -77,13 +77,7 @@ def tune(
     if run.interrupted:
         raise KeyboardInterrupt
     reports = [each for each in run.tasks if each.task.kind == wanted.kind]
-    # Any one schedule is right at every size, so a size that got none costs only speed.
-    records = [report.best for report in reports if report.best]
-    if not records:
-        raise CheckError(reports[0].why_no_kernel())
-    for report in (report for report in reports if not report.best):
-        warn(report.why_no_kernel())
-    return kernel_of(records, [each.dag for each in reports if each.best], threads=threads)
+    return kernel_of(winners(reports), [each.dag for each in reports if each.best], threads=threads)
 
 
 def _tuned_model(what: Any, options: TuneOptions) -> Model:
@@ -96,13 +90,3 @@ def _tuned_model(what: Any, options: TuneOptions) -> Model:
         raise KeyboardInterrupt
     warn_of_precision(report.plan.name, report.check, report.device)
     return report.model or Model(report.device.model(report.plan, report.schedules))
-
-
-def one_definition(
-    workload: Function | str | Path, args: Sequence[Any] | Mapping[str, Any]
-) -> Definition:
-    workloads = workloads_of(workload)
-    if len(workloads) > 1:
-        names = ", ".join(each.name for each in workloads)
-        raise WorkloadError(f"{workload} has several workloads ({names}); add :NAME to choose one")
-    return Arguments.of(args).define(workloads[0])

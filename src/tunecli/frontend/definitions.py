@@ -82,6 +82,14 @@ def definitions_of(source: object, sizes: Sequence[Arguments]) -> list[Definitio
     ]
 
 
+def one_definition(workload: object, args: Sequence[Any] | Mapping[str, Any]) -> Definition:
+    workloads = workloads_of(workload)
+    if len(workloads) > 1:
+        names = ", ".join(each.name for each in workloads)
+        raise WorkloadError(f"{workload} has several workloads ({names}); add :NAME to choose one")
+    return Arguments.of(args).define(workloads[0])
+
+
 class Definitions:
     """Finds the definition of each task in a log.
 

@@ -1,16 +1,20 @@
 """Picks the records of a log that a command is to work on."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tunecli.errors import CheckError, RecordError, warn
-from tunecli.records.reader import LogReader
+from tunecli.records.cached import read_cached
 from tunecli.records.record import Record, Task
-from tunecli.records.steps import rewrites_of
 from tunecli.records.summary import TaskSummary, summarise
 from tunecli.target.target import suggestion
+
+if TYPE_CHECKING:
+    from tunecli.records.reader import LogReader
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Selection:
     def of(self, reader: LogReader) -> list[Record]:
         if self.record is not None:
             record = _numbered(reader, self.record)
-            if not self.rewrites and (used := rewrites_of(record.candidate.steps)):
+            if not self.rewrites and (used := _rewrites(record)):
                 raise RecordError(
                     f"record {self.record} uses {used[0]}, and rewrites are turned off"
                 )
@@ -36,27 +40,39 @@ class Selection:
             return list(records)
         return best_of(summarise(records, self.top), self.top, reader.name)
 
+    def of_log(self, log: str | Path) -> list[Record]:
+        """Through the cache."""
+        return read_cached(log, astuple(self), self.of)
+
 
 def best_so_far(log: str | Path, rewrites: bool = True) -> list[Record]:
-    """A log that does not exist is empty."""
-    if not Path(log).exists():
-        return []
-    best = best_records(reader := LogReader(log), rewrites)
-    for message in reader.warnings():
-        warn(message)
-    return best
+    """Through the cache. A log that does not exist is empty."""
+
+    def best_in(reader: LogReader) -> list[Record]:
+        best = best_records(reader, rewrites)
+        for message in reader.warnings():
+            warn(message)
+        return best
+
+    return read_cached(log, ("best", rewrites), best_in) if Path(log).exists() else []
 
 
 def best_records(records: Iterable[Record], rewrites: bool = True) -> list[Record]:
     """Of each task that has one."""
-    allowed = (x for x in records if rewrites or not rewrites_of(x.candidate.steps))
+    allowed = (x for x in records if rewrites or not _rewrites(x))
     return [best for summary in summarise(allowed) if (best := summary.best)]
+
+
+def _rewrites(record: Record) -> list[str]:
+    from tunecli.records.steps import rewrites_of  # It imports every step, which is slow.
+
+    return rewrites_of(record.candidate.steps)
 
 
 def _without_rewrites(reader: LogReader) -> Iterator[Record]:
     has_plain: dict[Task, bool] = {}
     for record in reader.required():
-        is_plain = not rewrites_of(record.candidate.steps)
+        is_plain = not _rewrites(record)
         has_plain[record.task] = is_plain or has_plain.get(record.task, False)
         if is_plain:
             yield record

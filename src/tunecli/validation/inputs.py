@@ -1,9 +1,12 @@
 """The user's own data for inputs, in place of random data."""
 
+from __future__ import annotations
+
+import hashlib
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -12,9 +15,11 @@ from tunecli.dag.graph import Dag
 from tunecli.dag.size_inference import SizeInference
 from tunecli.errors import WorkloadError
 from tunecli.ir.buffer import Buffer
-from tunecli.reference.inputs import Given
-from tunecli.reference.values import Array
 from tunecli.target.target import suggestion
+
+if TYPE_CHECKING:
+    from tunecli.reference.inputs import Given
+    from tunecli.reference.values import Array
 
 # By the name of an input: an array, or the path of a .npy file.
 Inputs = Mapping[str, Any]
@@ -47,6 +52,15 @@ def sizes_of_inputs(inputs: Inputs | None, dags: Sequence[Dag]) -> dict[str, int
         own = (tensor for tensor in dag.inputs if tensor.varies and tensor.name in given)
         inference.read({tensor: as_array(given[tensor.name]).shape for tensor in own})
     return {size.name: value for size, value in inference.values.items()}
+
+
+def inputs_digest(inputs: Inputs | None) -> dict[str, object]:
+    """For a key of the cache."""
+    arrays = {str(name): as_array(source) for name, source in (inputs or {}).items()}
+    return {
+        name: (repr(array.dtype), array.shape, hashlib.sha256(array.tobytes()).hexdigest())
+        for name, array in arrays.items()
+    }
 
 
 def archived_inputs(path: str | Path) -> dict[str, Array]:

@@ -100,7 +100,7 @@ def test_a_workload_takes_the_versions_in_the_log_and_first_choices_for_others(
     written = log.read_bytes()
     kernel = tunecli.compile(rows, sizes={"n": (4, 64)}, log=log)
     np.testing.assert_allclose(kernel(X), X.sum(1), rtol=1e-5, atol=1e-6)
-    forbid(monkeypatch, "tunecli.tuning.on_demand.tune_tasks")
+    forbid(monkeypatch, "tunecli.tuning.run.tune_tasks")
     np.testing.assert_allclose(tunecli.compile(rows, log=log)(X), X.sum(1), rtol=1e-5, atol=1e-6)
     assert log.read_bytes() == written
     # An estimate is not enough where there is time to tune, and nor is another definition.
@@ -116,7 +116,7 @@ def test_a_budget_that_is_too_short_for_a_trial_still_gives_a_kernel(reused_work
         reports = [TaskReport(each, device_for("llvm")) for each in definitions]
         return RunReport(reports, options.seconds, {}, False, "")
 
-    monkeypatch.setattr("tunecli.tuning.on_demand.tune_tasks", too_late)
+    monkeypatch.setattr("tunecli.tuning.run.tune_tasks", too_late)
     with pytest.warns(tunecli.TunecliWarning, match="gets the first choice"):
         kernel = tunecli.compile(rows, sizes={"n": 4}, seconds=1)
     np.testing.assert_allclose(kernel(X), X.sum(1), rtol=1e-5, atol=1e-6)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,9 +15,11 @@ import numpy as np
 from tunecli import cache
 from tunecli.errors import ModelError, TunecliError
 from tunecli.models.onnx.storage import StoredFile, external_file
+from tunecli.records.cached import log_digest
 from tunecli.target.host import this_host
 from tunecli.target.resources import usable_cpus
 from tunecli.tuning.options import TuneOptions
+from tunecli.validation.inputs import inputs_digest
 
 _LARGEST_IMAGE = cache.MOST_BYTES // 4
 
@@ -57,8 +58,8 @@ def start_key(start: Start) -> str | None:
     if start.path is None:
         return None
     try:
-        file, log = StoredFile.at(start.path), _log_digest(options.log)
-        inputs = {str(name): _data_digest(x) for name, x in (options.inputs or {}).items()}
+        file, log = StoredFile.at(start.path), _log_identity(options.log)
+        inputs = inputs_digest(options.inputs)
         sizes = {repr(name): _listed(x) for name, x in (options.sizes or {}).items()}
     except (OSError, ValueError, TunecliError):
         return None
@@ -96,26 +97,13 @@ def _has_same_files(start: Start, saved: SavedModel) -> bool:
     return now == saved.files and all(file.is_settled for file in now.values())
 
 
-def _log_digest(log: str | Path | None) -> tuple[str, str] | None:
+def _log_identity(log: str | Path | None) -> tuple[str, str] | None:
     """With its path, since warnings may name it."""
     if not log or (str(log) != "-" and not os.path.lexists(log)):
         return None
-    if str(log) == "-" or not os.path.isfile(log) or _is_descriptor(log):
+    if (digest := log_digest(log)) is None:
         raise ValueError("it is no plain file")
-    with open(log, "rb") as file:
-        return os.path.abspath(log), hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _is_descriptor(path: str | Path) -> bool:
-    """Such a path names another file in each process."""
-    return os.path.abspath(path).startswith(("/dev/fd/", "/dev/stdin", "/proc/"))
-
-
-def _data_digest(source: object) -> tuple[object, ...]:
-    from tunecli.validation.inputs import as_array
-
-    array = as_array(source)
-    return repr(array.dtype), array.shape, hashlib.sha256(array.tobytes()).hexdigest()
+    return os.path.abspath(log), digest
 
 
 def _listed(values: object) -> list[str]:

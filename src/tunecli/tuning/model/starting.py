@@ -12,6 +12,7 @@ from tunecli.runtime.model.image import ModelImage
 from tunecli.runtime.model.model import Model
 from tunecli.runtime.model.pages import release_llvm
 from tunecli.stopwatch import Stopwatch
+from tunecli.tuning.locking import request_lock
 from tunecli.tuning.model.start_cache import SavedModel, Start, saved_model, start_key
 
 # A smaller model is prepared in less time than a child takes to start.
@@ -19,16 +20,24 @@ _LARGE_BYTES = 1 << 20
 
 
 def start_model(start: Start, stopwatch: Stopwatch) -> Model:
-    if key := start_key(start):
-        release_llvm()  # Asking for the CPU has loaded it, and linking needs little of that again.
-    saved = key and (saved_model(start, key) or _prepared_elsewhere(start, key))
-    if not saved:
-        from tunecli.tuning.model.preparing import prepared_model
+    with request_lock(_subject(start), start.options, stopwatch):
+        if key := start_key(start):
+            release_llvm()  # Asking for the CPU has loaded it, and linking needs little of that.
+        saved = key and (saved_model(start, key) or _prepared_elsewhere(start, key))
+        if not saved:
+            from tunecli.tuning.model.preparing import prepared_model
 
-        return prepared_model(start, key, stopwatch)
+            return prepared_model(start, key, stopwatch)
     for message in saved.warnings:
         warn(message)
     return Model(CpuModel(ModelImage.from_bytes(saved.image)))
+
+
+def _subject(start: Start) -> object:
+    """It need not be unique: models that are taken for one only wait for each other."""
+    if start.path:
+        return str(start.path.absolute())
+    return [node.op_type for node in start.source.graph.node]
 
 
 def _prepared_elsewhere(start: Start, key: str) -> SavedModel | None:

@@ -1,7 +1,6 @@
 """Checks a model end to end. The reference is evaluated in the background, and a model that has
 passed with the same kernels is not checked again."""
 
-import hashlib
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from tunecli.models.plan import Plan, Schedules
 from tunecli.runtime.model.model import Model
 from tunecli.tuning.model.job import ModelJob
 from tunecli.tuning.model.sizes import Point
+from tunecli.validation.inputs import inputs_digest
 from tunecli.validation.models.check import ModelCheck, check_model
 from tunecli.validation.models.expected import ModelCase, references
 from tunecli.validation.models.inputs import Arrays
@@ -87,9 +87,6 @@ def _key(job: ModelJob, schedules: Schedules) -> str:
         for layer in job.plan.layers
         for dag, candidate in schedules[layer]
     ]
-    data = {
-        name: (array.shape, hashlib.sha256(array.tobytes()).hexdigest())
-        for name, array in job.model.given.items()
-    }
+    data = inputs_digest(job.model.given)
     machine = job.settings[:2]
     return cache.key_of("model check", job.model.file.fingerprint, *machine, kernels, data)
