@@ -90,7 +90,8 @@ class _ModuleWriter:
         ]
         for (n, packer), packed in zip(program.packers.items(), given[count:]):
             is_plain = Operand(builder.fresh(f"icmp ne ptr {packed}, null"), DType.BOOL)
-            pack = partial(call, builder, f"@{packer.name}", [given[n], packed], "null", "%threads")
+            arguments = [given[n], packed]
+            pack = partial(builder.call_kernel, f"@{packer.name}", arguments, "null", "%threads")
             builder.choose(is_plain, pack, lambda: None)
             given[n] = builder.fresh(f"select {is_plain}, ptr {packed}, ptr {given[n]}")
         builder.call_kernel(f"@{program.name}", given[:count], "%workspace", "%threads")
