@@ -35,6 +35,10 @@ class NeedsValues(ModelError):
         self.names = tuple(names)
 
 
+class GradientError(TunecliError):
+    """A backward pass cannot be derived."""
+
+
 class TargetError(TunecliError):
     """A target is malformed, or cannot be used on this machine."""
 

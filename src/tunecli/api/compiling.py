@@ -93,4 +93,4 @@ def _compiled_workload(
             f"not {shown}"
         )
     records, dags = kernel_records(one_definition(what, args), options, stopwatch)
-    return kernel_of(records, dags, threads=options.threads)
+    return kernel_of(records, dags, threads=options.threads, log=options.log)

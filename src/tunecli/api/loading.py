@@ -1,7 +1,7 @@
 """Turns the best record of a log into a callable."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -80,9 +80,23 @@ def load(
     sizes = []
     for versions in versions_by_workload(chosen, target, device):
         dags = list(map(definitions.dag, versions))
-        build = partial(kernel_of, versions, dags, target, threads)
+        build = KernelSource(versions, dags, target, threads, Path(log).absolute())
         sizes.append(Size(versions[0].task.workload_title, dags[0].general, build))
     return sizes[0].compile() if len(sizes) == 1 else SizedKernel(chosen[0].task.name, sizes)
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    """What a kernel was compiled from. Calling it compiles the kernel again."""
+
+    records: Sequence[Record]
+    dags: Sequence[Dag]
+    target: str | None
+    threads: int | None
+    log: Path | None
+
+    def __call__(self) -> Kernel:
+        return kernel_of(self.records, self.dags, self.target, self.threads, self.log)
 
 
 def kernel_of(
@@ -90,15 +104,18 @@ def kernel_of(
     dags: Sequence[Dag],
     target: str | None = None,
     threads: int | None = None,
+    log: str | Path | None = None,
 ) -> Kernel:
-    """Of one record, or of the versions of a workload whose sizes vary."""
+    """Of one record, or of the versions of a workload whose sizes vary. `log` is where its backward
+    pass is looked for."""
     versions = []
     for record, dag in zip(records, dags):
         if record.result.error is ErrorKind.WRONG_ANSWER:
             raise CheckError(f"record {record.number} gave a wrong answer: {record.result.message}")
         device = device_for_task(record.task, target, threads=threads)
         versions.append(Version(dag, device.executable(dag, record.candidate)))
-    name, source = records[0].task.name, partial(kernel_of, records, dags, target, threads)
+    name = records[0].task.name
+    source = KernelSource(records, dags, target, threads, Path(log).absolute() if log else None)
     if dags[0].origin:
         return VariableKernel(name, versions, source)
     return Kernel(name, dags[0], versions[0].executable, source=source)

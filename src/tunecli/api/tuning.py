@@ -77,7 +77,8 @@ def tune(
     if run.interrupted:
         raise KeyboardInterrupt
     reports = [each for each in run.tasks if each.task.kind == wanted.kind]
-    return kernel_of(winners(reports), [each.dag for each in reports if each.best], threads=threads)
+    dags = [each.dag for each in reports if each.best]
+    return kernel_of(winners(reports), dags, threads=threads, log=log)
 
 
 def _tuned_model(what: Any, options: TuneOptions) -> Model:

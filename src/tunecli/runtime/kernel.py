@@ -41,16 +41,14 @@ class Executable(Protocol):
         """Compiles all that a call with those inputs bound may need, at any size."""
 
     def order_of(self, position: int) -> Hashable:
-        """Equal for executables whose `bind` makes the same of that input."""
+        """Equal for executables whose `bind` makes the same of that input; None if that is a plain
+        copy."""
 
     def bind(self, position: int, array: AnyArray) -> AnyArray:
         """A copy of an input, in the place and the form in which the program reads it."""
 
     def to_host(self, bound: AnyArray) -> Array:
         """A result of `bind`, in main memory."""
-
-    def from_host(self, saved: Array) -> AnyArray:
-        """The reverse of `to_host`, for the same schedule on any machine."""
 
     def fast_path(self, dag: Dag, bound: Mapping[int, AnyArray]) -> FastPath:
         """A faster way to make the common calls. It checks the arrays itself."""
@@ -113,9 +111,11 @@ class Kernel:
         executable: Executable,
         bound: dict[int, AnyArray] | None = None,
         source: Callable[[], Kernel] | None = None,
+        plain: Mapping[int, Array] | None = None,
     ) -> None:
+        """`plain` has the bound inputs that are packed, as they were given. Gradients need them."""
         self.name, self._dag, self._executable = name, dag, executable
-        self._bound, self._source = bound or {}, source
+        self._bound, self.source, self._plain = bound or {}, source, plain or {}
         self._positions = [n for n in range(len(dag.inputs)) if n not in self._bound]
         self.inputs, self.outputs = parameters_of(dag, self._positions)
         self._fast_path: FastPath = self._compile_fast_path
@@ -125,20 +125,24 @@ class Kernel:
         return f"<kernel {self.name}({inputs}) -> {outputs}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._source is None:
+        if self.source is None:
             raise TypeError(f"{self!r} came from no record, so it cannot be pickled")
-        saved = {n: self._executable.to_host(array) for n, array in self._bound.items()}
-        return _unpickled, (self._source, saved)
+        return _unpickled, (self.source, self.bound_inputs())
+
+    def bound_inputs(self) -> dict[str, Array]:
+        """By name, in main memory and not packed. They must not be changed."""
+        arrays = {n: self._executable.to_host(array) for n, array in self._bound.items()}
+        return {self._dag.inputs[n].name: array for n, array in {**arrays, **self._plain}.items()}
 
     def __deepcopy__(self, memo: object) -> Kernel:
         """Nothing in a kernel ever changes, so a copy shares its code and its bound inputs."""
-        return self._with_bound(self._bound)
+        return self._with_bound(self._bound, self._plain)
 
     def __copy__(self) -> Kernel:
         return self.__deepcopy__({})
 
-    def _with_bound(self, bound: dict[int, AnyArray]) -> Kernel:
-        return Kernel(self.name, self._dag, self._executable, bound, self._source)
+    def _with_bound(self, bound: dict[int, AnyArray], plain: Mapping[int, Array]) -> Kernel:
+        return Kernel(self.name, self._dag, self._executable, bound, self.source, plain)
 
     def __call__(self, /, *arrays: Any, out: Any = None, **named: Any) -> Any:
         if not named:
@@ -180,10 +184,12 @@ class Kernel:
 
     def bind(self, /, **named: Any) -> Kernel:
         """A kernel with these inputs fixed at their present values, and packed if layout-free."""
-        bound, values = dict(self._bound), self._by_position((), named)
+        bound, plain, values = dict(self._bound), dict(self._plain), self._by_position((), named)
         for position, array in self._readable(values, self._stream(values)).items():
             bound[position] = self._executable.bind(position, array)
-        return self._with_bound(bound)
+            if self._executable.order_of(position) is not None:
+                plain[position] = np.array(array)
+        return self._with_bound(bound, plain)
 
     def _by_position(self, arrays: tuple[Any, ...], named: dict[str, Any]) -> dict[int, Any]:
         """The arguments, by their positions among all inputs, bound ones included."""
@@ -244,9 +250,8 @@ def pop_stream(named: dict[str, Any], dag: Dag) -> Any:
     return None
 
 
-def _unpickled(source: Callable[[], Kernel], saved: Mapping[int, Array]) -> Kernel:
-    kernel = source()
-    return kernel._with_bound({n: kernel._executable.from_host(x) for n, x in saved.items()})
+def _unpickled(source: Callable[[], Kernel], bound: Mapping[str, Array]) -> Kernel:
+    return source().bind(**bound)
 
 
 def _one_or_all(outputs: list[Any]) -> Any:

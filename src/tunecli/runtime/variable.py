@@ -44,9 +44,11 @@ class VariableKernel(Kernel):
         source: Callable[[], Kernel] | None = None,
         bound: _Bound | None = None,
         shapes: Mapping[int, tuple[int, ...]] | None = None,
+        plain: Mapping[int, Array] | None = None,
     ) -> None:
         """`shapes` are those of the bound inputs."""
-        self.name, self._versions, self._source = name, versions, source
+        self.name, self._versions, self.source = name, versions, source
+        self._executable, self._plain = versions[0].executable, plain or {}
         self._each_bound, self._shapes = bound or [{} for _ in versions], shapes or {}
         self._bound = self._each_bound[0]  # All versions' are on the same device.
         self._dag = dag = versions[0].dag.general
@@ -57,20 +59,13 @@ class VariableKernel(Kernel):
         for version, own in zip(versions, self._each_bound):  # So that no call has to compile.
             version.executable.prepare(dag, own)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        if self._source is None:
-            raise TypeError(f"{self!r} came from no record, so it cannot be pickled")
-        saved = [
-            {n: version.executable.to_host(array) for n, array in own.items()}
-            for version, own in zip(self._versions, self._each_bound)
-        ]
-        return _unpickled, (self._source, saved, self._shapes)
-
     def __deepcopy__(self, memo: object) -> Kernel:
-        return self._with(self._each_bound, self._shapes)
+        return self._with(self._each_bound, self._shapes, self._plain)
 
-    def _with(self, bound: _Bound, shapes: Mapping[int, tuple[int, ...]]) -> VariableKernel:
-        return VariableKernel(self.name, self._versions, self._source, bound, shapes)
+    def _with(
+        self, bound: _Bound, shapes: Mapping[int, tuple[int, ...]], plain: Mapping[int, Array]
+    ) -> VariableKernel:
+        return VariableKernel(self.name, self._versions, self.source, bound, shapes, plain)
 
     def __call__(self, /, *arrays: Any, out: Any = None, **named: Any) -> Any:
         if not named:
@@ -148,30 +143,19 @@ class VariableKernel(Kernel):
         values = self._by_position((), named)
         shapes = {**self._shapes, **{n: _shape_of(value) for n, value in values.items()}}
         SizeInference().read({self._dag.inputs[n]: shape for n, shape in sorted(shapes.items())})
-        bound = [dict(own) for own in self._each_bound]
+        bound, plain = [dict(own) for own in self._each_bound], dict(self._plain)
         for position, array in self._readable(values, self._stream(values)).items():
             copies: dict[object, AnyArray] = {}
             for version, own in zip(self._versions, bound):
                 if (order := version.executable.order_of(position)) not in copies:
                     copies[order] = version.executable.bind(position, array)
                 own[position] = copies[order]
-        return self._with(bound, shapes)
+            if any(order is not None for order in copies):
+                plain[position] = np.array(array)
+        return self._with(bound, shapes, plain)
 
 
 def _shape_of(value: Any) -> tuple[int, ...]:
     if hasattr(value, "shape"):
         return tuple(value.shape)
     return np.from_dlpack(value).shape if hasattr(value, "__dlpack__") else np.shape(value)
-
-
-def _unpickled(
-    source: Callable[[], VariableKernel],
-    saved: Sequence[Mapping[int, Array]],
-    shapes: Mapping[int, tuple[int, ...]],
-) -> Kernel:
-    kernel, restored = source(), dict[int, AnyArray]()
-    for version, own in zip(kernel._versions, saved):
-        for array in own.values():
-            if id(array) not in restored:
-                restored[id(array)] = version.executable.from_host(array)
-    return kernel._with([{n: restored[id(x)] for n, x in own.items()} for own in saved], shapes)

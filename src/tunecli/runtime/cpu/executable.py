@@ -79,9 +79,6 @@ class CpuExecutable:
     def to_host(self, bound: AnyArray) -> Array:
         return _on_host(bound)
 
-    def from_host(self, saved: Array) -> Array:
-        return aligned_copy(saved)
-
     def fast_path(self, dag: Dag, bound: Mapping[int, AnyArray]) -> FastPath:
         inputs = {position: _on_host(array) for position, array in bound.items()}
         scratch, needed = self._fast_scratch.get(frozenset(bound)), self.workspace_bytes

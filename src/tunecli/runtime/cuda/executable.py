@@ -72,9 +72,6 @@ class GpuExecutable:
             context.wait()
         return array
 
-    def from_host(self, saved: Array) -> DeviceArray:
-        return self.bind(0, saved)
-
     def fast_path(self, dag: Dag, bound: Mapping[int, AnyArray]) -> FastPath:
         """There is none: the driver takes far longer than the checks."""
         return lambda inputs, out: False
