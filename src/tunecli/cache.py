@@ -1,7 +1,7 @@
 """A store on disk of what is slow to make, such as compiled code. Processes may share it.
 
 It is only ever a help: an entry that is missing or spoilt is made again, and a folder that cannot
-be written is no error. An entry serves only the source of tunecli that wrote it. Entries are
+be written is no error. An entry serves only the installation of tunecli that wrote it. Entries are
 pickles and machine code, so one that another user could have written counts as spoilt.
 """
 
@@ -168,10 +168,12 @@ def _checksum(key: str, content: bytes) -> bytes:
 
 @cache
 def _source_digest() -> str:
-    root, digest = os.path.dirname(__file__), hashlib.sha256()
-    for parent, folders, names in os.walk(root):
+    """Like Python's bytecode, it goes by each file's size and second of modification. Reading the
+    files would take three times as long."""
+    digest = hashlib.sha256()
+    for parent, folders, names in os.walk(os.path.dirname(os.path.abspath(__file__))):
         folders[:] = sorted(name for name in folders if name != "__pycache__")
         for path in sorted(f"{parent}/{name}" for name in names if name.endswith(".py")):
-            with open(path, "rb", buffering=0) as file:
-                digest.update(f"\0{path.removeprefix(root)}\0".encode() + file.readall())
+            status = os.stat(path)
+            digest.update(os.fsencode(f"{path}\0{status.st_size}\0{int(status.st_mtime)}\0"))
     return digest.hexdigest()

@@ -16,7 +16,7 @@ from tunecli.codegen.compiled import Compiled
 from tunecli.codegen.llvm import object_code
 from tunecli.dag.serial import dag_to_json
 from tunecli.dag.tensor import dag_of
-from tunecli.lower.program import Workspace
+from tunecli.ir.workspace import Workspace
 from tunecli.measure.local import LocalMeasurer
 from tunecli.measure.messages import BuildCandidate, BuildUntuned
 from tunecli.measure.pool import Pool

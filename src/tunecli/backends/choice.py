@@ -8,7 +8,7 @@ from enum import Enum
 from typing import TYPE_CHECKING
 
 from tunecli.errors import DeviceError, TargetError, warn
-from tunecli.libraries.registry import known_libraries
+from tunecli.libraries.registry import LIBRARY_DEVICES
 from tunecli.records.record import Task
 from tunecli.target.cpu import MOST_THREADS
 from tunecli.target.gpu import Gpu
@@ -40,8 +40,7 @@ _DEFAULTS = DeviceOptions()
 
 
 def target_set(texts: str | Sequence[str], host: str | None = None) -> TargetSet:
-    devices = {name: library.device for name, library in known_libraries().items()}
-    return parse_targets([texts] if isinstance(texts, str) else texts, devices, host)
+    return parse_targets([texts] if isinstance(texts, str) else texts, LIBRARY_DEVICES, host)
 
 
 def one_target(text: str) -> Target:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tunecli.ir.index import Length, Size, length_at
-from tunecli.lower.program import Workspace
+from tunecli.ir.workspace import Workspace
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from types import FunctionType
 from typing import Any
 
 from tunecli.errors import WorkloadError
-from tunecli.frontend.importer import Importer
 from tunecli.frontend.missing import defined
 from tunecli.frontend.user_errors import user_errors
 from tunecli.frontend.workload import Function, Workload
@@ -45,6 +44,8 @@ def load_function(spec: str) -> Function:
 
 
 def _run(path: Path) -> tuple[dict[str, Any], list[Workload]]:
+    from tunecli.frontend.importer import Importer  # It imports all of TVM's names.
+
     try:
         source = path.read_bytes()
     except OSError as error:

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import product
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from tunecli import cache
 from tunecli.dag.analysis import operation_count
 from tunecli.dag.graph import Dag
+from tunecli.dag.serial import dag_to_json
 from tunecli.dag.sizes import fixed_at, format_sizes
 from tunecli.errors import WorkloadError, warn
 from tunecli.frontend.workload import Definition
@@ -65,7 +68,8 @@ def _fixed(
         )
     points = [dict(zip(own, each)) for each in product(*own.values())]
     if free := [size.name for size in dag.sizes if size.name not in own]:
-        points = [found for point in points for found in _completed(dag, point, len(points) == 1)]
+        key = cache.key_of("usual sizes", dag_to_json(dag), points)
+        points = cache.get_or_make(key, partial(_all_completed, dag, points))
         chosen = "; ".join(dict.fromkeys(format_sizes({x: p[x] for x in free}) for p in points))
         if says_so:
             warn(f"{title} is tuned for {chosen}; choose other values with --size {free[0]}=V,V")
@@ -73,6 +77,10 @@ def _fixed(
         return [definition.at(point) for point in points]
     except WorkloadError as error:
         raise WorkloadError(f"{title} cannot be tuned {error}") from None
+
+
+def _all_completed(dag: Dag, points: Sequence[Mapping[str, int]]) -> list[dict[str, int]]:
+    return [found for point in points for found in _completed(dag, point, len(points) == 1)]
 
 
 def _completed(dag: Dag, given: Mapping[str, int], several: bool) -> list[dict[str, int]]:

@@ -1,9 +1,8 @@
-"""Expressions and statements as Python-like text, for people to read."""
+"""Expressions as Python-like text, for people to read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import assert_never
 
-from tunecli.ir.buffer import Buffer, Digit, Scope
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import FUSED_ADD, Binary, Call, Cast, Const, Expr, Load, Select, Unary, loads
 from tunecli.ir.index import (
@@ -19,24 +18,8 @@ from tunecli.ir.index import (
     Var,
 )
 from tunecli.ir.simplify import negative_part
-from tunecli.ir.stmt import (
-    NOTHING,
-    Allocate,
-    Barrier,
-    Block,
-    Collective,
-    Evaluate,
-    For,
-    If,
-    Let,
-    LibraryCall,
-    LoopKind,
-    Stmt,
-    Store,
-    While,
-)
 
-_COMPARE, _SUM, _PRODUCT, _ATOM = 1, 4, 5, 6
+_COMPARE, _SUM, PRODUCT, _ATOM = 1, 4, 5, 6
 _INFIX = {
     "lt": ("<", _COMPARE),
     "le": ("<=", _COMPARE),
@@ -47,10 +30,10 @@ _INFIX = {
     "add": ("+", _SUM),
     FUSED_ADD: ("+", _SUM),
     "sub": ("-", _SUM),
-    "mul": ("*", _PRODUCT),
-    "div": ("/", _PRODUCT),
-    "floordiv": ("//", _PRODUCT),
-    "mod": ("%", _PRODUCT),
+    "mul": ("*", PRODUCT),
+    "div": ("/", PRODUCT),
+    "floordiv": ("//", PRODUCT),
+    "mod": ("%", PRODUCT),
 }
 _DEEPEST = 12  # Shared nodes are spelled out at each use, which could otherwise take for ever.
 
@@ -108,10 +91,6 @@ def format_lengths(lengths: Sequence[Length]) -> str:
     return f"[{', '.join(map(format_length, lengths))}]"
 
 
-def format_stmt(statement: Stmt) -> str:
-    return "\n".join(_lines(statement, ""))
-
-
 def _format_index(index: Index) -> tuple[str, int]:
     text = ""
     for atom, weight in sorted(index.terms.items(), key=lambda term: -abs(term[1])):
@@ -127,7 +106,7 @@ def _format_index(index: Index) -> tuple[str, int]:
         text += f" {'-' if index.offset < 0 else '+'} {abs(index.offset)}"
     if list(index.terms.values()) != [1] or index.offset:
         return text, _SUM
-    return text, _PRODUCT if isinstance(next(iter(index.terms)), Product) else _ATOM
+    return text, PRODUCT if isinstance(next(iter(index.terms)), Product) else _ATOM
 
 
 def _format_atom(atom: Atom) -> str:
@@ -139,65 +118,3 @@ def _format_atom(atom: Atom) -> str:
         return " * ".join(map(_format_atom, atom.factors))
     symbol = "%" if atom.remainder else "//"
     return f"({format_expr(atom.dividend, _ATOM)} {symbol} {format_length(atom.divisor, _ATOM)})"
-
-
-def _declaration(buffer: Buffer) -> str:
-    place = {Scope.REGISTER: "registers", Scope.SHARED: "shared"}.get(buffer.scope, "scratch")
-    text = f"{place} {buffer.name}: {buffer.dtype}{format_lengths(buffer.lengths)}"
-    if buffer.layout is None:
-        return text
-    strides = (format_length(stride, _PRODUCT) for stride in buffer.layout.strides)
-    digits = zip(map(_format_digit, buffer.layout.digits), strides)
-    return f"{text} at {' + '.join(f'{digit} * {stride}' for digit, stride in digits)}"
-
-
-def _format_digit(digit: Digit) -> str:
-    text = _format_quotient(digit)
-    if digit.swizzle:
-        text = f"({text} + {_format_quotient(digit.swizzle)})"
-    return text if digit.top else f"{text} % {digit.radix}"
-
-
-def _format_quotient(digit: Digit) -> str:
-    return f"d{digit.dimension}" + (f" // {digit.divisor}" if digit.divisor > 1 else "")
-
-
-def _lines(statement: Stmt, indent: str) -> Iterator[str]:
-    match statement:
-        case Evaluate(call):
-            yield indent + format_expr(call)
-        case Store(targets, values):
-            left, right = (", ".join(map(format_expr, side)) for side in (targets, values))
-            yield f"{indent}{left} = {right}"
-        case For(var, body, kind, stop):
-            prefix = "" if kind is LoopKind.SERIAL else f"{kind} "
-            yield f"{indent}{prefix}for {var.name} in range({format_length(stop or var.length)}):"
-            yield from _lines(body, indent + "  ")
-        case While(condition, body):
-            yield f"{indent}while {format_expr(condition)}:"
-            yield from _lines(body, indent + "  ")
-        case Let(var, value, body):
-            yield f"{indent}let {var.name} = {format_expr(value)}"
-            yield from _lines(body, indent)
-        case Block(body):
-            for inner in body:
-                yield from _lines(inner, indent)
-        case If(condition, body, otherwise):
-            yield f"{indent}if {format_expr(condition)}:"
-            yield from _lines(body, indent + "  ")
-            if otherwise is not NOTHING:
-                yield f"{indent}else:"
-                yield from _lines(otherwise, indent + "  ")
-        case Allocate(buffers, body):
-            yield from (indent + _declaration(buffer) for buffer in buffers)
-            yield from _lines(body, indent)
-        case Collective(body):
-            yield f"{indent}all threads:"
-            yield from _lines(body, indent + "  ")
-        case LibraryCall(_, function, arguments):
-            listed = (("&" if isinstance(x, Load) else "") + format_expr(x) for x in arguments)
-            yield f"{indent}{function}({', '.join(listed)})"
-        case Barrier():
-            yield f"{indent}barrier"
-        case _:
-            assert_never(statement)

@@ -38,7 +38,7 @@ _Product = tuple[LibraryCall, list[Var]]
 
 
 class _Cblas:
-    device, link_flags = "cpu", "-lopenblas"
+    link_flags = "-lopenblas"
 
     def takes(self, op: Compute) -> bool:
         return _product(op) is not None

@@ -1,19 +1,22 @@
 """What a library must offer, and the libraries that there are."""
 
-import pkgutil
+from __future__ import annotations
+
 from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from tunecli import libraries
-from tunecli.dag.operation import Compute
-from tunecli.ir.buffer import Buffer
-from tunecli.ir.stmt import Stmt
+if TYPE_CHECKING:
+    from tunecli.dag.operation import Compute
+    from tunecli.ir.buffer import Buffer
+    from tunecli.ir.stmt import Stmt
+
+# By the name of a library's module: `cpu` or `gpu`. Reading a target needs only this.
+LIBRARY_DEVICES = {"cblas": "cpu"}
 
 
 class Library(Protocol):
-    device: str  # `cpu` or `gpu`.
     link_flags: str  # What a C program that uses exported calls is linked with.
 
     def takes(self, op: Compute) -> bool: ...
@@ -30,6 +33,4 @@ class Library(Protocol):
 
 @cache
 def known_libraries() -> dict[str, Library]:
-    names = (module.name for module in pkgutil.iter_modules(libraries.__path__))
-    modules = {name: import_module(f"{libraries.__name__}.{name}") for name in names}
-    return {name: module.LIBRARY for name, module in modules.items() if name != "registry"}
+    return {name: import_module(f"tunecli.libraries.{name}").LIBRARY for name in LIBRARY_DEVICES}

@@ -10,7 +10,7 @@ from typing import Protocol
 from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.expr import Expr
 from tunecli.ir.stmt import NOTHING, Allocate, Collective, LoopKind, Stmt, block, branch
-from tunecli.libraries.registry import known_libraries
+from tunecli.libraries.registry import LIBRARY_DEVICES, known_libraries
 from tunecli.lower.expressions import Terms, lowered, store
 from tunecli.lower.plan import plan_loops
 from tunecli.lower.program import Pass, Program
@@ -99,5 +99,10 @@ class NestBuilder:
         library = known_libraries()[stage.library]
         memory = {tensor: rules.storage[tensor].memory for tensor in op.inputs + op.outputs}
         plain = all(memory[tensor].index_map == tensor.index_map for tensor in memory)
-        usable = plain and not op.varies and library.device == rules.device and library.takes(op)
+        usable = (
+            plain
+            and not op.varies
+            and LIBRARY_DEVICES[stage.library] == rules.device
+            and library.takes(op)
+        )
         return library.calls(op, memory) if usable else None

@@ -5,27 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import wraps
-from typing import TYPE_CHECKING
 
 from tunecli.ir.buffer import Buffer, Scope
-from tunecli.ir.index import Length, Size, Var, length_at
-from tunecli.ir.printer import format_length, format_stmt
+from tunecli.ir.index import Length, Size
+from tunecli.ir.printer import format_length
 from tunecli.ir.stmt import Allocate, LibraryCall, Stmt
+from tunecli.ir.stmt_printer import format_stmt
 from tunecli.ir.visit import statements_in
-
-if TYPE_CHECKING:  # Code from the cache needs `Workspace`, and nothing of schedules.
-    from tunecli.lower.cuda.launch import Launch
-
-
-@dataclass(frozen=True)
-class Workspace:
-    """A CPU function's scratch memory: one part for all threads, then a part for each."""
-
-    global_bytes: Length = 0
-    local_bytes: Length = 0
-
-    def bytes(self, threads: int, sizes: Mapping[Var, int] | None = None) -> int:
-        return length_at(self.global_bytes + threads * self.local_bytes, sizes or {})
+from tunecli.ir.workspace import Workspace
+from tunecli.lower.cuda.launch import Launch
 
 
 @dataclass(frozen=True)

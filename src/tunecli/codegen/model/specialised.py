@@ -18,7 +18,8 @@ from tunecli.ir.index import ZERO, Index, Length, Var, as_length, maximum
 from tunecli.ir.simplify import is_negative
 from tunecli.ir.stmt import For, Stmt, branch
 from tunecli.ir.visit import map_loads
-from tunecli.lower.program import Function, Program, Workspace
+from tunecli.ir.workspace import Workspace
+from tunecli.lower.program import Function, Program
 from tunecli.records.record import Candidate
 from tunecli.target.cpu import Cpu
 

@@ -8,7 +8,8 @@ from tunecli.ir.buffer import Buffer, Scope
 from tunecli.ir.index import Length
 from tunecli.ir.stmt import Allocate, Block, Stmt
 from tunecli.ir.visit import bodies, buffers_in
-from tunecli.lower.program import Function, Workspace
+from tunecli.ir.workspace import Workspace
+from tunecli.lower.program import Function
 from tunecli.schedule.loops import L, ceil_div
 
 CACHE_LINE = 64
