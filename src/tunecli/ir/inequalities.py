@@ -39,7 +39,7 @@ def _upper_bound(index: Index) -> int:
 def _bound_of_terms(index: Index) -> int:
     high = sum(max(weight * x for x in _range(atom)) for atom, weight in index.terms.items())
     atom = min((x for term in index.terms for x in factors_in(term)), key=_order)
-    if isinstance(atom, Size) or not (parts := _linear_in(index, atom)):
+    if isinstance(atom, Size) or not (parts := linear_in(index, atom)):
         return high
     scale, rest = parts
     if scale.low < 0 < scale.high:
@@ -117,7 +117,7 @@ def _order(atom: Atom) -> tuple[bool, bool]:
     return Index.of(atom).is_of_sizes, isinstance(atom, Var)
 
 
-def _linear_in(index: Index, atom: Atom) -> tuple[Index, Index] | None:
+def linear_in(index: Index, atom: Atom) -> tuple[Index, Index] | None:
     """`scale` and `rest` with `index = atom * scale + rest`, where neither has it as a factor."""
     scale, rest = ZERO, index
     for term, weight in index.terms.items():
