@@ -31,9 +31,9 @@ HARSH = (
 )
 
 
-def random_dag(rng, most_stages=4, functions=None):
+def random_dag(rng, most_stages=4, functions=None, dtype=None):
     """`functions` are applied to float values, in place of a few mild ones."""
-    dtype = rng.choice(DTYPES)
+    dtype = dtype or rng.choice(DTYPES)
     inputs, tensors = [], []
 
     def new_input(shape, of=dtype):

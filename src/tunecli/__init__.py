@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tunecli.api.checking import replay, verify
     from tunecli.api.compiling import compile
     from tunecli.api.exporting import export
+    from tunecli.api.gradients import backward
     from tunecli.api.loading import load
     from tunecli.api.tuning import tune
     from tunecli.frontend import te
@@ -48,6 +49,7 @@ __all__ = [
     "TunecliError",
     "TunecliWarning",
     "WorkloadError",
+    "backward",
     "compile",
     "export",
     "get_config",
@@ -66,6 +68,7 @@ _MODULES = {"ops": "ops", "te": "frontend.te"}
 _MEMBERS = {
     "Kernel": "runtime.kernel",
     "Model": "runtime.model.model",
+    "backward": "api.gradients",
     "compile": "api.compiling",
     "export": "api.exporting",
     "get_config": "frontend.knobs",

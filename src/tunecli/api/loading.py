@@ -14,7 +14,13 @@ from tunecli.frontend.definitions import Arguments, Definitions, is_source
 from tunecli.frontend.workload import Function
 from tunecli.models.onnx.file import is_model
 from tunecli.records.record import ErrorKind, Record
-from tunecli.records.selection import Selection, of_workload, required_workload, with_arguments
+from tunecli.records.selection import (
+    Selection,
+    of_workload,
+    required_workload,
+    with_arguments,
+    without_backward_passes,
+)
 from tunecli.runtime.kernel import Kernel
 from tunecli.runtime.sizes import Size, SizedKernel
 from tunecli.runtime.variable import VariableKernel, Version
@@ -37,8 +43,8 @@ def load(
 ) -> Any:
     """The best kernel in a log, compiled for this machine.
 
-    Where the log has several workloads, `workload` names one. If that was tuned at several sizes,
-    `args` may choose one; otherwise each call goes to the size that its arrays have.
+    Where the log has several workloads, backward passes aside, `workload` names one. If that was
+    tuned at several sizes, `args` may choose one; otherwise each call goes to its arrays' size.
     A workload with `te.var` gives one kernel that takes every value of its sizes.
     For a log from TVM, which holds no definition, `workload` is the function or `FILE.py[:NAME]`;
     for one from AutoTVM, that is its template.
@@ -64,6 +70,7 @@ def load(
     refuse_precision(precision)
     defines = is_source(workload)
     records = for_target(Selection(record, rewrites=rewrites).of_log(log), target, str(log))
+    records = without_backward_passes(records) if workload is None else records
     definitions = Definitions(workload if defines else None)
     name = definitions.name if defines else workload
     named = of_workload(records, name) if defines else required_workload(records, name, str(log))

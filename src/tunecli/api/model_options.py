@@ -10,6 +10,7 @@ _NOT_FOR_MODELS = {
     "args": "is for a workload function; give a model's dimensions with --size",
     "weight": "is for workload functions; a model's layers count as often as it calls them",
     "reference": "is for a workload function; a model is checked against its own nodes",
+    "backward": "is for a workload function; a model has no backward pass",
     "append": "stores the times of records; leave --workload out for that, or tune the model again",
     "flush_l2": "is for single kernels; a model's layers are timed within whole inferences",
     "cold_weights": "is for single kernels; a model's layers are timed within whole inferences",

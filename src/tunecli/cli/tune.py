@@ -18,6 +18,7 @@ from tunecli.stopwatch import Stopwatch
 )
 @click.option("--args", multiple=True, metavar="512,k=64", help="Arguments; repeat for more sizes.")
 @options.sizes
+@click.option("--backward", is_flag=True, help="Tune the backward pass of each workload too.")
 @click.option(
     "--weight",
     "weights",
@@ -69,6 +70,7 @@ def tune(
     args: tuple[str, ...],
     weights: tuple[float, ...],
     targets: tuple[str, ...],
+    backward: bool,
     verbose: bool,
     reference: str | None,
     build_timeout: float,
@@ -85,6 +87,7 @@ def tune(
     from tunecli.backends.choice import target_set
     from tunecli.cli import tune_summary
     from tunecli.cli.progress import TaskProgress, progress
+    from tunecli.frontend.backward import backward_definition
     from tunecli.frontend.definitions import definitions_of
     from tunecli.frontend.workload import weight_of
     from tunecli.measure.trial_setup import Timeouts
@@ -99,7 +102,7 @@ def tune(
 
         if len(files) > 1:
             raise TunecliError("a model is tuned by itself; give each file a command of its own")
-        refuse_for_model(args=args, weight=weights, reference=reference)
+        refuse_for_model(args=args, weight=weights, reference=reference, backward=backward)
         return model.tune(files[0], chosen, verbose, stopwatch)
     refuse_precision(chosen.precision)
     arguments = [options.parse_arguments(text) for text in args]
@@ -115,6 +118,8 @@ def tune(
         definitions = [replace(definition, reference=function) for definition in definitions]
     if chosen.cold_weights:
         warn_of_no_weights([x.dag for x in definitions], target_set(chosen.targets).targets)
+    if backward:
+        definitions += [backward_definition(definition) for definition in definitions]
     with progress(TaskProgress, verbose) as observer:
         run = tune_tasks(definitions, chosen, observer, stopwatch)
     status = 0 if all(report.best for report in run.tasks) else FAILED

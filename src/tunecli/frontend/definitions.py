@@ -82,12 +82,16 @@ def definitions_of(source: object, sizes: Sequence[Arguments]) -> list[Definitio
     ]
 
 
-def one_definition(workload: object, args: Sequence[Any] | Mapping[str, Any]) -> Definition:
-    workloads = workloads_of(workload)
+def one_workload(source: object) -> Workload:
+    workloads = workloads_of(source)
     if len(workloads) > 1:
         names = ", ".join(each.name for each in workloads)
-        raise WorkloadError(f"{workload} has several workloads ({names}); add :NAME to choose one")
-    return Arguments.of(args).define(workloads[0])
+        raise WorkloadError(f"{source} has several workloads ({names}); add :NAME to choose one")
+    return workloads[0]
+
+
+def one_definition(source: object, args: Sequence[Any] | Mapping[str, Any]) -> Definition:
+    return Arguments.of(args).define(one_workload(source))
 
 
 class Definitions:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from traceback import FrameSummary, extract_tb
 
-from tunecli.errors import TunecliError, WorkloadError
+from tunecli.errors import GradientError, TunecliError, WorkloadError
 
 _PACKAGE = str(Path(__file__).parent.parent)
 _LIBRARIES = (_PACKAGE, "<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))
@@ -17,6 +17,8 @@ def user_errors(code: object, doing: str) -> Iterator[None]:
     """If no frame is the user's, the error is placed at the start of the function `code`."""
     try:
         yield
+    except GradientError:  # It is no fault of the user's code, and callers catch it by its type.
+        raise
     except (Exception, SystemExit) as error:
         frames = extract_tb(error.__traceback__)
         own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]

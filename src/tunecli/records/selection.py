@@ -105,6 +105,17 @@ def of_workload(records: Sequence[Record], name: object) -> list[Record]:
     ]
 
 
+def backward_name(name: str) -> str:
+    """That of a workload's backward pass."""
+    return f"{name}_backward"
+
+
+def without_backward_passes(records: Sequence[Record]) -> list[Record]:
+    """Without those whose forward workload is among the records too."""
+    derived = {backward_name(record.task.name) for record in records}
+    return [record for record in records if record.task.name not in derived]
+
+
 def required_workload(records: Sequence[Record], name: object, log: str) -> list[Record]:
     if named := of_workload(records, name):
         return named

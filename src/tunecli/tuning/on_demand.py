@@ -47,6 +47,14 @@ def kernel_records(
     return [record for record, _ in versions], [dag for _, dag in versions]
 
 
+def is_logged(definition: Definition, options: TuneOptions) -> bool:
+    """Whether `kernel_records` would take a record from the log."""
+    (target,) = options.targets
+    device = device_for(target, options.device)
+    records = for_device(usable_records(options), device, any_threads=not options.threads)
+    return bool(_record_of(definition, records) or _logged_versions(definition, records))
+
+
 def usable_records(options: TuneOptions) -> list[Record]:
     """The best of each task in the log. Given time to tune, an estimate counts only where nothing
     can be measured."""
