@@ -93,17 +93,28 @@ def is_model(what: object) -> bool:
     return getattr(descriptor, "full_name", "") == "onnx.ModelProto"
 
 
-def open_model(what: str | os.PathLike[str] | ModelProto) -> OnnxFile:
-    """A ModelProto is copied, so it is not changed, and later changes to it have no effect."""
+def require_onnx() -> None:
     try:
         import_module("onnx")
     except ImportError as error:
         raise ModelError(
-            f"ONNX models need the onnx package: pip install 'tunecli[onnx]' ({error})"
+            f"models need the onnx package: pip install 'tunecli[onnx]' ({error})"
         ) from None
+
+
+def open_model(what: str | os.PathLike[str] | ModelProto) -> OnnxFile:
+    """A ModelProto is copied, so it is not changed, and later changes to it have no effect."""
+    require_onnx()
     from tunecli.models.onnx.parsing import parse_file, parse_proto
 
     if isinstance(what, str | os.PathLike):
         path = Path(what)
         return OnnxFile(path.stem, path, *parse_file(path))
     return OnnxFile("model", None, *parse_proto(what))
+
+
+def model_in_memory(name: str, proto: ModelProto, weights: Mapping[str, Array]) -> OnnxFile:
+    """Adds the C-contiguous `weights` to `proto` as initializers, with no copy of their data."""
+    from tunecli.models.onnx.parsing import attach
+
+    return OnnxFile(name, None, proto, attach(proto, weights))

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError, EncodeError
-from onnx import ModelProto, SparseTensorProto, TensorProto
+from onnx import ModelProto, SparseTensorProto, TensorProto, helper
 
 from tunecli.errors import ModelError
 from tunecli.models.onnx import tensors
-from tunecli.models.onnx.storage import Store, StoredBytes, StoredFile, external_file
+from tunecli.models.onnx.storage import Store, StoredArray, StoredBytes, StoredFile, external_file
 from tunecli.models.onnx.wire import (
     IN_MODEL,
     LARGE_BYTES,
@@ -18,6 +18,7 @@ from tunecli.models.onnx.wire import (
     WireError,
     without_large_data,
 )
+from tunecli.reference.values import Array
 
 Parsed = tuple[ModelProto, dict[str, Store]]
 
@@ -50,6 +51,19 @@ def parse_proto(model: ModelProto) -> Parsed:
             "a ModelProto can hold only 2 GiB; save it with external data, and give the path"
         ) from None
     return _parse(data, StoredBytes(data), None)
+
+
+def attach(model: ModelProto, weights: Mapping[str, Array]) -> dict[str, Store]:
+    """Each is external data, at a location of its own name."""
+    stores: dict[str, Store] = {name: StoredArray(array) for name, array in weights.items()}
+    for name, array in weights.items():
+        tensor = model.graph.initializer.add(name=name, dims=array.shape)
+        tensor.data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=name)
+        if array.nbytes <= LARGE_BYTES:
+            _embed(tensor, stores)
+    return stores
 
 
 def embed_all(part: Any, stores: Mapping[str, Store]) -> None:

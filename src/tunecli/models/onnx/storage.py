@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import mmap
 import os
 import stat
@@ -87,7 +88,25 @@ class StoredBytes:
         return memoryview(self.identity)[offset : offset + length]
 
 
-Store = StoredFile | StoredBytes
+@dataclass(frozen=True, eq=False)
+class StoredArray:
+    """A C-contiguous weight in the caller's memory."""
+
+    array: Array
+
+    @property
+    def size(self) -> int:
+        return self.array.nbytes
+
+    @property
+    def identity(self) -> bytes:
+        return hashlib.sha256(self.read(0, self.size)).digest()
+
+    def read(self, offset: int, length: int) -> memoryview:
+        return self.array.reshape(-1).view(np.uint8).data.toreadonly()[offset : offset + length]
+
+
+Store = StoredFile | StoredBytes | StoredArray
 
 
 def stored_array(

@@ -19,7 +19,13 @@ from tunecli.tuning.model.precision import warn_of_precision
 from tunecli.tuning.model.report import ModelObserver
 from tunecli.tuning.model.saving import save_tuned, saved_form
 from tunecli.tuning.model.start_cache import SavedModel, Start, save_model
-from tunecli.tuning.model.untimed import linked, remembered_model, untimed, untimed_model
+from tunecli.tuning.model.untimed import (
+    linked,
+    remembered_model,
+    unchecked_model,
+    untimed,
+    untimed_model,
+)
 from tunecli.tuning.on_demand import usable_records
 from tunecli.tuning.options import TuneOptions
 
@@ -48,6 +54,12 @@ def prepared_image(start: Start, key: str) -> SavedModel | None:
     return saved
 
 
+def model_of_checked_kernels(file: OnnxFile, options: TuneOptions) -> Model:
+    """The caller is to check the whole."""
+    job = _job_of_file(file, options)
+    return _tuned(job, Stopwatch()) if _needs_tuning(job) else unchecked_model(job)
+
+
 def specialising_model(start: Start) -> SpecialisingModel:
     """For a model that raises `NeedsValues`."""
     file = open_model(start.source)
@@ -69,7 +81,10 @@ def _job_of(start: Start) -> ModelJob:
     if start.follows_log:
         assert options.log is not None
         return logged_job(start.source, options.log, next(iter(options.targets), None), options)
-    file = open_model(start.source)
+    return _job_of_file(open_model(start.source), options)
+
+
+def _job_of_file(file: OnnxFile, options: TuneOptions) -> ModelJob:
     plan = import_model(file, None, options.narrow_type).plan
     return _job_here(with_data(file, plan, options.inputs), options)
 

@@ -86,6 +86,15 @@ def checked_model(job: ModelJob) -> CheckedModel:
     return CheckedModel(candidates, model, check_whole(job, schedules, model, expected))
 
 
+def unchecked_model(job: ModelJob) -> Model:
+    """Each kernel is checked, and the whole is left to a caller that has a reference of its own."""
+    job.require_memory()
+    if (choices := remembered_choices(job)) is None:
+        with open_queue(job, in_process=_is_small(job)) as queue:
+            choices = first_choices(job, queue)
+    return linked(job, schedules_of(starting_candidates(job, choices)))
+
+
 def skipped_check(job: ModelJob) -> ModelCheck:
     device = job.device
     is_cpu = device.target.device == "cpu"

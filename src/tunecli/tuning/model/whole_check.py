@@ -45,7 +45,7 @@ def start_references(job: ModelJob, queue: RequestQueue) -> Future[list[ModelCas
     file, plan = job.model.file, job.plan
     source: OnnxFile | Path | Any = file
     if not isinstance(queue, InlineQueue):
-        source = file.path.absolute() if file.path else file.with_weights()
+        source = file.path.absolute() if file.path else file
         plan = _interface(plan)
     request = _EvaluateReferences(source, plan, job.points, job.model.given, job.options.seed)
     return queue.submit(request, inf)
