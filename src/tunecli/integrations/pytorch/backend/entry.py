@@ -1,0 +1,93 @@
+"""What `torch.compile(module, backend="tunecli")` calls with each graph that Dynamo captures."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+from torch.fx import GraphModule, Node
+
+from tunecli.errors import TunecliError, warn
+from tunecli.models.onnx.file import require_onnx
+from tunecli.target.target import suggestion
+from tunecli.tuning.options import TuneOptions
+
+_OPTIONS = ("log", "seconds", "threads", "rewrites", "seed", "precision")
+
+
+def compile_graph(
+    module: GraphModule,
+    examples: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Any:
+    require_onnx()
+    compiler = partial(_compiled, _tune_options(options or {}, mode))
+    results = module.graph.output_node().all_input_nodes
+    if any(getattr(x.meta.get("example_value"), "requires_grad", False) for x in results):
+        return _with_gradients(module, examples)
+    backend = aot_autograd(
+        inference_compiler=compiler,
+        fw_compiler=lambda graph, values: make_boxed_func(_with_gradients(graph, values)),
+        decompositions=_decompositions(),
+    )
+    return backend(module, examples)
+
+
+def _tune_options(options: Mapping[str, Any], mode: str | None) -> TuneOptions:
+    if mode:
+        raise TunecliError('the back end has no modes; give it time with options={"seconds": 60}')
+    for name in options.keys() - _OPTIONS:
+        others = suggestion(name, _OPTIONS) or f"; it has {', '.join(_OPTIONS)}"
+        raise TunecliError(f"the back end has no option {name!r}{others}")
+    return TuneOptions(**options)
+
+
+def _with_gradients(module: GraphModule, _: Sequence[Any]) -> Any:
+    warn(
+        "torch.compile: a graph runs in PyTorch, since it needs gradients; "
+        "for inference, call it under torch.no_grad()"
+    )
+    return module.forward
+
+
+@cache
+def _decompositions() -> dict[Any, Callable[..., Any]]:
+    """Into the core operators, but for those that have a rule."""
+    from tunecli.integrations.pytorch.backend import rules  # noqa: F401
+    from tunecli.integrations.pytorch.backend.translation import RULES, operator_name
+
+    table = core_aten_decompositions()
+    return {op: each for op, each in table.items() if operator_name(op) not in RULES}
+
+
+def _compiled(options: TuneOptions, module: GraphModule, _: Sequence[Any]) -> Any:
+    from tunecli.integrations.pytorch.backend.compiled import CompiledSubgraph
+    from tunecli.integrations.pytorch.backend.partition import Partition
+
+    weights = _weights(module)
+    partition = Partition(module, lambda part: CompiledSubgraph(part, weights, options).run)
+    if partition.left:
+        counts = (f"{name} ({n})" if n > 1 else name for name, n in partition.left.most_common())
+        warn(f"torch.compile: these operators run in PyTorch: {', '.join(counts)}")
+    return make_boxed_func(partition.module.forward)
+
+
+def _weights(module: GraphModule) -> set[Node]:
+    """Parameters, buffers and constants that the graph does not write. A scalar or a mask would be
+    compiled into a kernel, so it stays an input, and a new value costs nothing."""
+    metadata = torch._guards.TracingContext.get().fw_metadata
+    inputs = module.graph.find_nodes(op="placeholder")
+    written = {n for n, each in enumerate(metadata.input_info) if each.mutates_data}
+    nodes = [inputs[n] for n in metadata.static_input_indices if n not in written]
+    return set(filter(_can_be_packed, (*nodes, *module.graph.find_nodes(op="get_attr"))))
+
+
+def _can_be_packed(node: Node) -> bool:
+    tensor = node.meta.get("val")
+    if not torch.is_tensor(tensor) or any(isinstance(x, torch.SymInt) for x in tensor.shape):
+        return False
+    return bool(tensor.numel() > 1 and tensor.dtype != torch.bool)
