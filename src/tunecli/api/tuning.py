@@ -17,7 +17,7 @@ from tunecli.runtime.model.model import Model
 from tunecli.stopwatch import Stopwatch
 from tunecli.tuning.on_demand import winners
 from tunecli.tuning.options import TuneOptions, warn_of_no_weights
-from tunecli.tuning.reports import Observer
+from tunecli.tuning.reports import Observer, Standing, TaskReport
 from tunecli.tuning.run import tune_tasks
 from tunecli.validation.inputs import Inputs
 
@@ -77,8 +77,19 @@ def tune(
     if run.interrupted:
         raise KeyboardInterrupt
     reports = [each for each in run.tasks if each.task.kind == wanted.kind]
+    _warn_of_losses(reports)
     dags = [each.dag for each in reports if each.best]
     return kernel_of(winners(reports), dags, threads=threads, log=log)
+
+
+def _warn_of_losses(reports: Sequence[TaskReport]) -> None:
+    for report in reports:
+        if (timed := report.reference) and timed.standing is Standing.SLOWER:
+            warn(
+                f"{report.task.title} is slower than its reference function: a call takes "
+                f"{timed.kernel_seconds:.3g} s, and the reference {timed.seconds:.3g} s"
+                + "".join(f"; {caveat}" for caveat in timed.caveats)
+            )
 
 
 def _tuned_model(what: Any, options: TuneOptions) -> Model:

@@ -17,7 +17,7 @@ from tunecli.dag.aliasing import in_place_pairs
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json, dag_from_json
 from tunecli.measure.trial_setup import Factory, TrialSetup
-from tunecli.records.record import COLD_WEIGHTS, Candidate, Layout, Machine
+from tunecli.records.record import COLD_WEIGHTS, Candidate, InputLayout, Machine
 from tunecli.runtime.cpu.executable import CpuExecutable
 from tunecli.runtime.cpu.native import link_openmp
 from tunecli.target.cpu import Cpu, architecture, cannot_run, cpu_for
@@ -173,20 +173,10 @@ class CpuDevice:
         weights = packed_weights(program, plan.constants)
         return model_c_files(plan, program, weights.data, cpu, info)
 
-    def packing(self, dag: Dag, candidate: Candidate) -> str:
-        from tunecli.lower.packing import packed_input, precomputed_from, why_unpacked
+    def packing(self, dag: Dag, candidate: Candidate) -> dict[str, InputLayout]:
+        from tunecli.lower.packing import packing_of
         from tunecli.records.steps import replay
         from tunecli.schedule.bounds import infer_bounds
 
         bounds = infer_bounds(state := replay(dag := dag.general, candidate.steps))
-        notes = []
-        for tensor in dag.layout_free:
-            is_packed = precomputed_from(tensor, state, bounds) or packed_input(tensor, bounds)
-            if candidate.layout is Layout.PLAIN or not is_packed:
-                notes.append(f"{tensor.name} is read as it is: {why_unpacked(tensor, bounds)}")
-            elif candidate.layout is Layout.PREPACKED:
-                bind = f"kernel.bind({tensor.name}=...) packs it once"
-                notes.append(f"{tensor.name} is packed outside the time; {bind}")
-            else:
-                notes.append(f"{tensor.name} is packed in every call, inside the time")
-        return "; ".join(notes)
+        return {x.name: packing_of(x, state, bounds, candidate.layout) for x in dag.layout_free}

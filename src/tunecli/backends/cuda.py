@@ -26,7 +26,7 @@ from tunecli.measure.cuda.emulation import EmulationRunner
 from tunecli.measure.cuda.runner import GpuRunner
 from tunecli.measure.trial_setup import Factory, TrialSetup
 from tunecli.models.plan import Plan, Schedules
-from tunecli.records.record import Candidate, Machine
+from tunecli.records.record import Candidate, InputLayout, Layout, Machine
 from tunecli.reference.case import Case
 from tunecli.runtime.cuda.context import Emulation
 from tunecli.runtime.cuda.driver import Driver
@@ -153,6 +153,6 @@ class CudaDevice:
         weights = packed_weights(program, plan.constants)
         return model_ptx_files(plan, program, weights.data, self.gpu, info)
 
-    def packing(self, dag: Dag, candidate: Candidate) -> str:
-        names = ", ".join(tensor.name for tensor in dag.layout_free)
-        return names and f"{names}: not packed ahead, since a GPU kernel copies its own tiles"
+    def packing(self, dag: Dag, candidate: Candidate) -> dict[str, InputLayout]:
+        plain = InputLayout(Layout.PLAIN, "a GPU kernel copies its own tiles")
+        return {tensor.name: plain for tensor in dag.layout_free}

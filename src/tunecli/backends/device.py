@@ -12,7 +12,7 @@ from tunecli.exporters.folder import Content
 from tunecli.exporters.names import ExportInfo
 from tunecli.measure.trial_setup import TrialSetup
 from tunecli.models.plan import Plan, Schedules
-from tunecli.records.record import Candidate, Machine
+from tunecli.records.record import Candidate, InputLayout, Machine
 from tunecli.reference.case import Case
 from tunecli.runtime.kernel import Executable
 from tunecli.runtime.model.executable import ModelExecutable
@@ -78,5 +78,5 @@ class Device(Protocol):
     ) -> Mapping[str, Content]:
         """Files by name, for `write_files`: the code, what describes it, and the weights."""
 
-    def packing(self, dag: Dag, candidate: Candidate) -> str:
-        """What a candidate does with layout-free inputs, in words."""
+    def packing(self, dag: Dag, candidate: Candidate) -> dict[str, InputLayout]:
+        """What a candidate does with each layout-free input, by name."""

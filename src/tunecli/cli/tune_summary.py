@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from statistics import median
 from typing import Any
 
+from tunecli.cli import reference
 from tunecli.cli.checks import describe_accuracy, describe_power, power_as_json
 from tunecli.cli.formatting import counted, duration, gigaflops, number, tally
 from tunecli.cli.options import DEFAULT_LOG
 from tunecli.cli.overview import describe_rewrites
+from tunecli.cli.packing import describe_packing
 from tunecli.cli.terminal import Terminal
 from tunecli.dag.analysis import operation_count
 from tunecli.errors import warn
@@ -52,6 +54,7 @@ def as_json(run: RunReport) -> dict[str, Any]:
             "operations": operation_count(report.definition.dag),
             "untuned_seconds": report.untuned and report.untuned.seconds,
             "untuned_measured": bool(report.untuned and report.untuned.measured),
+            **reference.as_json(report),
             "sampled": bool(report.accuracy and report.accuracy.is_partial),
             "error": report.accuracy and report.accuracy.error,
             "tolerance": report.accuracy and report.accuracy.tolerance,
@@ -110,12 +113,13 @@ def show(run: RunReport, log: str, terminal: Terminal) -> None:
         terminal.line()
     if len(run.tasks) > 1:
         _show_side_by_side(run, terminal)
-    rows = [*_size_fields(run), wall_time(run)]
+    packing = describe_packing([report.packing for report in run.tasks])
+    rows = [("packing", packing), *_size_fields(run), wall_time(run)]
     named = "" if log == DEFAULT_LOG else f" {shlex.quote(log)}"
     if kernels := [report for report in run.tasks if report.best]:
         several = len({report.task.name for report in run.tasks}) > 1
         which = f", workload={kernels[0].task.name!r}" if several else ""
-        rows.append(("next", f"tunecli inspect{named} --best --show loops"))
+        rows.append(("next", f"tunecli inspect{named} --best --show analysis"))
         for kind, place in (("cuda", "on a GPU"), ("llvm", "on such a CPU")):
             if own := [r for r in kernels if r.device.machine is None and r.task.kind == kind]:
                 count = max(*(report.trials + report.resumed for report in own), 1)
@@ -178,6 +182,8 @@ def _show_side_by_side(run: RunReport, terminal: Terminal) -> None:
     for report in run.tasks if len(run.tasks) > _MOST_IN_FULL else ():
         if report.best and report.power and report.power.weakness:
             terminal.line(f"{report.task.title} is not checked: {report.power.weakness}")
+        if comparison := reference.describe(report):
+            terminal.line(f"{report.task.title}, reference: {comparison}")
         if report.best and (rewrites := describe_rewrites(report.best)):
             terminal.line(f"{report.task.title} uses {rewrites}")
     terminal.line()
@@ -210,11 +216,11 @@ def _fields(report: TaskReport) -> list[tuple[str, str]]:
     return [
         ("best", _best(report.best, operation_count(report.definition.dag))),
         ("speed-up", _speed_up(report, report.best.seconds)),
+        ("reference", reference.describe(report)),
         ("knobs", variant.setting() if (variant := report.best.candidate.variant) else ""),
         ("library", _library_use(report) if report.device.target.libraries else ""),
         ("rewrite", describe_rewrites(report.best)),
         *_check_fields(report),
-        ("packing", report.packing),
         ("trials", trials),
     ]
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from tunecli.dag.analysis import Access, accesses
 from tunecli.ir.buffer import Buffer, Digit, IndexMap
 from tunecli.ir.index import ZERO, Atom, Division, Index, Length, Var
+from tunecli.records.record import InputLayout, Layout
 from tunecli.schedule.bounds import Bounds
 from tunecli.schedule.loops import ceil_div
 from tunecli.schedule.state import Stage, State
@@ -21,12 +22,16 @@ def packed_input(tensor: Buffer, bounds: Bounds) -> Buffer | None:
     return Buffer(f"{tensor.name}.packed", tensor.shape, tensor.dtype, layout=IndexMap.of(digits))
 
 
-def why_unpacked(tensor: Buffer, bounds: Bounds) -> str:
-    if len(_reads(tensor, bounds)) != 1:
-        return "it is read in several ways, so no one order suits it"
-    if library := _reads(tensor, bounds)[0][0].library:
-        return f"{library} reads it"
-    return "this schedule gains nothing from packing it"
+def packing_of(tensor: Buffer, state: State, bounds: Bounds, layout: Layout) -> InputLayout:
+    """What a CPU kernel does with a layout-free input."""
+    is_packed = precomputed_from(tensor, state, bounds) or packed_input(tensor, bounds)
+    if is_packed and layout is not Layout.PLAIN:
+        return InputLayout(layout)
+    if len(reads := _reads(tensor, bounds)) != 1:
+        return InputLayout(Layout.PLAIN, "no one order suits what is read in several ways")
+    if library := reads[0][0].library:
+        return InputLayout(Layout.PLAIN, f"{library} takes plain arrays")
+    return InputLayout(Layout.PLAIN, "this schedule gains nothing from packing")
 
 
 def precomputed_from(tensor: Buffer, state: State, bounds: Bounds) -> Stage | None:

@@ -34,6 +34,14 @@ class Layout(IntEnum):
     PREPACKED = 2
 
 
+@dataclass(frozen=True)
+class InputLayout:
+    """What really happens to one layout-free input, and if that is nothing, the `reason`."""
+
+    layout: Layout
+    reason: str = ""
+
+
 class ErrorKind(IntEnum):
     NONE = 0
     INSTANTIATION = 1

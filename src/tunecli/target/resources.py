@@ -38,6 +38,12 @@ def waiting_seconds(root: Path = _ROOT) -> float:
     return sum(int(fields[1]) for fields in threads if fields) / 1e9
 
 
+def running_threads(root: Path = _ROOT) -> int:
+    """How many of this process's threads are running or ready to, this one too; 0 if unknown."""
+    stats = map(_text, (root / "proc/self/task").glob("*/stat"))
+    return sum(stat.rpartition(") ")[2].startswith("R") for stat in stats)
+
+
 def _quotas(root: Path) -> Iterator[tuple[int, int]]:
     """Each quota with its period. No limit is written as `max` in version 2, and as -1 in 1."""
     for group in _cgroups("cpu", root):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
 
 from tunecli.backends.device import Device
@@ -9,11 +10,43 @@ from tunecli.dag.graph import Dag
 from tunecli.frontend.workload import Definition
 from tunecli.measure.local import Untuned
 from tunecli.records.history import without_figures
-from tunecli.records.record import ErrorKind, Noise, Phase, Record, Task
+from tunecli.records.record import ErrorKind, InputLayout, Noise, Phase, Record, Task
 from tunecli.reference.compare import Accuracy
 from tunecli.reference.power import Power
 from tunecli.search.task_scheduler import Budget
 from tunecli.search.tuner import Stop
+
+# Times that differ by less than this factor are within the noise of a short comparison.
+_TIE = 1.05
+
+
+class Standing(StrEnum):
+    """Of a kernel beside its reference."""
+
+    FASTER = "faster"
+    TIE = "tie"
+    SLOWER = "slower"
+
+
+@dataclass(frozen=True)
+class ReferenceTime:
+    """The least seconds of a call of the user's reference, and of the best kernel. Unless they were
+    timed `in_turns`, the kernel's are its record's. `caveats` say how their work differed."""
+
+    seconds: float
+    kernel_seconds: float
+    in_turns: bool
+    caveats: list[str]
+
+    @property
+    def speed_up(self) -> float:
+        return self.seconds / self.kernel_seconds
+
+    @property
+    def standing(self) -> Standing:
+        if self.speed_up > _TIE:
+            return Standing.FASTER
+        return Standing.SLOWER if self.speed_up < 1 / _TIE else Standing.TIE
 
 
 @dataclass
@@ -36,6 +69,8 @@ class TaskReport:
     accuracy: Accuracy | None = None
     noise: Noise = field(default_factory=Noise)
     power: Power | None = None  # Of the check that the best trial passed.
+    reference: ReferenceTime | None = None
+    why_reference_not_timed: str = ""
 
     @cached_property
     def task(self) -> Task:
@@ -53,8 +88,8 @@ class TaskReport:
         return (self.best.seconds or self.best.result.estimate) if self.best else None
 
     @property
-    def packing(self) -> str:
-        return self.device.packing(self.dag, self.best.candidate) if self.best else ""
+    def packing(self) -> dict[str, InputLayout]:
+        return self.device.packing(self.dag, self.best.candidate) if self.best else {}
 
     def count(self, record: Record) -> None:
         self.trials += 1

@@ -100,12 +100,18 @@ def _tune_device(runs: Sequence[TaskRun], budget: Budget, options: TuneOptions) 
             deadline = min(part.deadline, monotonic() + part.seconds_each)
             run.report.stop = store_shortlist(run, replace(part, deadline=deadline))
             run.report_winners_power()
+            run.report.why_reference_not_timed = "this run timed no kernel to compare it with"
         return
     # A kernel's small sizes matter as much as its large ones, though they take less time.
     evenly = options.evenly or any(run.report.task.sizes for run in runs)
     schedule_tasks([run.budget for run in runs], budget, evenly)
     for run in runs:
         run.finish()
+    for run in runs:
+        if options.cluster:
+            run.report.why_reference_not_timed = "the kernel was timed on another machine"
+        else:
+            run.time_reference(budget.deadline + _GRACE / 2)
     end = min(budget.deadline + _GRACE / 2, monotonic() + _GRACE)
     for run in runs:
         run.time_untuned(end)

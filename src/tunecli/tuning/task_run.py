@@ -6,6 +6,7 @@ from math import inf
 from time import monotonic
 
 from tunecli.dag.analysis import operation_count
+from tunecli.errors import WorkloadError
 from tunecli.measure.failure import OutOfTime, TrialFailure
 from tunecli.records.record import LONG_RUN, Candidate, Record, Result
 from tunecli.records.related import nearby_shapes, same_shape
@@ -20,6 +21,7 @@ from tunecli.search.task_scheduler import Budget, TaskBudget
 from tunecli.search.tuner import Stop, Tuner, finalists
 from tunecli.stopwatch import Stopwatch
 from tunecli.tuning.executor import Executor
+from tunecli.tuning.reference_timing import USUAL_SECONDS, time_reference
 from tunecli.tuning.reports import Observer, TaskReport
 from tunecli.validation.checker import Checker
 
@@ -30,6 +32,9 @@ _LATE_CHECKS = 0.8
 _CHECK_SECONDS = 0.05
 # One evaluation of the reference takes this share of a task's time, within these seconds.
 _REFERENCE_SHARE, _SHORTEST_REFERENCE, _LONGEST_REFERENCE = 0.025, 0.5, 4.0
+# To time the user's reference, a task sets aside this share of its time at most. A function is
+# called again only if a call takes less than a third of that, within these seconds.
+_COMPARISON_SHARE, _SHORT_CALL, _LONG_CALL = 0.15, 0.1, 1.0
 
 
 def reference_seconds(task_seconds: float) -> float:
@@ -120,12 +125,26 @@ class TaskRun:
         self.context.observer.measured(self.report, record)
 
     def _reserve(self, best: Record | None) -> float:
-        """The seconds to leave for the race, and for building and checking the winner again."""
+        """The seconds to leave for the race, for building and checking the winner again, and for
+        timing the user's reference."""
         race, checking = self._race_seconds(), self._checker.case_seconds + _CHECK_SECONDS
+        comparison = 0.0
         if best and best.seconds:
             checking += best.result.elapsed
             race = race if finalists(best.seconds, race) else 0
-        return max(checking - _LATE_CHECKS / self._shared.tasks, 0) + race
+            comparison = self._comparison_seconds(best.seconds, best.result.elapsed)
+        return max(checking - _LATE_CHECKS / self._shared.tasks, 0) + race + comparison
+
+    def _comparison_seconds(self, kernel_seconds: float, build_seconds: float) -> float:
+        calls = self._checker.reference_calls
+        if not calls or min(calls).seconds > self._longest_call:
+            return 0
+        needed = build_seconds + USUAL_SECONDS + 3 * (min(calls).seconds + kernel_seconds)
+        return min(needed, _COMPARISON_SHARE * self._even_seconds)
+
+    @property
+    def _longest_call(self) -> float:
+        return min(max(_COMPARISON_SHARE * self._even_seconds / 3, _SHORT_CALL), _LONG_CALL)
 
     def _race_seconds(self) -> float:
         seconds = self._even_seconds if self._even_seconds < inf else self.budget.spent
@@ -174,6 +193,19 @@ class TaskRun:
             setup = self._checker.fresh_setup(self.report.dag, seed, best.candidate)
         measurer = self._shared.executor.measurer(lambda _: setup)
         return next((x for _, x in measurer.check([best.candidate], self._hard_deadline)), None)
+
+    def time_reference(self, deadline: float) -> None:
+        """Past the deadline nothing more is called, and the time is the one from the check."""
+        report, calls = self.report, self._checker.reference_calls
+        if not (calls and report.best and report.best.seconds):
+            return
+        longest = min(self._longest_call, deadline - monotonic())
+        case = self._checker.timed_case
+        try:
+            with self.context.stopwatch.phase("finals"):
+                report.reference = time_reference(report, case, min(calls), longest, deadline)
+        except WorkloadError as error:
+            report.why_reference_not_timed = str(error)
 
     def time_untuned(self, deadline: float) -> None:
         best = self.report.best

@@ -33,7 +33,7 @@ from tunecli.reference.repeats import sorts
 from tunecli.stopwatch import Stopwatch
 from tunecli.target.resources import memory_bytes
 from tunecli.validation.awkward_sizes import THOROUGH, USUAL, around_tiles, awkward_graphs
-from tunecli.validation.user_reference import disagreement
+from tunecli.validation.user_reference import ReferenceCall, disagreement
 
 REFERENCE_SECONDS = 20.0
 _KEPT_VARIANTS = 6
@@ -71,6 +71,11 @@ class Checker:
         self._effort, self._seed = Effort(reference_seconds, self._check_deadline), 0
         self.deadline = inf
         self.case_seconds = 0.0  # What it took to make one test case.
+        self.reference_calls: list[ReferenceCall] = []  # Of the user's function.
+
+    @property
+    def timed_case(self) -> Case:
+        return self._cases[0]
 
     @property
     def power(self) -> Power:
@@ -203,14 +208,14 @@ class Checker:
         reference = self._definition.reference
         # Inputs of +-1 are all ties, which a function with numpy's default sort orders at random.
         cases = cases[:1] if sorts(dag) else cases
-        if not reference or not (fault := disagreement(cases, reference)):
+        if not reference or not (fault := disagreement(cases, reference, self.reference_calls)):
             return None
         temporaries = (t for op in dag.computes for t in op.outputs if t not in dag.outputs)
         if not any(tensor.dtype.is_half for tensor in temporaries):
             return fault
         effort, seed = self._effort, self._seed
         wider = [Case.on(dag, x.inputs, effort, seed, rounds_temporaries=True) for x in cases]
-        if wider[0].power.weakness or disagreement(wider, reference):
+        if wider[0].power.weakness or disagreement(wider, reference, self.reference_calls):
             return fault
         warn(
             f"{self._title} agrees with its reference function only if that rounds 16-bit "
