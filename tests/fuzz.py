@@ -2,8 +2,8 @@
 
     python tests/fuzz.py [FIRST] [COUNT] [cuda]
 
-The IR is verified after each pass. GPU kernels run in the emulator. It prints each seed
-that fails. Keep the case of each as a test.
+The IR is verified after each pass. GPU kernels run in the emulator, and then on the GPU if there is
+one. It prints each seed that fails. Keep the case of each as a test.
 """
 
 import gc

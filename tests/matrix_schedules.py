@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from support import emulated_mismatch, module
+from support import emulated_mismatch, module, run_ptx
 from tunecli import ops, te
 from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
-from tunecli.runtime.cuda.context import Emulation
-from tunecli.runtime.cuda.executable import GpuExecutable
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import gpu_for
 from tunecli.target.target import parse_target
@@ -58,5 +56,5 @@ def checked(dag, tiles=None, target=A100, choices=None):
 
 def emulated(dag, binary, inputs):
     outputs = [np.zeros(tensor.shape, tensor.dtype) for tensor in dag.outputs]
-    GpuExecutable(binary, Emulation(), len(inputs)).run([*inputs, *outputs])
+    run_ptx(binary, inputs, outputs)
     return outputs

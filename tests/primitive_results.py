@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from support import CPU, module
+from support import CPU, module, run_ptx
 from tunecli import te
 from tunecli.dag.sizes import fixed_at
 from tunecli.dag.tensor import dag_of
 from tunecli.ir.index import length_at
 from tunecli.reference.case import Case
 from tunecli.runtime.cpu.executable import CpuExecutable
-from tunecli.runtime.cuda.context import Emulation
-from tunecli.runtime.cuda.executable import GpuExecutable
 from tunecli.target.gpu import Gpu, typical_gpu
 
 GPU = typical_gpu(80)
@@ -33,7 +31,7 @@ def kernel(dag, target=CPU):
         outputs = [np.full(shape, 77, t.dtype.value) for shape, t in zip(shapes, dag.outputs)]
         own = binary.at(list(values.values()))
         if isinstance(target, Gpu):
-            GpuExecutable(own, Emulation(), len(arrays)).run([*arrays, *outputs])
+            run_ptx(own, arrays, outputs)
         else:
             CpuExecutable(own, target, len(arrays)).run([*arrays, *outputs])
         if all(array.size for array in (*arrays, *outputs)):

@@ -21,7 +21,9 @@ from tunecli.records.record import Candidate, Layout
 from tunecli.reference.case import Case, make_case
 from tunecli.runtime.cpu.executable import CpuExecutable
 from tunecli.runtime.cuda.context import Emulation
+from tunecli.runtime.cuda.driver import Driver, why_unfit
 from tunecli.runtime.cuda.executable import GpuExecutable
+from tunecli.runtime.cuda.probe import present_gpu
 from tunecli.target.cpu import local_cpu
 from tunecli.target.gpu import typical_gpu
 from tunecli.target.target import parse_target
@@ -89,12 +91,20 @@ def gpu_binary(dag, steps, arch=80):
     return module(dag, steps, target=typical_gpu(arch)).compiled()
 
 
+def run_ptx(binary, inputs, outputs):
+    """Runs it in the emulator, which finds races and bad accesses. On a machine with a GPU that
+    can run it, the outputs are then that GPU's."""
+    GpuExecutable(binary, Emulation(), len(inputs)).run([*inputs, *outputs])
+    if (gpu := present_gpu()) and not why_unfit(binary, gpu):
+        GpuExecutable(binary, Driver(), len(inputs)).run([*inputs, *outputs])
+
+
 def emulated_mismatch(binary, case=None, dag=None, steps=()):
-    """Like `mismatch`, in the emulator. With the `dag` and the `steps` that the binary was built
+    """Like `mismatch`, through `run_ptx`. With the `dag` and the `steps` that the binary was built
     from, the tolerance is that of their arithmetic; without, it is the case's own."""
     case = case_for(dag, steps, case) if dag else case
     outputs = [expected.poison() for expected in case.expected]
-    GpuExecutable(binary, Emulation(), len(case.inputs)).run([*case.inputs, *outputs])
+    run_ptx(binary, case.inputs, outputs)
     return case.mismatch(outputs)
 
 

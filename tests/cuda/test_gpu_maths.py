@@ -3,11 +3,9 @@
 import numpy as np
 import pytest
 
-from support import gpu_binary
+from support import gpu_binary, run_ptx
 from tunecli import te
 from tunecli.dag.tensor import dag_of
-from tunecli.runtime.cuda.context import Emulation
-from tunecli.runtime.cuda.executable import GpuExecutable
 
 SPECIAL = np.float32([0.0, -0.0, np.inf, -np.inf, np.nan, 3e38, -3e38, 1e-42])
 
@@ -21,7 +19,7 @@ def on_gpu(function, *arrays, lanes=2, arch=80):
     steps += [["AN", stage, 0, 5], ["AN", stage, 1, 6], ["AN", stage, 2, 2]]
     binary = gpu_binary(dag_of([*inputs, result]), steps, arch)
     output = np.zeros(result.shape, result.dtype)
-    GpuExecutable(binary, Emulation(), len(arrays)).run([*arrays, output])
+    run_ptx(binary, arrays, [output])
     return output, binary.ptx
 
 

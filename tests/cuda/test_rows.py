@@ -8,7 +8,7 @@ import pytest
 
 from gpu_traffic import traffic
 from random_gpu_programs import disturbed, random_rows
-from support import emulated_mismatch, gpu_binary, module
+from support import emulated_mismatch, gpu_binary, module, run_ptx
 from tunecli import ops, te
 from tunecli.choices import Chooser
 from tunecli.dag.tensor import dag_of
@@ -20,8 +20,6 @@ from tunecli.ir.stmt import Allocate, For, If, Store
 from tunecli.lower.reciprocals import hoist_reciprocals
 from tunecli.records.steps import steps_of
 from tunecli.reference.case import make_case
-from tunecli.runtime.cuda.context import Emulation
-from tunecli.runtime.cuda.executable import GpuExecutable
 from tunecli.search.cuda.space import GpuSpace
 from tunecli.target.gpu import typical_gpu
 
@@ -92,7 +90,7 @@ def test_a_row_is_divided_by_a_sum_whose_reciprocal_overflows():
     dag = applied(unshifted_softmax, (3, 256))
     x, result = np.full((3, 256), -96, "float32"), np.zeros((3, 256), "float32")
     binary = gpu_binary(dag, sketched(dag))
-    GpuExecutable(binary, Emulation(), 1).run([x, result])
+    run_ptx(binary, [x], [result])
     np.testing.assert_allclose(result, 1 / 256, 2 * np.finfo("float32").eps)
     assert "div." not in binary.ptx
 

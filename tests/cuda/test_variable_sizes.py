@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from matrix_schedules import A100, product, steps_for
-from support import emulated_mismatch, module
+from support import emulated_mismatch, module, run_ptx
 from tunecli import ops, te
 from tunecli.dag.serial import dag_to_json
 from tunecli.dag.sizes import fixed_at
@@ -15,8 +15,6 @@ from tunecli.measure.cuda.emulation import EmulationRunner
 from tunecli.records.arithmetic import arithmetic_of
 from tunecli.records.record import Candidate
 from tunecli.reference.case import make_case
-from tunecli.runtime.cuda.context import Emulation
-from tunecli.runtime.cuda.executable import GpuExecutable
 
 N, M = te.var("n"), te.var("m")
 
@@ -35,7 +33,7 @@ def served(dag, tuned, *others, choices=None):
 
 def result(binary, sizes, inputs, shape):
     output = np.full(shape, np.nan, inputs[0].dtype)
-    GpuExecutable(binary.at(sizes), Emulation(), len(inputs)).run([*inputs, output])
+    run_ptx(binary.at(sizes), inputs, [output])
     return output
 
 

@@ -3,12 +3,10 @@
 import numpy as np
 import pytest
 
-from support import emulated_mismatch, gpu_binary, loop_ir, matmul, mismatch, run
+from support import emulated_mismatch, gpu_binary, loop_ir, matmul, mismatch, run, run_ptx
 from tunecli import te
 from tunecli.dag.tensor import dag_of
 from tunecli.reference.case import make_case
-from tunecli.runtime.cuda.context import Emulation
-from tunecli.runtime.cuda.executable import GpuExecutable
 from tunecli.target.gpu import typical_gpu
 
 TERMS, COLUMNS = 2 * 4096, 80
@@ -31,7 +29,7 @@ def test_on_a_cpu(steps):
 def test_on_a_gpu():
     dag, x = column_sums()
     result = np.zeros(COLUMNS, "float32")
-    GpuExecutable(gpu_binary(dag, [["AN", 1, 0, 6]]), Emulation(), 1).run([x, result])
+    run_ptx(gpu_binary(dag, [["AN", 1, 0, 6]]), [x], [result])
     assert result.tolist() == [2**24 + 4096] * COLUMNS
 
 

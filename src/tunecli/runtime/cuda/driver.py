@@ -17,6 +17,7 @@ from tunecli.runtime.arrays import Array
 from tunecli.runtime.cuda.api import call, driver
 from tunecli.runtime.cuda.probe import gpu_at
 from tunecli.runtime.streams import LEGACY_STREAM
+from tunecli.target.gpu import Gpu
 
 _LOG_BYTES = 4096
 _PTX_TOO_NEW, _NOT_READY = 222, 600
@@ -87,9 +88,12 @@ class Driver:
 
     def load_binary(self, binary: Compiled) -> DriverModule:
         """Looks every entry up at once, which makes a driver that loads lazily load it."""
-        cuda = driver()
-        self._require_fit(binary)
-        cubin = binary.cubins.get(gpu_at(self.ordinal).capability)
+        cuda, gpu = driver(), gpu_at(self.ordinal)
+        if reason := why_unfit(binary, gpu, self.ordinal):
+            raise DeviceError(
+                f"{reason}; tune for that GPU, which CUDA_VISIBLE_DEVICES can make the first"
+            )
+        cubin = binary.cubins.get(gpu.capability)
         module = DriverModule(_load_image(cubin or binary.ptx.encode() + b"\0"), {})
         opt_in = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         for launch in binary.launches:
@@ -98,19 +102,6 @@ class Driver:
                 call(cuda.cuFuncSetAttribute, function, opt_in, launch.dynamic_shared_bytes)
             module.functions[launch.entry] = function
         return module
-
-    def _require_fit(self, binary: Compiled) -> None:
-        gpu, arch = gpu_at(self.ordinal), max(map(int, _PTX_ARCH.findall(binary.ptx)), default=0)
-        device = f"GPU {self.ordinal} ({gpu.model}, sm_{gpu.capability})"
-        remedy = "tune for that GPU, which CUDA_VISIBLE_DEVICES can make the first"
-        if arch > gpu.capability:
-            raise DeviceError(f"the kernel is for sm_{arch}, which {device} cannot run; {remedy}")
-        shared = max((launch.shared_bytes for launch in binary.launches), default=0)
-        if shared > gpu.shared_bytes:
-            raise DeviceError(
-                f"the kernel needs {shared:,} bytes of shared memory a block, and {device} has "
-                f"{gpu.shared_bytes:,}; {remedy}"
-            )
 
     def unload(self, module: DriverModule) -> None:
         call(driver().cuModuleUnload, module.handle)
@@ -168,6 +159,21 @@ class Driver:
             return False
         call(driver().cuEventDestroy, event)
         return True
+
+
+def why_unfit(binary: Compiled, gpu: Gpu, ordinal: int = 0) -> str:
+    """Why a GPU that is present cannot run the binary, if it cannot."""
+    device = f"GPU {ordinal} ({gpu.model}, sm_{gpu.capability})"
+    arch = max(map(int, _PTX_ARCH.findall(binary.ptx)), default=0)
+    if arch > gpu.capability:
+        return f"the kernel is for sm_{arch}, which {device} cannot run"
+    shared = max((launch.shared_bytes for launch in binary.launches), default=0)
+    if shared > gpu.shared_bytes:
+        return (
+            f"the kernel needs {shared:,} bytes of shared memory a block, and {device} has "
+            f"{gpu.shared_bytes:,}"
+        )
+    return ""
 
 
 @contextmanager
