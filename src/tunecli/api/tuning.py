@@ -8,6 +8,7 @@ from typing import Any
 from tunecli.api.loading import kernel_of
 from tunecli.api.model_options import refuse_for_model, refuse_precision
 from tunecli.backends.choice import target_set
+from tunecli.errors import warn
 from tunecli.frontend.definitions import one_definition
 from tunecli.frontend.tuned_sizes import SizeValues
 from tunecli.frontend.workload import Function
