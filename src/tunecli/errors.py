@@ -76,7 +76,7 @@ class CheckError(TunecliError):
 
 
 class ArgumentError(TunecliError, TypeError, ValueError):
-    """A kernel was called with the wrong arrays. Callers may catch it as either built-in type."""
+    """A call has the wrong arrays or keywords. Callers may catch it as either built-in type."""
 
 
 def require_supported_platform() -> None:

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from tunecli.api import models
+from tunecli.api.keywords import command_spelling
 from tunecli.api.model_options import refuse_for_model, refuse_without_model, require_log
 from tunecli.backends.choice import (
     DeviceOptions,
@@ -27,6 +28,7 @@ from tunecli.validation import recheck
 from tunecli.validation.inputs import Inputs, sizes_of_inputs
 
 
+@command_spelling(log="source")
 def verify(
     source: str | Path | Function = "records.json",
     *,
@@ -76,6 +78,7 @@ def verify(
     return recheck.verify_groups(groups, inputs)
 
 
+@command_spelling()
 def replay(
     log: str | Path = "records.json",
     *,

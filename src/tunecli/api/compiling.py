@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tunecli.api.keywords import command_spelling
 from tunecli.api.model_options import refuse_precision
 from tunecli.errors import NeedsValues, RecordError, TargetError, WorkloadError
 from tunecli.models.onnx.file import is_model
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from tunecli.validation.inputs import Inputs
 
 
+@command_spelling(workload="what")
 def compile(
     what: Any,
     *,

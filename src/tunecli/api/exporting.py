@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tunecli.api import models
 from tunecli.api.checking import verify
+from tunecli.api.keywords import command_spelling
 from tunecli.api.model_options import refuse_for_model, refuse_without_model, require_log
 from tunecli.backends.choice import DeviceUse, device_for_task
 from tunecli.backends.fitting import best_fits, for_target, versions_by_workload
@@ -37,6 +38,7 @@ class Exported:
     versions: tuple[Record, ...] = ()
 
 
+@command_spelling()
 def export(
     log: str | Path = "records.json",
     *,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tunecli.api.keywords import command_spelling
 from tunecli.api.model_options import refuse_for_model, refuse_precision, require_log
 from tunecli.backends.choice import DeviceOptions, DeviceUse, device_for_task
 from tunecli.backends.fitting import best_fits, for_target, versions_by_workload
@@ -29,6 +30,7 @@ from tunecli.target.cpu import MOST_THREADS
 from tunecli.tuning.options import TuneOptions, require_in_range
 
 
+@command_spelling()
 def load(
     log: str | Path = "records.json",
     workload: str | Function | None = None,

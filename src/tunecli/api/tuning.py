@@ -5,15 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tunecli.api.keywords import command_spelling
 from tunecli.api.loading import kernel_of
 from tunecli.api.model_options import refuse_for_model, refuse_precision
 from tunecli.backends.choice import target_set
-from tunecli.errors import warn
+from tunecli.errors import RecordError, warn
+from tunecli.frontend.backward import backward_definition
 from tunecli.frontend.definitions import one_definition
 from tunecli.frontend.tuned_sizes import SizeValues
-from tunecli.frontend.workload import Function
+from tunecli.frontend.workload import Function, weight_of
 from tunecli.measure.trial_setup import Timeouts
 from tunecli.models.onnx.file import is_model
+from tunecli.records.record import Task
 from tunecli.runtime.model.model import Model
 from tunecli.stopwatch import Stopwatch
 from tunecli.tuning.on_demand import winners
@@ -23,6 +26,7 @@ from tunecli.tuning.run import tune_tasks
 from tunecli.validation.inputs import Inputs
 
 
+@command_spelling()
 def tune(
     workload: Function | str | Path,
     args: Sequence[Any] | Mapping[str, Any] = (),
@@ -47,37 +51,48 @@ def tune(
     cold_weights: bool = False,
     sizes: SizeValues | None = None,
     precision: str | None = None,
+    weight: float | None = None,
+    evenly: bool = False,
+    backward: bool = False,
 ) -> Any:
     """Tunes a workload function, or `"FILE.py:NAME"`, and returns the fastest kernel.
 
     The options are those of `tunecli tune`, except that no log is written unless one is named.
     Of several targets it returns the CPU's kernel, unless `device` is "gpu".
     `sizes={"n": (1, 16, 128)}` gives the values of each `te.var` to tune for.
+    With `backward` its backward pass is tuned too, into the log, where the kernel finds it.
     Given an ONNX file or a `ModelProto`, it tunes all the layers and returns a `Model`.
     """
     options = TuneOptions(
         [target] if isinstance(target, str) else target,
         *(target_host, seconds, trials, early_stopping, log, seed, threads, inputs),
         *(Timeouts(build_timeout, run_timeout), require_device, flush_l2, cluster),
+        evenly=evenly,
         rewrites=rewrites,
         cold_weights=cold_weights,
         sizes=sizes,
         precision=precision,
     )
     if is_model(workload):
-        refuse_for_model(args=args, reference=reference)
+        refuse_for_model(args=args, weight=weight, reference=reference, backward=backward)
         return _tuned_model(workload, options)
     refuse_precision(precision)
+    if backward and not log:
+        raise RecordError("a kernel finds its backward pass in its log, so backward= needs log=")
     targets = target_set(options.targets)
     wanted = targets.for_device(device or targets.targets[0].device)
     stopwatch, definition = Stopwatch(), one_definition(workload, args)
     definition = replace(definition, reference=reference or definition.reference)
+    if weight is not None:
+        definition = replace(definition, weight=weight_of(weight))
     if cold_weights:
         warn_of_no_weights([definition.dag], targets.targets)
-    run = tune_tasks([definition], options, Observer(), stopwatch)
+    definitions = [definition, backward_definition(definition)] if backward else [definition]
+    run = tune_tasks(definitions, options, Observer(), stopwatch)
     if run.interrupted:
         raise KeyboardInterrupt
-    reports = [each for each in run.tasks if each.task.kind == wanted.kind]
+    own = Task(definition.key, "").name, wanted.kind
+    reports = [each for each in run.tasks if (each.task.name, each.task.kind) == own]
     _warn_of_losses(reports)
     dags = [each.dag for each in reports if each.best]
     return kernel_of(winners(reports), dags, threads=threads, log=log)

@@ -6,21 +6,19 @@ import ast
 import os
 import re
 from collections.abc import Mapping
-from math import inf
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tunecli.cli.formatting import printable
 from tunecli.errors import TunecliError, WorkloadError
+from tunecli.spelling import parse_seconds
 
 if TYPE_CHECKING:
     from tunecli.frontend.definitions import Arguments
-    from tunecli.frontend.workload import Function
 
 DEFAULT_LOG = "records.json"
 
-_SECONDS = {"ms": 1e-3, "": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 _WORDS = {"true": True, "false": False, "null": None}
 _LONGEST_ARGS = 2000
 
@@ -29,13 +27,10 @@ class Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]
     name = "time"
 
     def convert(self, value: Any, param: object, ctx: object) -> float:
-        text = str(value).lower().replace(" ", "")
-        parts = re.findall(r"(\d+\.?\d*(?:e-?\d+)?|\.\d+)([a-z]*)", text)
-        whole = "".join(map("".join, parts)) == text and all(unit in _SECONDS for _, unit in parts)
-        seconds = sum(float(amount) * _SECONDS[unit] for amount, unit in parts) if whole else 0
-        if not 0 < seconds < inf:
-            self.fail(f"{value!r} is not a length of time above zero, such as 30s, 5m or 1h30m")
-        return seconds
+        try:
+            return parse_seconds(str(value))
+        except ValueError as error:
+            self.fail(str(error))
 
 
 def parse_arguments(text: str) -> Arguments:
@@ -97,12 +92,6 @@ def optional_arguments(text: str | None) -> Arguments | None:
     return None if text is None else parse_arguments(text)
 
 
-def optional_function(spec: str | None) -> Function | None:
-    from tunecli.frontend.loader import load_function
-
-    return None if spec is None else load_function(spec)
-
-
 def _parse_inputs(context: object, parameter: object, texts: tuple[str, ...]) -> dict[str, Any]:
     inputs: dict[str, Any] = {}
     for name, source in (each for text in texts for each in _named_inputs(text).items()):
@@ -162,11 +151,9 @@ require_device = click.option(
     "--require-device", is_flag=True, help="Fail if the target cannot run here; do not estimate."
 )
 rewrites = click.option(
-    "--no-rewrites",
-    "rewrites",
-    is_flag=True,
-    callback=lambda context, parameter, given: not given,
-    help="Keep the definition's algorithm: no Winograd, online softmax or other rewrite.",
+    "--rewrites/--no-rewrites",
+    default=True,
+    help="Allow another algorithm than the definition's, such as Winograd. On by default.",
 )
 precision = click.option(
     "--precision",

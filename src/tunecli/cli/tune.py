@@ -89,6 +89,7 @@ def tune(
     from tunecli.cli.progress import TaskProgress, progress
     from tunecli.frontend.backward import backward_definition
     from tunecli.frontend.definitions import definitions_of
+    from tunecli.frontend.loader import load_function
     from tunecli.frontend.workload import weight_of
     from tunecli.measure.trial_setup import Timeouts
     from tunecli.models.onnx.file import is_model
@@ -114,7 +115,8 @@ def tune(
         )
     for n, weight in enumerate(weights):
         definitions[n] = replace(definitions[n], weight=weight_of(weight))
-    if function := options.optional_function(reference):
+    if reference is not None:
+        function = load_function(reference)
         definitions = [replace(definition, reference=function) for definition in definitions]
     if chosen.cold_weights:
         warn_of_no_weights([x.dag for x in definitions], target_set(chosen.targets).targets)

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 @options.precision
 @options.require_device
 @reporting
-def verify(everything: bool, args: str | None, reference: str | None, **rest: Any) -> Outcome:
+def verify(everything: bool, args: str | None, **rest: Any) -> Outcome:
     """Check kernels against numpy, on fresh data.
 
     Given a log, it checks the best record of each task. Given a workload file, it checks the loops
@@ -47,8 +47,7 @@ def verify(everything: bool, args: str | None, reference: str | None, **rest: An
     from tunecli.tuning.model.recheck import ModelVerdict
 
     options.at_most_one(record=rest["record"], all=everything)
-    arguments, function = options.optional_arguments(args), options.optional_function(reference)
-    verdicts = checking.verify(all=everything, args=arguments, reference=function, **rest)
+    verdicts = checking.verify(all=everything, args=options.optional_arguments(args), **rest)
     failed = [{"record": v.record, "reason": v.reason} for v in verdicts if v.reason]
     sampled = [v.record for v in verdicts if v.accuracy and v.accuracy.is_partial]
     unchecked = [{"record": v.record, "reason": v.unchecked} for v in verdicts if v.unchecked]
