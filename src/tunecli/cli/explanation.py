@@ -105,7 +105,7 @@ def explain(
     candidate, listing = record.candidate, None
     steps, variant = candidate.steps, candidate.variant
     known = variant.definition if variant else definitions.find(record.task)
-    dag = definitions.dag(record) if known or form not in (None, "steps") else None
+    dag = definitions.dag(record) if known or form not in (None, "steps", "analysis") else None
     if dag and form == "loops":
         listing = format_loops(replay(dag.general, steps))
     elif dag and form == "python":

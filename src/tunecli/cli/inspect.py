@@ -11,14 +11,18 @@ from tunecli.cli import options
 from tunecli.cli.outcome import Outcome, reporting
 from tunecli.errors import TunecliError, WorkloadError, warn
 
-FORMS = ("steps", "loops", "python", "ir", "passes", "llvm", "asm")
+FORMS = ("steps", "loops", "python", "ir", "passes", "llvm", "asm", "analysis")
 
 
 @click.command()
 @click.argument("logs", nargs=-1, type=options.PATH, metavar="[LOG]...")
 @options.record
 @click.option("--best", is_flag=True, help="The best record of each task.")
-@click.option("--show", type=click.Choice(FORMS), help="The record's schedule in this form.")
+@click.option(
+    "--show",
+    type=click.Choice(FORMS),
+    help="The schedule in this form, or why it is as fast as it is.",
+)
 @options.workload
 @options.args
 @options.sizes
@@ -59,7 +63,7 @@ def inspect(
     from tunecli.records.reader import LogReader
 
     options.at_most_one(record=record, best=best)
-    if target and show not in ("ir", "passes", "llvm", "asm"):
+    if target and show not in ("ir", "passes", "llvm", "asm", "analysis"):
         raise TunecliError("--target changes the code that is shown; add --show ir, llvm or asm")
     if portable and not output:
         raise TunecliError("--portable changes what is written; name a new log with --output")
@@ -70,7 +74,8 @@ def inspect(
     if model:
         refuse_for_model(args=args)
     else:
-        refuse_without_model(size=sizes, input=inputs, precision=precision)
+        unused = {} if show == "analysis" else inputs
+        refuse_without_model(size=sizes, input=unused, precision=precision)
     reader = LogReader(*logs)
     definitions = Definitions(workload, options.optional_arguments(args))
     detailed = bool(record or best or show)
@@ -85,7 +90,8 @@ def inspect(
         given = TuneOptions(inputs=inputs, sizes=sizes, precision=precision)
         whole = InspectedModel.of(model, found, given, target)
         found = whole.survey
-    data = overview.as_json(found) | ({"model": whole.summary.as_json()} if whole else {})
+    data: dict[str, Any] = overview.as_json(found)
+    data |= {"model": whole.summary.as_json()} if whole else {}
     chosen = for_target(found.chosen(), target, reader.name, strict=False) if detailed else []
     if html:
         from tunecli.cli.report.page import write_report
@@ -113,4 +119,16 @@ def inspect(
     chosen = explanation.with_schedules(chosen, definitions, bool(workload), show)
     explained = [explanation.explain(each, definitions, show, named, target) for each in chosen]
     data["shown"] = [each.as_json() for each in explained]
-    return Outcome(data, partial(explanation.show, explained))
+    if show != "analysis":
+        return Outcome(data, partial(explanation.show, explained))
+    from tunecli.analysis.advice import Invocation
+    from tunecli.analysis.kernel import analyse
+    from tunecli.cli import analysis
+    from tunecli.cli.knob_sentences import short_title
+
+    invocation, own = Invocation(logs, model or workload), None if model else inputs
+    analyses = analyse(chosen, found, definitions.dag, invocation, target, own)
+    for shown, each in zip(data["shown"], analyses):
+        shown["analysis"] = analysis.as_json(each)
+    title_of = whole.title_of if whole and not record else short_title
+    return Outcome(data, partial(analysis.show, analyses, title_of))

@@ -15,10 +15,12 @@ def object_code(text: str, cpu: Cpu) -> bytes:
         return bytes(_target_machine(cpu).emit_object(module))
 
 
-def assembly(text: str, target: Cpu | Gpu) -> str:
-    """For a GPU, this is PTX."""
-    with _optimised(text, _target_machine(target)) as module:
-        return str(_target_machine(target).emit_assembly(module))
+def assembly(text: str, target: Cpu | Gpu, comments: bool = False) -> str:
+    """For a GPU, this is PTX. LLVM's `comments` point out loops and spills."""
+    machine = _target_machine(target)
+    machine.set_asm_verbosity(comments)
+    with _optimised(text, machine) as module:
+        return str(machine.emit_assembly(module))
 
 
 def _optimised(text: str, machine: Any) -> Any:

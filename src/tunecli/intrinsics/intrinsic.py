@@ -72,6 +72,11 @@ class Intrinsic:
         return self.computes.points if self.computes else 1
 
     @property
+    def speed_up(self) -> float:
+        """Over a plain multiply-add for each term."""
+        return self.terms / self.cost
+
+    @property
     def accumulates(self) -> bool:
         """Whether the instruction itself adds its sum to the accumulator."""
         return len(self.operands) > len(self.operand_types)

@@ -147,8 +147,17 @@ def rewrites_of(steps: Iterable[object]) -> list[str]:
 
 def libraries_of(steps: Iterable[RawStep]) -> list[str]:
     """The libraries that the steps call, each once."""
+    return _arguments_of(hints.CallLibrary, steps)
+
+
+def intrinsics_of(steps: Iterable[RawStep]) -> list[str]:
+    """The names of the intrinsics that the steps ask for, each once."""
+    return _arguments_of(hints.Tensorize, steps)
+
+
+def _arguments_of(hint: type[Step], steps: Iterable[RawStep]) -> list[str]:
     parts = (pragma_text(raw).partition("$") for raw in steps)
-    return list(dict.fromkeys(x for name, _, x in parts if PRAGMAS.get(name) is hints.CallLibrary))
+    return list(dict.fromkeys(x for name, _, x in parts if PRAGMAS.get(name) is hint))
 
 
 def pragma_text(raw: object) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 from rich.cells import cell_len
 from rich.table import Table
 
+from tunecli.analysis.roofline import Roofline, nominal_peaks
 from tunecli.backends.device import Device
 from tunecli.cli.formatting import counted, duration, one_line
 from tunecli.cli.terminal import table_of
@@ -23,7 +24,6 @@ from tunecli.models.descriptions import description_of
 from tunecli.models.graph import Node
 from tunecli.models.plan import Layer, Plan, Schedules
 from tunecli.records.record import Candidate
-from tunecli.tuning.model.headroom import Roofline
 from tunecli.tuning.model.logged import has_cold_weights
 from tunecli.tuning.model.report import ModelProfile
 from tunecli.tuning.model.sizes import values_at
@@ -163,9 +163,7 @@ def roofline_of(plan: Plan, device: Device) -> Roofline | None:
     if not device.machine:
         return None
     if gpu := getattr(device, "gpu", None):
-        return Roofline(
-            2 * gpu.multiprocessors * gpu.lanes * gpu.hertz, gpu.bandwidth, gpu.bandwidth
-        )
+        return Roofline(nominal_peaks(gpu).flops, gpu.bandwidth, gpu.bandwidth)
     return Roofline.measured(device.machine.threads, has_cold_weights(plan))
 
 

@@ -1,8 +1,8 @@
 """A kernel's place under the limits of arithmetic and of memory."""
 
 from dataclasses import dataclass
-from functools import cache
 
+from tunecli.analysis.roofline import arithmetic_type, measured_peaks, nominal_peaks
 from tunecli.backends.choice import DeviceUse, device_for_task
 from tunecli.cli.formatting import counted, number
 from tunecli.cli.report.chart import GREY, ORANGE, Chart, Dot, Label, Line, PlotAxis
@@ -10,13 +10,9 @@ from tunecli.dag.analysis import operation_count
 from tunecli.dag.graph import Dag
 from tunecli.errors import TargetError
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import walk
-from tunecli.measure.cpu.limits import Limits
 from tunecli.records.record import Record
 from tunecli.target.host import this_host
 
-# Reading less would mostly time the start of the threads.
-_SMALLEST_PROBE, _LARGEST_PROBE = 512 << 10, 256 << 20
 _ABOVE_ROOF = (
     " The kernel is above the roof: its instructions do more than such an FMA, its data stays "
     "in a nearer cache, or the machine was busy while the roof was measured."
@@ -33,7 +29,8 @@ class _Roof:
 def roofline(record: Record, dag: Dag) -> Chart | None:
     """None for a kernel with no time, no arithmetic or no roof."""
     operations, size = operation_count(dag), sum(t.bytes for t in dag.inputs + dag.outputs)
-    if not (record.seconds and operations and (roof := _roof(record, size, _arithmetic_type(dag)))):
+    dtype = arithmetic_type(dag.computed)
+    if not (record.seconds and operations and (roof := _roof(record, size, dtype))):
         return None
     speed = operations / record.seconds / 1e9
     peak, bandwidth = roof.flops / 1e9, roof.bandwidth / 1e9
@@ -54,19 +51,10 @@ def roofline(record: Record, dag: Dag) -> Chart | None:
     return Chart("Roofline", x, y, caption + remark, [line], [dot], labels)
 
 
-def _arithmetic_type(dag: Dag) -> DType:
-    """The type whose peak is the roof: float64 if the largest stage uses it, else float32."""
-    stages = [(op.points, [node.dtype for node in walk(op.body)]) for op in dag.computes]
-    stages += [(op.operation_count(), [t.dtype for t in op.outputs]) for op in dag.primitives]
-    _, dtypes = max(stages, key=lambda stage: stage[0])
-    return DType.FLOAT64 if DType.FLOAT64 in dtypes else DType.FLOAT32
-
-
 def _roof(record: Record, size: int, dtype: DType) -> _Roof | None:
     task, host = record.task, this_host()
     if task.kind == "llvm":
         threads = min(max(task.machine.threads, 1), host.cores) if task.machine else host.cores
-        limits = _limits(threads)
         here = task.machine and (task.machine.model, task.machine.threads) == (host.model, threads)
         source = (
             f"The roof was measured for this page on {host.model}, {counted(threads, 'thread')}: "
@@ -74,11 +62,8 @@ def _roof(record: Record, size: int, dtype: DType) -> _Roof | None:
         )
         if not here:
             source += " The kernel's time is from another machine."
-        return _Roof(
-            limits.flops() * DType.FLOAT32.bytes / dtype.bytes,
-            limits.bandwidth(min(max(size, _SMALLEST_PROBE), _LARGEST_PROBE)),
-            source,
-        )
+        peaks = measured_peaks(threads)
+        return _Roof(peaks.flops_of(dtype), peaks.bandwidth(size), source)
     try:
         gpu = getattr(device_for_task(task, None, DeviceUse.NEVER), "gpu", None)
     except TargetError:
@@ -86,8 +71,4 @@ def _roof(record: Record, size: int, dtype: DType) -> _Roof | None:
     if gpu is None:
         return None
     source = f"The roof is not measured: it has the nominal {dtype} figures of a {gpu.model}."
-    lanes = gpu.double_lanes if dtype is DType.FLOAT64 else gpu.lanes
-    return _Roof(2 * gpu.multiprocessors * lanes * gpu.hertz, gpu.bandwidth, source)
-
-
-_limits = cache(Limits)
+    return _Roof(nominal_peaks(gpu).flops_of(dtype), gpu.bandwidth, source)

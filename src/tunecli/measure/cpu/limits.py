@@ -1,6 +1,7 @@
 """Measures this machine's roofline: its peak float32 rate and its memory bandwidth."""
 
 import ctypes
+from math import ceil
 from time import perf_counter
 
 from tunecli.codegen.llvm import object_code
@@ -10,8 +11,10 @@ from tunecli.target.cpu import local_cpu
 from tunecli.target.target import Target
 
 _CHAINS, _STEPS = 12, 200_000
+_LEAST_BYTES = 8 << 20  # That a thread reads in one run, so that starting it does not count.
 
-# Every thread runs @part, which gets a pointer to the fields: data, and vectors a thread.
+# Every thread runs @part, which gets a pointer to the fields: data, the vectors of it that
+# each thread has, and how many vectors it takes in all, going round those.
 _MODULE = """
 declare void @GOMP_parallel(ptr, ptr, i32, i32)
 declare i32 @omp_get_thread_num()
@@ -23,19 +26,25 @@ define void @part(ptr %fields) "min-legal-vector-width"="512" {{
 entry:
   %data = load ptr, ptr %fields
   %second = getelementptr i64, ptr %fields, i64 1
-  %count = load i64, ptr %second
+  %length = load i64, ptr %second
+  %third = getelementptr i64, ptr %fields, i64 2
+  %count = load i64, ptr %third
   %narrow = call i32 @omp_get_thread_num()
   %thread = zext i32 %narrow to i64
-  %first = mul i64 %thread, %count
+  %first = mul i64 %thread, %length
   %own = getelementptr {vector}, ptr %data, i64 %first
   %x = load {vector}, ptr %data
   br label %loop
 loop:
   %n = phi i64 [0, %entry], [%next, %loop]
+  %place = phi i64 [0, %entry], [%wrapped, %loop]
 {phis}
-  %at = getelementptr {vector}, ptr %own, i64 %n
+  %at = getelementptr {vector}, ptr %own, i64 %place
 {body}
   %next = add i64 %n, {chains}
+  %further = add i64 %place, {chains}
+  %within = icmp ult i64 %further, %length
+  %wrapped = select i1 %within, i64 %further, i64 0
   %more = icmp ult i64 %next, %count
   br i1 %more, label %loop, label %done
 done:
@@ -73,9 +82,9 @@ class Limits:
         )
         return LoadedCode([object_code(text, self.cpu)], ["run"])
 
-    def _seconds(self, library: LoadedCode, data: Array, vectors: int) -> float:
+    def _seconds(self, library: LoadedCode, data: Array, length: int, vectors: int) -> float:
         run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int32)(library.address("run"))
-        fields, times = (ctypes.c_uint64 * 2)(data.ctypes.data, vectors), []
+        fields, times = (ctypes.c_uint64 * 3)(data.ctypes.data, length, vectors), []
         for _ in range(30):
             start = perf_counter()
             run(fields, self.cpu.threads)
@@ -84,7 +93,7 @@ class Limits:
 
     def flops(self) -> float:
         vectors = _CHAINS * _STEPS
-        seconds = self._seconds(self._multiplying, aligned_zeros([64]), vectors)
+        seconds = self._seconds(self._multiplying, aligned_zeros([64]), 0, vectors)
         return vectors * self.cpu.threads * self.cpu.vector_bytes / 2 / seconds
 
     def bandwidth(self, size: int) -> float:
@@ -92,4 +101,6 @@ class Limits:
         step = _CHAINS * self.cpu.vector_bytes * self.cpu.threads
         data = aligned_zeros([max(size - size % step, step)])
         data.fill(0)
-        return data.size / self._seconds(self._reading, data, data.size // step * _CHAINS)
+        length = data.size // step * _CHAINS
+        passes = ceil(_LEAST_BYTES / (length * self.cpu.vector_bytes))
+        return passes * data.size / self._seconds(self._reading, data, length, passes * length)

@@ -72,20 +72,32 @@ _BLANK = StageCost._make([0] * len(StageCost._fields))
 def describe(
     footprints: Footprints, cpu: Cpu, prepacked: frozenset[Buffer], cold_weights: bool = False
 ) -> Description:
-    cold = prepacked.union(footprints.state.dag.layout_free) if cold_weights else frozenset()
-    packed = prepacked.union(*(stage.op.outputs for stage in footprints.programs if stage.packed))
+    by_stage = stage_costs(footprints, cpu, prepacked, cold_weights)
     # The heaviest come first, so that a column means the same stage in most schedules.
     stages = sorted(footprints.programs, key=lambda stage: -footprints.programs[stage].points)
-    costs = [_cost(footprints, stage, cpu, packed, cold) for stage in stages]
+    costs = [by_stage[stage] for stage in stages]
     roots = [cost for cost, stage in zip(costs, stages) if stage.attach_point is None]
-    costs += (_primitive_cost(op, cpu) for op in footprints.state.dag.primitives)
+    costs += (primitive_cost(op, cpu) for op in footprints.state.dag.primitives)
     launches = sum(cost.parallel_extent > 1 for cost in roots)
     cycles = sum(cost.cycles for cost in costs) + launches * core.LAUNCH_CYCLES + 20
     features = feature_row([cycles, len(stages), len(roots), launches], costs, _DESCRIBED_STAGES)
     return Description(cycles / core.HERTZ, features, sum(cost.instructions for cost in costs))
 
 
-def _primitive_cost(op: Primitive, cpu: Cpu) -> StageCost:
+def stage_costs(
+    footprints: Footprints, cpu: Cpu, prepacked: frozenset[Buffer], cold_weights: bool
+) -> dict[Stage, StageCost]:
+    cold = prepacked.union(footprints.state.dag.layout_free) if cold_weights else frozenset()
+    packed = prepacked.union(*(stage.op.outputs for stage in footprints.programs if stage.packed))
+    return {stage: _cost(footprints, stage, cpu, packed, cold) for stage in footprints.programs}
+
+
+def bytes_a_cycle(cpu: Cpu) -> tuple[int, int, int]:
+    """Of one core, for a miss in each level of the cache."""
+    return _MESH_BANDWIDTHS if cpu.name in MESH_MODELS else _BANDWIDTHS
+
+
+def primitive_cost(op: Primitive, cpu: Cpu) -> StageCost:
     """A rough one will do, since it is the same in every schedule."""
     count = op.operation_count()
     return _BLANK._replace(points=count, cycles=count / cpu.threads)
@@ -122,12 +134,11 @@ def _cost(
         fetched = {read.buffer for read in reads} & cold
         bursts = sum(x.bytes for x in fetched & traffic.shared_panels)
         third = Misses(sum(x.bytes for x in fetched), 0, bursts)
-    levels, is_mesh = (first, second, third), cpu.name in MESH_MODELS
-    rates = _MESH_BANDWIDTHS if is_mesh else _BANDWIDTHS
+    levels, rates = (first, second, third), bytes_a_cycle(cpu)
     memory = sum(x.bytes / rate for x, rate in zip(levels, rates))
     if not nest.op.reducer and not inner.writes_whole_lines():
         memory *= _PARTIAL_LINES
-    delays = _MESH_JUMP_CYCLES if is_mesh else _JUMP_CYCLES
+    delays = _MESH_JUMP_CYCLES if cpu.name in MESH_MODELS else _JUMP_CYCLES
     waiting = sum(x.jumps * cycles for x, cycles in zip(levels, delays))
     if stage.prefetching_panels:
         core_cycles += steps / inner.unroll * _PREFETCH_CYCLES
@@ -142,7 +153,7 @@ def _cost(
     # enough accumulators to fill the ports runs furthest ahead of its loads.
     exposed = 0.15 if nest.op.reducer and inner.vectors >= core.LATENCY * core.PORTS else 0.3
     total = max(core_cycles, memory) + exposed * min(core_cycles, memory) + waiting + 5 * runs
-    total *= _unskipped_share(footprints, stage)
+    total *= unskipped_share(footprints, stage)
     if nest.op.is_guarded and not merges_blocks(nest.op):
         total *= visible_share(nest.op, tuple(nest.spans[inner.tile_at]))
     if stage.streaming:
@@ -178,7 +189,7 @@ def _has_several_stages(footprints: Footprints, stage: Stage) -> bool:
     return any(len(each) > 2 and stage in each for each in footprints.state.trees().values())
 
 
-def _unskipped_share(footprints: Footprints, stage: Stage) -> float:
+def unskipped_share(footprints: Footprints, stage: Stage) -> float:
     """The share of a stage's work that is not skipped by the `where` of a reduction whose loops
     hold it. A reduction that holds others is skipped with them."""
     share = 1.0

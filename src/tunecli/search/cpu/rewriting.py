@@ -125,7 +125,7 @@ def _zero_point(site: _Site) -> Iterator[_Offer]:
     op, features = site.operations[site.stage], site.cpu.extensions
     assert isinstance(op, Compute)
     fitting = (match.intrinsic for match in matches(op, features, frozenset()))
-    rate = max((row.terms / row.cost for row in fitting), default=1)
+    rate = max((row.speed_up for row in fitting), default=1)
     rows = [row for row in INTRINSICS.values() if row.is_available(features) and not row.greatest]
     for factor, byte in ((factor, byte) for factor in (1, 0) for byte in BYTES):
         product = offset_product(op, factor, byte)
@@ -136,7 +136,7 @@ def _zero_point(site: _Site) -> Iterator[_Offer]:
             orders = row.operand_types, row.operand_types[::-1]
             if any(own is byte and other.holds(*values) for own, other in orders):
                 step = ZeroPoint(site.stage, 0, factor, byte.value)
-                yield "without a zero point", step, 0.9 * row.terms / row.cost / rate
+                yield "without a zero point", step, 0.9 * row.speed_up / rate
                 return
 
 

@@ -6,8 +6,10 @@ from tunecli.choices import Chooser
 from tunecli.dag.graph import Dag
 from tunecli.dag.ragged import at_mean_lengths
 from tunecli.errors import ScheduleError
+from tunecli.ir.buffer import Buffer
 from tunecli.records.record import Candidate, Choices, Layout
-from tunecli.search.cpu.estimate import describe
+from tunecli.schedule.state import Stage
+from tunecli.search.cpu.estimate import StageCost, describe, stage_costs
 from tunecli.search.cpu.online import ONLINE
 from tunecli.search.cpu.rewriting import AS_WRITTEN, REWRITTEN
 from tunecli.search.cpu.sketch import COMPUTED_BY, CpuSketch, prepacked_inputs
@@ -60,6 +62,11 @@ class CpuSpace:
         return schedule
 
     def describe(self, schedule: Schedule) -> Description:
-        plain = schedule.layout is Layout.PLAIN
-        prepacked = frozenset() if plain else prepacked_inputs(schedule.footprints)
-        return describe(schedule.footprints, self.cpu, prepacked, self.cold_weights)
+        return describe(schedule.footprints, self.cpu, _prepacked(schedule), self.cold_weights)
+
+    def stage_costs(self, schedule: Schedule) -> dict[Stage, StageCost]:
+        return stage_costs(schedule.footprints, self.cpu, _prepacked(schedule), self.cold_weights)
+
+
+def _prepacked(schedule: Schedule) -> frozenset[Buffer]:
+    return frozenset() if schedule.layout is Layout.PLAIN else prepacked_inputs(schedule.footprints)

@@ -31,7 +31,7 @@ def describe(footprints: Footprints, gpu: Gpu) -> Description:
         for members, work in kernel_works(footprints, gpu)
     ]
     # They come last among the features, since no choice changes them.
-    works += [(0, _primitive_work(op)) for op in footprints.state.dag.primitives]
+    works += [(0, primitive_work(op)) for op in footprints.state.dag.primitives]
     for points, work in works:
         timing = kernel_timing(work, gpu)
         seconds, code = seconds + timing.seconds, code + work.code_size
@@ -43,7 +43,7 @@ def describe(footprints: Footprints, gpu: Gpu) -> Description:
     return Description(seconds, features, max(code - _USUAL_CODE_SIZE, 0) / 16)
 
 
-def _primitive_work(op: Primitive) -> KernelWork:
+def primitive_work(op: Primitive) -> KernelWork:
     """A rough count will do, since it is the same in every schedule."""
     blocks = ceil_div(max(tensor.size for tensor in op.outputs), _PRIMITIVE_THREADS)
     return KernelWork(

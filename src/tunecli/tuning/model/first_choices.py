@@ -8,6 +8,7 @@ from random import Random
 from typing import Any
 
 from tunecli import cache
+from tunecli.analysis.roofline import Roofline
 from tunecli.choices import Chooser
 from tunecli.dag.serial import dag_to_json
 from tunecli.errors import CheckError, SpillError, warn
@@ -24,7 +25,6 @@ from tunecli.tuning.model.builder import (
     FindFirstChoices,
     estimated,
 )
-from tunecli.tuning.model.headroom import Roofline
 from tunecli.tuning.model.job import ModelJob
 from tunecli.tuning.model.tasks import LayerTask, summed_profiles
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from math import inf
 from time import monotonic
 
+from tunecli.analysis.roofline import Roofline
 from tunecli.backends.cpu import CpuDevice
 from tunecli.codegen.model.program import ModelProgram
 from tunecli.measure.cpu.in_place import LoadedKernel
@@ -22,7 +23,6 @@ from tunecli.search.task_scheduler import Budget
 from tunecli.search.trial_shares import Prospect, share_trials
 from tunecli.search.tuner import Stop
 from tunecli.tuning.model.builder import BuildChecked, Checked, trial_failure
-from tunecli.tuning.model.headroom import Roofline
 from tunecli.tuning.model.layer_search import Contender, LayerSearch
 from tunecli.tuning.model.live_model import LiveModel
 from tunecli.tuning.model.report import is_faster

@@ -1,0 +1,217 @@
+"""What to try next. Each rule speaks only where the analysis or the log gives it a cause."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tunecli.analysis.findings import (
+    ARITHMETIC,
+    MINOR_SHARE,
+    Advice,
+    Breakdown,
+    Missed,
+    Reason,
+    StageTime,
+)
+from tunecli.analysis.subject import Subject
+from tunecli.analysis.trials import Trials
+from tunecli.backends.choice import DeviceOptions, DeviceUse, default_threads, device_for
+from tunecli.dag.operation import Compute
+from tunecli.ir.buffer import Buffer
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import Load
+from tunecli.libraries.registry import known_libraries
+from tunecli.records.record import Record
+from tunecli.search.cpu import core
+from tunecli.search.reads import reads_of
+from tunecli.target.host import this_host
+
+_NEAR_LIMIT, _FAR_FROM_LIMIT = 0.85, 0.5
+_MAJOR_SHARE = 0.3
+_FEW_TRIALS, _CLEAR_GAIN = 64, 0.03
+_WORTH_THREADS = 20 * core.LAUNCH_CYCLES / core.HERTZ
+_LONGER = "60s"
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """The logs, and the workload file or the model, as the user named them."""
+
+    logs: Sequence[str]
+    workload: str | None = None
+
+    def command(self, name: str, *options: str) -> str:
+        source = ["--workload", self.workload] if self.workload else []
+        return shlex.join(["tunecli", name, *self.logs, *source, *options])
+
+
+def advice_on_failure(record: Record, trials: Trials, invocation: Invocation) -> list[Advice]:
+    again = invocation.command("inspect", "--record", str(record.number))
+    return [*_best_record(record, trials, invocation), Advice("See how it failed", again)]
+
+
+def advice(
+    subject: Subject, breakdown: Breakdown, missed: Sequence[Missed], invocation: Invocation
+) -> list[Advice]:
+    found = list(_best_record(subject.record, subject.trials, invocation))
+    found += _measuring(subject, breakdown, invocation)
+    if subject.is_here:
+        found += _searching(subject, breakdown, missed, invocation)
+    found += _targets(subject, breakdown, missed, invocation)
+    if not subject.is_layer:  # A model's definitions are not the user's to edit.
+        found += _edits(subject, breakdown, missed)
+    return found
+
+
+def _best_record(record: Record, trials: Trials, invocation: Invocation) -> Iterator[Advice]:
+    best = trials.history.best
+    if best and best.number != record.number:
+        command = invocation.command("inspect", "--record", str(best.number), "--show", "analysis")
+        yield Advice(f"The task's best is record {best.number}", command)
+
+
+def _measuring(subject: Subject, breakdown: Breakdown, invocation: Invocation) -> Iterator[Advice]:
+    record = subject.record
+    chosen = ["--best"] if subject.is_layer else ["--record", str(record.number)]
+    if record.task.kind == "llvm" and not breakdown.measured:
+        command = invocation.command("inspect", *chosen, "--show", "analysis", "--target", "llvm")
+        yield Advice("Measure this schedule on this machine's CPU", command)
+    elif not (breakdown.is_timed or record.seconds):
+        yield Advice("Time the candidates where there is a GPU", _tune(subject, invocation))
+
+
+def _searching(
+    subject: Subject, breakdown: Breakdown, missed: Sequence[Missed], invocation: Invocation
+) -> Iterator[Advice]:
+    history, command = subject.trials.history, _tune(subject, invocation)
+    reasons = {each.reason: each.name for each in missed}
+    is_near = breakdown.share_of_limit >= _NEAR_LIMIT
+    if name := reasons.get(Reason.TURNED_OFF):
+        yield Advice(f"Tune without --no-rewrites, if the rounding of {name} will do", command)
+    elif subject.is_by_hand:
+        if not is_near:
+            yield Advice("Return the tensors without a schedule, so that the search writes one")
+    elif name := reasons.get(Reason.NEVER_TRIED):
+        yield Advice(f"Tune on, since {name} was never tried", command)
+    elif is_near:
+        yield Advice("No other schedule can gain much, so close to the limit")
+    elif not history.improvements:
+        if subject.has_schedules(2):
+            yield Advice("Tune it: the log has no timed trial", command)
+    elif (gain := subject.trials.recent_gain) >= _CLEAR_GAIN and _has_more(subject):
+        yield Advice(f"Tune on: the last third of the trials still gained {gain:.0%}", command)
+    elif history.records < _FEW_TRIALS and _has_more(subject):
+        yield Advice(f"Tune on: the log has few trials ({history.records})", command)
+
+
+def _has_more(subject: Subject) -> bool:
+    return subject.has_schedules(min(subject.trials.history.records, _FEW_TRIALS) + 1)
+
+
+def _targets(
+    subject: Subject, breakdown: Breakdown, missed: Sequence[Missed], invocation: Invocation
+) -> Iterator[Advice]:
+    for target, name in {x.remedy: x.name for x in missed if x.reason is Reason.TARGET}.items():
+        yield Advice(f"Tune for a target with {name}", _tune(subject, invocation, target))
+    machine, cores = subject.device.machine, this_host().cores
+    if not (breakdown.measured and machine):
+        return
+    if machine.threads < cores and breakdown.seconds > _WORTH_THREADS:
+        command = _tune(subject, invocation, threads=cores)
+        yield Advice(f"It has {machine.threads} of the {cores} cores; give it all", command)
+    slow = [x for x in _major(breakdown) if (x.share_of_limit or 1) < _FAR_FROM_LIMIT]
+    ops = [op for op in subject.dag.general.computes if op.name in {x.name for x in slow}]
+    for name, library in known_libraries().items():
+        is_new = name not in subject.device.target.libraries and not subject.is_by_hand
+        if is_new and not subject.is_layer and any(not x.varies and library.takes(x) for x in ops):
+            command = _tune(subject, invocation, f"llvm,{name}")
+            yield Advice(f"Let {name} compete with the generated code", command)
+
+
+def _edits(subject: Subject, breakdown: Breakdown, missed: Sequence[Missed]) -> Iterator[Advice]:
+    dag = subject.dag
+    if subject.record.task.kind == "llvm":
+        for stage in breakdown.stages:
+            if tensor := _copied_weights(subject, stage):
+                yield Advice(
+                    f"Copying {tensor.name} takes {stage.share:.0%} of the time. If it is the same "
+                    f'in every call, give its reader attrs={{"layout_free_placeholders": '
+                    f"[{tensor.name}]}}, tune again, and call kernel.bind({tensor.name}=...)"
+                )
+        yield from filter(None, (_layout(subject, stage) for stage in _major(breakdown)))
+    for each in missed:
+        if each.reason is Reason.TYPES and each.remedy:
+            yield Advice(f"If less precision will do, {each.remedy}")
+    largest = max(dag.inputs, key=lambda tensor: tensor.bytes, default=None)
+    is_streamed = breakdown.least.bound not in (ARITHMETIC, "L1 cache")
+    is_streamed &= breakdown.share_of_limit >= _FAR_FROM_LIMIT
+    if is_streamed and largest and largest.dtype in (DType.FLOAT32, DType.FLOAT64):
+        share = largest.bytes / sum(tensor.bytes for tensor in dag.inputs + dag.outputs)
+        narrower = DType.BFLOAT16 if largest.dtype is DType.FLOAT32 else DType.FLOAT32
+        if share >= _MAJOR_SHARE:
+            yield Advice(
+                f"If less precision will do, store {largest.name} as {narrower}: that saves "
+                f"{share / 2:.0%} of the bytes"
+            )
+
+
+def _copied_weights(subject: Subject, stage: StageTime) -> Buffer | None:
+    """The input that the stage only packs for a reduction, if that could be done ahead."""
+    op, dag = stage.op, subject.dag
+    if not (isinstance(op, Compute) and stage.stage.packed and stage.share >= MINOR_SHARE):
+        return None
+    if not isinstance(op.body[0], Load):
+        return None
+    tensor = next((x for x in dag.general.inputs if x.name == op.body[0].buffer.name), None)
+    reads = [x for each in dag.computes for x in reads_of(each) if x.buffer is op.body[0].buffer]
+    is_read_once = sum(read.count for read in reads) == 1
+    is_marked = tensor in dag.general.layout_free
+    return tensor if tensor and is_read_once and not (tensor.varies or is_marked) else None
+
+
+def _layout(subject: Subject, stage: StageTime) -> Advice | None:
+    """For an input whose elements the stage's vectors must pick one by one."""
+    op, axis = stage.op, stage.vector_axis
+    if not isinstance(op, Compute) or axis is None or stage.stage.packed:
+        return None
+    for read in reads_of(op) if stage.instructions and stage.instructions.gathers else ():
+        is_plain = read.buffer in subject.dag.inputs and read.buffer not in subject.dag.layout_free
+        dimension, step = read.moves.get(axis, (None, 0))
+        if is_plain and read.is_regular and step == 1 and read.strides[axis] > 1:
+            return Advice(
+                f"{stage.name} takes {read.buffer.name} one element at a time; store that with its "
+                f"dimension {dimension} last"
+            )
+    return None
+
+
+def _major(breakdown: Breakdown) -> list[StageTime]:
+    return [stage for stage in breakdown.stages if stage.share >= _MAJOR_SHARE]
+
+
+def _tune(
+    subject: Subject, invocation: Invocation, target: str | None = None, threads: int | None = None
+) -> str:
+    """The command that goes on with the record's task, or starts one like it. A log does not know
+    the workload's file."""
+    task, machine = subject.record.task, subject.device.machine
+    name, arguments = task.call
+    if subject.is_layer:
+        words = [invocation.workload or "MODEL.onnx"]
+    else:
+        file = invocation.workload or "FILE.py"
+        is_hashed = subject.is_from_tvm and invocation.workload
+        words = [file if ":" in file or is_hashed else f"{file}:{name}"]
+        words += ["--args", ",".join(map(repr, arguments))] * bool(arguments and not is_hashed)
+        words += (x for size in task.sizes.items() for x in ("--size", "{}={}".format(*size)))
+        words += ["--cold-weights"] * bool(
+            task.kind == "llvm" and machine and machine.has_cold_weights
+        )
+    own = str(subject.device.target)
+    if target or own != str(device_for("llvm", DeviceOptions(use=DeviceUse.NEVER)).target):
+        words += ["--target", target or own]
+    threads = threads or (machine.threads if machine and task.kind == "llvm" else None)
+    words += ["--threads", str(threads)] * (threads not in (None, default_threads()))
+    log = invocation.logs[0]
+    words += ["--log", log] * (not (subject.is_from_tvm or log == "-" or log.endswith(".gz")))
+    return shlex.join(["tunecli", "tune", *words, "--time", _LONGER])

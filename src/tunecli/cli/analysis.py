@@ -1,0 +1,143 @@
+"""What `inspect --show analysis` prints."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from tunecli.analysis.findings import ARITHMETIC, MINOR_SHARE, Analysis, Breakdown, StageTime
+from tunecli.cli.formatting import duration, listed, number, time_of
+from tunecli.cli.overview import describe_machine, describe_rewrites
+from tunecli.cli.packing import describe_packing
+from tunecli.cli.terminal import Terminal
+from tunecli.records.record import Record, Task
+from tunecli.records.steps import rewrites_of
+
+
+def as_json(analysis: Analysis) -> dict[str, Any]:
+    data = {
+        "missed": [
+            {"name": x.name, "reason": x.reason, "detail": x.detail} for x in analysis.missed
+        ],
+        "advice": [{"text": x.text, "command": x.command or None} for x in analysis.advice],
+    }
+    if not (breakdown := analysis.breakdown):
+        return {"stages": [], **data}
+    return {
+        "measured": breakdown.measured,
+        "seconds": breakdown.seconds,
+        "seconds_measured": breakdown.is_timed,
+        "share_of_limit": breakdown.share_of_limit,
+        "bound": breakdown.least.bound,
+        "peak_flops": breakdown.peaks.flops,
+        "remarks": breakdown.remarks,
+        "stages": list(map(_stage_as_json, breakdown.stages)),
+        "rewrites": rewrites_of(analysis.record.candidate.steps),
+        **data,
+    }
+
+
+def _stage_as_json(stage: StageTime) -> dict[str, Any]:
+    return {
+        "name": stage.name,
+        "inside": stage.inside,
+        "fused": stage.fused,
+        "seconds": stage.seconds,
+        "share": stage.share,
+        "share_of_limit": stage.share_of_limit,
+        "bound": stage.least.bound if stage.least.seconds else None,
+        "instructions": stage.instructions and asdict(stage.instructions),
+        "remarks": stage.remarks,
+    }
+
+
+def show(analyses: Sequence[Analysis], title_of: Callable[[Task], str], terminal: Terminal) -> None:
+    for n, analysis in enumerate(analyses):
+        if n:
+            terminal.line()
+        terminal.line(f"record {analysis.record.number}: {title_of(analysis.record.task)}", "bold")
+        if analysis.breakdown:
+            _show_breakdown(analysis, analysis.breakdown, terminal)
+        else:
+            result = analysis.record.result
+            why = f"{result.error.label}, so there is no kernel to analyse"
+            terminal.fields([("failed", why), ("message", result.message)])
+        if analysis.missed:
+            terminal.line("not used", "bold")
+            terminal.fields((each.name, each.detail) for each in analysis.missed)
+        terminal.line("to try", "bold")
+        for each in analysis.advice:
+            terminal.fields([("-", f"{each.text}{':' if each.command else '.'}")])
+            if each.command:
+                terminal.line(f"       {each.command}")
+        if not analysis.advice:
+            terminal.line("  Neither the code nor the log points to a gain.")
+    if packing := describe_packing([analysis.packing for analysis in analyses]):
+        if len(analyses) > 1:
+            terminal.line()
+        terminal.line("packing", "bold")
+        terminal.fields(("-", line) for line in packing.splitlines())
+
+
+def _show_breakdown(analysis: Analysis, breakdown: Breakdown, terminal: Terminal) -> None:
+    record, peak = analysis.record, f"{number(breakdown.peaks.flops / 1e9)} GFLOP/s in float32"
+    bound = (
+        "arithmetic" if breakdown.least.bound == ARITHMETIC else f"memory ({breakdown.least.level})"
+    )
+    limit = f"{breakdown.share_of_limit:.0%} of it is reached; bound by {bound}"
+    how = f"measured now; the peak is {peak}"
+    if not breakdown.measured:
+        how = f"estimated, not measured; the peak is taken as {peak}"
+    terminal.fields(
+        [
+            ("target", analysis.device),
+            ("time", _time(record, breakdown)),
+            ("limit", limit),
+            ("shares", how),
+            ("rewrite", describe_rewrites(record)),
+            ("remark", "; ".join(breakdown.remarks)),
+        ]
+    )
+    headings = ["stage", "time" if breakdown.measured else "estimate", "share", "of limit"]
+    terminal.table([*headings, "bound by"], map(_row, breakdown.stages), text=(0, 4))
+    terminal.line("code", "bold")
+    is_gpu = record.task.kind == "cuda"
+    terminal.fields((stage.name, _code(stage, is_gpu)) for stage in breakdown.stages)
+
+
+def _time(record: Record, breakdown: Breakdown) -> str:
+    logged, time = f"{time_of(record)} in the log", duration(breakdown.seconds)
+    if not record.seconds:
+        logged = "the log has no measured time"
+    if breakdown.measured:
+        return f"{time} now; {logged}"
+    if record.seconds and record.task.machine:
+        logged += f", on {describe_machine(record.task.machine)}"
+    return logged if breakdown.is_timed else f"about {time} by the estimate; {logged}"
+
+
+def _row(stage: StageTime) -> list[str]:
+    limit = stage.share_of_limit
+    return [
+        f"  {stage.name}" + (f", inside {stage.inside}" if stage.inside else ""),
+        duration(stage.seconds) if stage.seconds else "-",
+        f"{stage.share:.0%}" if stage.share >= 0.01 else "<1%",
+        "-" if limit is None else f"{limit:.0%}",
+        "" if limit is None else stage.least.bound,
+    ]
+
+
+def _code(stage: StageTime, is_gpu: bool) -> str:
+    """Of a minor stage, only what is fused into it."""
+    parts = [f"its time includes {listed(stage.fused)}, fused into it"] if stage.fused else []
+    if stage.share < MINOR_SHARE:
+        return "".join(parts)
+    if code := stage.instructions:
+        vectors = f"{code.vector_bits}-bit vectors" if code.vector_bits else "scalar code"
+        if is_gpu:
+            vectors = f"{code.vector_bits}-bit accesses" if code.vector_bits else "scalar accesses"
+        rows = [f"tensor cores ({name})" if is_gpu else name for name in code.intrinsics]
+        words = [vectors, *["FMA"] * code.fma, *rows, *code.others]
+        costly = {"gather lanes": code.gathers, "spill or reload registers": code.spills}
+        counts = [f"{n} of {code.count} instructions {what}" for what, n in costly.items() if n]
+        parts = [", ".join(words), *counts, *parts]
+    return "; ".join([*parts, *stage.remarks])
