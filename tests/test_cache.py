@@ -1,9 +1,12 @@
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from subprocess import PIPE, Popen
 
 import pytest
 
-from tunecli import cache
+from tunecli import TunecliWarning, cache
+from tunecli.errors import warn
 
 
 @pytest.fixture(autouse=True)
@@ -19,11 +22,62 @@ def test_an_entry_is_made_once():
     assert cache.get(cache.key_of("a", {"b": 2})) is None
 
 
-@pytest.mark.parametrize("spoil", [lambda x: x[:-1], lambda x: x[:-1] + b"?", lambda x: b""])
-def test_a_spoilt_entry_is_made_again(folder, spoil):
+def replaced_by(make):
+    return lambda entry: (entry.unlink(), make(entry))
+
+
+def linked(entry):
+    entry.symlink_to(entry.rename(entry.with_name("elsewhere")))
+
+
+SPOILERS = {
+    "empty": lambda entry: entry.write_bytes(b""),
+    "cut off": lambda entry: entry.write_bytes(entry.read_bytes()[:-1]),
+    "changed": lambda entry: entry.write_bytes(entry.read_bytes().replace(b"content", b"contenu")),
+    "a directory": replaced_by(os.mkdir),
+    "a pipe": replaced_by(os.mkfifo),
+    "a link": linked,
+    "open to others": lambda entry: entry.chmod(0o666),
+}
+
+
+@pytest.mark.parametrize("how", SPOILERS)
+def test_a_spoilt_entry_is_made_again(folder, how):
     cache.get_or_make(key := cache.key_of(1), lambda: b"content")
-    (folder / key).write_bytes(spoil((folder / key).read_bytes()))
+    SPOILERS[how](folder / key)
     assert cache.get_or_make(key, lambda: b"new") == cache.get_or_make(key, pytest.fail) == b"new"
+
+
+def test_another_users_entry_is_not_trusted(folder, monkeypatch):
+    cache.put(key := cache.key_of(1), b"content")
+    owner = os.geteuid() or 1000  # Entries of root are trusted.
+    os.chown(folder / key, owner, -1)
+    monkeypatch.setattr(os, "geteuid", lambda: owner + 1)
+    assert cache.get(key) is None
+
+
+def test_the_warnings_of_making_an_entry_are_given_each_time():
+    for make in (lambda: warn("mind this"), pytest.fail):
+        with pytest.warns(TunecliWarning, match="mind this"):
+            cache.get_or_make(cache.key_of(1), make)
+
+
+def test_a_lock_is_waited_for_until_its_holder_dies_or_patience_ends(folder):
+    key = cache.key_of(1)
+    script = f"from tunecli import cache\nwith cache.lock({key!r}, 0): print(flush=True); input()"
+
+    def take(patience):
+        with cache.lock(key, patience):
+            pass
+
+    with Popen([sys.executable, "-c", script], stdin=PIPE, stdout=PIPE) as holder:
+        holder.stdout.readline()
+        waiting = ThreadPoolExecutor().submit(take, 600)
+        take(0.1)
+        assert not waiting.done()
+        holder.kill()
+    waiting.result(timeout=60)
+    assert os.listdir(folder) == []
 
 
 def test_an_entry_serves_only_its_own_key_and_source(folder, monkeypatch):
@@ -36,7 +90,8 @@ def test_an_entry_serves_only_its_own_key_and_source(folder, monkeypatch):
 
 def test_a_folder_that_cannot_be_made_is_no_error(folder):
     folder.write_text("a file")
-    assert cache.get_or_make(cache.key_of(1), lambda: b"made") == b"made"
+    with cache.lock(key := cache.key_of(1), 600):
+        assert cache.get_or_make(key, lambda: b"made") == b"made"
 
 
 def test_a_reader_never_sees_a_part_of_an_entry(folder):

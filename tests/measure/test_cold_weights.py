@@ -7,8 +7,8 @@ import pytest
 
 import tunecli
 from support import CPU, cli, matmul
-from tunecli import TunecliWarning
 from tunecli.backends.fitting import best_fits
+from tunecli.errors import recorded_warnings
 from tunecli.measure.cpu.cold import WeightCopies
 from tunecli.measure.cpu.repeat import Arguments, Repeater
 from tunecli.records.reader import LogReader
@@ -52,6 +52,8 @@ def test_cold_times_are_kept_apart_from_warm_ones(tmp_path):
     assert len(summarise(LogReader(log))) == 2
 
 
-def test_a_workload_without_weights_gets_a_warning():
-    with pytest.warns(TunecliWarning, match="no layout-free input"):
-        tunecli.tune(matmul, trials=1, cold_weights=True)
+def test_a_workload_without_weights_gets_one_warning_where_the_option_is_given(tmp_path):
+    with recorded_warnings(withheld=True) as warnings:
+        tunecli.tune(matmul, trials=1, cold_weights=True, log=tmp_path / "log.json")
+        tunecli.verify(tmp_path / "log.json")
+    assert sum("no layout-free input" in each for each in warnings) == 1

@@ -21,8 +21,9 @@ def request_lock(subject: object, options: TuneOptions, stopwatch: Stopwatch) ->
         yield
         return
     log = options.log and os.path.realpath(options.log)
-    code = list(options.targets), options.threads, options.rewrites, options.precision
-    key, asked = cache.key_of("request", subject, log, code, bool(options.seconds)), monotonic()
+    wanted = options.targets, options.threads, options.sizes, options.rewrites, options.precision
+    key = cache.key_of("request", subject, log, repr(wanted), bool(options.seconds))
+    asked = monotonic()
     with cache.lock(key, (options.seconds or 0) + _PATIENCE):
         stopwatch.started += monotonic() - asked
         yield

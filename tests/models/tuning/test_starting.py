@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import onnx
@@ -142,3 +144,9 @@ def test_a_large_model_is_prepared_in_a_child_whose_warnings_arrive(path, opened
     with pytest.warns(TunecliWarning, match="n ?= ?"):
         assert_right(tunecli.compile(path))
     assert not opened
+
+
+def test_of_several_starts_at_once_one_prepares_the_model(path, opened):
+    for model in ThreadPoolExecutor(3).map(partial(tunecli.compile, sizes=SIZES), [path] * 3):
+        assert_right(model)
+    assert opened == [path]
