@@ -109,15 +109,15 @@ def _attributes(target: Target, arch: str, host: Host | None) -> dict[str, bool]
 def _with_attributes(features: set[str], attributes: dict[str, bool]) -> set[str]:
     for feature, on in attributes.items():
         if on:
-            features = features | _implied(feature)
+            features = features | implied(feature)
         else:
-            features = {each for each in features if feature not in _implied(each)}
+            features = {each for each in features if feature not in implied(each)}
     return features
 
 
-def _implied(feature: str) -> set[str]:
+def implied(feature: str) -> set[str]:
     """The feature and all that it implies."""
-    return {feature} | (_implied(NEEDS[feature]) if feature in NEEDS else set())
+    return {feature}.union(*map(implied, NEEDS.get(feature, "").split()))
 
 
 def _cores(target: Target, host: Host) -> int:
