@@ -10,7 +10,7 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from tunecli.codegen.cached import compiled_kernel
 from tunecli.dag.aliasing import in_place_pairs
@@ -21,10 +21,12 @@ from tunecli.records.record import COLD_WEIGHTS, Candidate, InputLayout, Machine
 from tunecli.runtime.cpu.executable import CpuExecutable
 from tunecli.runtime.cpu.native import link_openmp
 from tunecli.target.cpu import Cpu, architecture, cannot_run, cpu_for
+from tunecli.target.features import exported_features
 from tunecli.target.host import Host, this_host
 from tunecli.target.target import Target
 
 if TYPE_CHECKING:
+    from tunecli.backends.device import Device, Versions
     from tunecli.codegen.model.program import LayerKernel
     from tunecli.exporters.folder import Content
     from tunecli.exporters.names import ExportInfo
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
     from tunecli.runtime.model.cpu import CpuModel
     from tunecli.runtime.model.image import ModelImage
     from tunecli.search.space import Space
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -154,24 +158,35 @@ class CpuDevice:
         return listing(KernelSpec(dag, candidate, "compute"), self.cpu, form)
 
     def export(
-        self, versions: Sequence[tuple[Dag, Candidate]], info: ExportInfo
+        self, versions: Versions, info: ExportInfo, others: Sequence[tuple[Device, Versions]] = ()
     ) -> dict[str, bytes]:
-        from tunecli.exporters.cpu import c_files
+        from tunecli.exporters.cpu import CpuKernel, c_files
 
-        return c_files(versions, self._exported, info)
+        ranked = _by_preference([(self, versions), *others])
+        return c_files([CpuKernel(str(x.target), x._exported, own) for x, own in ranked], info)
 
     def export_model(
-        self, plan: Plan, schedules: Schedules, info: ExportInfo
+        self,
+        plan: Plan,
+        schedules: Schedules,
+        info: ExportInfo,
+        others: Sequence[tuple[Device, Schedules]] = (),
     ) -> Mapping[str, Content]:
         from tunecli.codegen.model.kernels import lowered_kernel
-        from tunecli.codegen.model.linking import link
-        from tunecli.exporters.model.cpu import model_c_files
+        from tunecli.codegen.model.linking import link, sharing_weights
+        from tunecli.exporters.model.cpu import CpuProgram, model_c_files
         from tunecli.runtime.model.weights import packed_weights
 
-        cpu = self._exported
-        program = link(plan, schedules, partial(lowered_kernel, target=cpu, here=self._here), cpu)
-        weights = packed_weights(program, plan.constants)
-        return model_c_files(plan, program, weights.data, cpu, info)
+        ranked = _by_preference([(self, schedules), *others])
+        programs = sharing_weights(
+            [
+                link(plan, own, partial(lowered_kernel, target=x._exported, here=x._here), x.cpu)
+                for x, own in ranked
+            ]
+        )
+        weights = packed_weights(programs[0], plan.constants)
+        built = [CpuProgram(str(x.target), x._exported, y) for (x, _), y in zip(ranked, programs)]
+        return model_c_files(plan, built, weights.data, info)
 
     def packing(self, dag: Dag, candidate: Candidate) -> dict[str, InputLayout]:
         from tunecli.lower.packing import packing_of
@@ -180,3 +195,10 @@ class CpuDevice:
 
         bounds = infer_bounds(state := replay(dag := dag.general, candidate.steps))
         return {x.name: packing_of(x, state, bounds, candidate.layout) for x in dag.layout_free}
+
+
+def _by_preference(versions: Sequence[tuple[Device, _T]]) -> list[tuple[CpuDevice, _T]]:
+    """In the order in which an export tries them: wider vectors first, and then more features."""
+    cpus = [(device, own) for device, own in versions if isinstance(device, CpuDevice)]
+    assert len(cpus) == len(versions)
+    return sorted(cpus, key=lambda x: (-x[0].cpu.vector_bytes, -len(exported_features(x[0].cpu))))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+from tunecli.backends.device import Versions
 from tunecli.codegen.build import KernelSpec
 from tunecli.codegen.cached import compiled_kernel
 from tunecli.codegen.listing import listing
@@ -142,12 +143,12 @@ class CudaDevice:
         return listing(KernelSpec(dag, candidate), self.gpu, form)
 
     def export(
-        self, versions: Sequence[tuple[Dag, Candidate]], info: ExportInfo
+        self, versions: Versions, info: ExportInfo, others: Sequence[object] = ()
     ) -> dict[str, bytes]:
         return ptx_files(versions, self.gpu, info)
 
     def export_model(
-        self, plan: Plan, schedules: Schedules, info: ExportInfo
+        self, plan: Plan, schedules: Schedules, info: ExportInfo, others: Sequence[object] = ()
     ) -> Mapping[str, Content]:
         program = link(plan, schedules, partial(lowered_kernel, target=self.gpu), self.gpu)
         weights = packed_weights(program, plan.constants)

@@ -21,6 +21,8 @@ from tunecli.target.target import Target
 if TYPE_CHECKING:
     from tunecli.search.space import Space
 
+Versions = Sequence[tuple[Dag, Candidate]]
+
 
 class Device(Protocol):
     @property
@@ -69,12 +71,17 @@ class Device(Protocol):
         """A candidate's code as `ir`, `passes`, `llvm` or `asm`."""
 
     def export(
-        self, versions: Sequence[tuple[Dag, Candidate]], info: ExportInfo
+        self, versions: Versions, info: ExportInfo, others: Sequence[tuple[Device, Versions]] = ()
     ) -> dict[str, bytes]:
-        """Files by name, for use without Python. Only a kernel with sizes has several versions."""
+        """Files by name, for use without Python. Only a kernel with sizes has several versions.
+        A CPU's files may also hold the kernel for `others`."""
 
     def export_model(
-        self, plan: Plan, schedules: Schedules, info: ExportInfo
+        self,
+        plan: Plan,
+        schedules: Schedules,
+        info: ExportInfo,
+        others: Sequence[tuple[Device, Schedules]] = (),
     ) -> Mapping[str, Content]:
         """Files by name, for `write_files`: the code, what describes it, and the weights."""
 

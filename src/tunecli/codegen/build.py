@@ -28,12 +28,10 @@ class KernelSpec:
 
 @dataclass(frozen=True)
 class Module:
-    """Lowered kernels that share one piece of code. Each later form is made on first use.
-    Unless they are `exported`, a CPU's functions can only be called from text added to `text`."""
+    """Lowered kernels that share one piece of code. Each later form is made on first use."""
 
     programs: tuple[Program, ...]
     target: Cpu | Gpu
-    exported: bool = True
     values: tuple[tuple[int, ...], ...] = ()  # Of the sizes, for each program.
 
     @cached_property
@@ -41,7 +39,7 @@ class Module:
         """LLVM IR."""
         if isinstance(self.target, Gpu):
             return cuda.module_text(self.programs, self.target)
-        return cpu.module_text(self.programs, self._packing, self.target, self.exported)
+        return cpu.module_text(self.programs, self._packing, self.target)
 
     def assembly(self) -> str:
         return llvm.assembly(self.text, self.target)

@@ -66,6 +66,16 @@ def constants(values: Sequence[int], dtype: DType) -> Operand:
     return Operand(f"<{', '.join(f'{_TYPES[dtype]} {v}' for v in values)}>", dtype, len(values))
 
 
+def byte_array(content: bytes) -> str:
+    """A constant, with its type."""
+    escaped = "".join(f"\\{byte:02X}" for byte in content)
+    return f'[{len(content)} x i8] c"{escaped}"'
+
+
+def c_string(text: str) -> str:
+    return byte_array(f"{text}\0".encode())
+
+
 @dataclass
 class _Scope:
     """A region that runs as a whole. Its head comes first, so it dominates all the rest."""

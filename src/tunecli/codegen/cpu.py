@@ -30,10 +30,15 @@ _PARAMETERS = "ptr %arguments, ptr %workspace, i32 %threads"
 
 
 def module_text(
-    kernels: Sequence[Program], packing: Sequence[Program], cpu: Cpu, exported: bool = True
+    kernels: Sequence[Program],
+    packing: Sequence[Program],
+    cpu: Cpu,
+    linkage: str = "",
+    attributes: Sequence[str] = (),
 ) -> str:
-    """The main functions of `kernels`, and the packers and `pack_and_run` of `packing`."""
-    writer = _ModuleWriter(cpu, "" if exported else "internal ")
+    """The main functions of `kernels`, and the packers and `pack_and_run` of `packing`. They have
+    the LLVM `attributes`, and so has any function that is added to the text."""
+    writer = _ModuleWriter(cpu, linkage)
     for program in kernels:
         writer.function(program.functions[0])
     for program in packing:
@@ -46,8 +51,8 @@ def module_text(
     # Without these two, x86 code would split 512-bit vectors in half.
     width = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
     declarations = "\n".join(writer.declarations.values())
-    attributes = f"attributes #0 = {{ nounwind {width} }}\n"
-    parts = [f'target triple = "{cpu.triple}"', *writer.definitions, declarations, attributes]
+    group = f"attributes #0 = {{ {' '.join(['nounwind', width, *attributes])} }}\n"
+    parts = [f'target triple = "{cpu.triple}"', *writer.definitions, declarations, group]
     return "\n\n".join(parts)
 
 

@@ -1,5 +1,6 @@
 """Compiles LLVM IR. LLVM only promotes registers and selects instructions."""
 
+from collections.abc import Container, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -13,6 +14,21 @@ NVPTX = "nvptx64-nvidia-cuda"
 def object_code(text: str, cpu: Cpu) -> bytes:
     with _optimised(text, _target_machine(cpu)) as module:
         return bytes(_target_machine(cpu).emit_object(module))
+
+
+def linked_text(texts: Sequence[str], public: Container[str]) -> str:
+    """One module of several, whose functions keep their own attributes. Only the `public` ones
+    can be called from outside it. Internal names may repeat from one text to the next."""
+    import llvmlite.binding as llvm
+
+    context = llvm.create_context()
+    module, *others = (llvm.parse_assembly(text, context) for text in texts)
+    for other in others:
+        module.link_in(other)
+    for function in module.functions:
+        if not function.is_declaration and function.name not in public:
+            function.linkage = "internal"
+    return str(module)
 
 
 def assembly(text: str, target: Cpu | Gpu, comments: bool = False) -> str:

@@ -15,7 +15,7 @@ class FormulaWriter:
 
     def __init__(self, sizes: Sequence[Size]) -> None:
         taken = ["min", "max", *keyword.kwlist]
-        self.names = identifiers([*taken, *(size.name for size in sizes)])[len(taken) :]
+        self.names = identifiers((size.name for size in sizes), taken)
         self._renamed: dict[Var, Index] = {
             size: Index.of(Size(name, size.limit)) for size, name in zip(sizes, self.names)
         }

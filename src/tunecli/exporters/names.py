@@ -3,7 +3,7 @@
 import ctypes
 import ctypes.util
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -33,16 +33,16 @@ class ExportInfo:
     host: str = ""
 
 
-def identifiers(names: Iterable[str]) -> list[str]:
-    """Distinct names that C and C++ both take."""
+def identifiers(names: Iterable[str], taken: Sequence[str] = ()) -> list[str]:
+    """Distinct names that C and C++ both take, and that are not `taken`."""
 
     def identifier(name: str) -> str:
         word = "_".join(re.findall("[A-Za-z0-9]+", name))[:100] or "unnamed"
-        taken = word in _RESERVED or re.search("_t$|_cast$|_(MAX|MIN|WIDTH)$", word)
+        is_reserved = word in _RESERVED or re.search("_t$|_cast$|_(MAX|MIN|WIDTH)$", word)
         word = f"n{word}" if word[0].isdigit() else word
-        return f"{word}_" if taken else word
+        return f"{word}_" if is_reserved else word
 
-    return unique_names(map(identifier, names))
+    return unique_names([*taken, *map(identifier, names)])[len(taken) :]
 
 
 def function_name(name: str) -> str:

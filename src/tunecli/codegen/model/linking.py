@@ -1,6 +1,7 @@
 """Gives each tensor of a plan its place: among the weights, or in a block of the arena."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, reduce
 from itertools import accumulate
 
@@ -50,6 +51,13 @@ def link(
         arena=plan_arena(linker.blocks),
         threads=threads,
     )
+
+
+def sharing_weights(programs: Sequence[ModelProgram]) -> list[ModelProgram]:
+    """Programs of one plan, with one memory for all their weights. It has each form once."""
+    forms = list(dict.fromkeys(weight for program in programs for weight in program.weights))
+    *starts, end = accumulate((aligned(weight.bytes) for weight in forms), initial=0)
+    return [replace(x, weights=dict(zip(forms, starts)), weight_bytes=end) for x in programs]
 
 
 class _Linker:

@@ -1,85 +1,86 @@
 """The functions of an exported model that C calls, as LLVM IR. Its header describes them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from tunecli.codegen import cpu as cpu_code
-from tunecli.codegen.builder import Builder, Operand
+from tunecli.codegen.builder import Builder, Operand, byte_array, c_string, constant
 from tunecli.codegen.indexing import Indexing
 from tunecli.codegen.model import driver
 from tunecli.codegen.model.program import ModelProgram
 from tunecli.codegen.requirements import return_if
-from tunecli.exporters.cpu import is_linux
-from tunecli.exporters.entries import BAD_SIZES, NO_MEMORY, most_threads
+from tunecli.exporters.dispatcher import CpuVersion, EntryPoint
 from tunecli.exporters.model.weights import HEADING_BYTES, WeightsFile
+from tunecli.exporters.platforms import LINUX, platform_of
+from tunecli.exporters.status import Status
 from tunecli.ir.dtype import DType
 from tunecli.ir.index import ZERO, Index, maximum
 from tunecli.lower.cpu.workspace import CACHE_LINE
 from tunecli.schedule.loops import ceil_div
-from tunecli.target.cpu import Cpu
-
-BAD_WEIGHTS, NO_FILE = 3, 4
 
 _HUGE_PAGE = 2 << 20
 _MADV_HUGEPAGE = 14
 
 
-def module_text(name: str, program: ModelProgram, weights: WeightsFile, cpu: Cpu) -> str:
-    kernels = cpu_code.module_text(program.lowered, (), cpu, exported=False)
+def add_entries(
+    version: CpuVersion, name: str, program: ModelProgram, weights: WeightsFile
+) -> None:
     calls = driver.DriverWriter(program, "internal ")
-    threads = program.threads if "@GOMP_parallel" in kernels else 1
-    writer = _EntryWriter(name, program, weights, calls.declarations)
-    parts = [
+    version.definitions += [
         *(*calls.common(), calls.arena_bytes(), calls.run()),
-        f"@model.heading = private constant {_string(weights.heading)}",
-        f"@model.mode = private constant {_string(b'rb' + bytes(1))}",
-        *(writer.load(is_linux(cpu)), writer.check(), writer.array_bytes(), writer.arena_bytes()),
-        *(writer.allocating(threads), writer.with_arena()),
+        f"@model.heading = private constant {byte_array(weights.heading)}",
+        f"@model.mode = private constant {c_string('rb')}",
     ]
-    declarations = (x for f, x in calls.declarations.items() if f"@{f}(" not in kernels)
-    return "\n\n".join([kernels, *parts, *declarations])
+    version.declarations |= calls.declarations
+    writer = _EntryWriter(version, name, program, weights)
+    version.entries += writer.load(), writer.check(), writer.array_bytes(), writer.arena_bytes()
+    version.entries += writer.allocating(), writer.with_arena()
 
 
 class _EntryWriter:
     def __init__(
-        self, name: str, program: ModelProgram, weights: WeightsFile, declarations: dict[str, str]
+        self, version: CpuVersion, name: str, program: ModelProgram, weights: WeightsFile
     ) -> None:
-        self._name, self._program, self._weights = name, program, weights
-        self._declarations = declarations
+        self._version, self._name, self._program, self._weights = version, name, program, weights
+        self._declarations = version.declarations
         self._arrays = [f"%array{n}" for n in range(len(program.arrays))]
         self._sizes = [f"%size{n}" for n in range(len(program.sizes))]
         self._size_parameters = [f"i64 {size}" for size in self._sizes]
         self._parameters = ["ptr %weights", *(f"ptr {x}" for x in self._arrays)]
         self._parameters += self._size_parameters
 
-    def load(self, on_huge_pages: bool) -> str:
+    def load(self) -> EntryPoint:
         """It asks for one byte too many, so that a file which is too long is noticed."""
         builder, size = Builder(self._declarations), self._weights.size + 1
+        on_huge_pages = platform_of(self._version.cpu.triple) is LINUX
         page = _HUGE_PAGE if on_huge_pages and size > _HUGE_PAGE else CACHE_LINE
         room = f"i64 {ceil_div(size, page) * page}"
-        builder.do("store ptr null, ptr %weights")
-        file = _library(builder, "ptr", "fopen", "ptr %path", "ptr @model.mode")
-        return_if(builder, builder.fresh(f"icmp eq {file}, null"), f"i32 {NO_FILE}")
-        memory = _library(builder, "ptr", "aligned_alloc", f"i64 {page}", room)
+        builder.do(clearing := "store ptr null, ptr %weights")
+        file = _call(builder, "ptr", "fopen", "ptr %path", "ptr @model.mode")
+        return_if(builder, builder.fresh(f"icmp eq {file}, null"), Status.NO_FILE.operand)
+        memory = _call(builder, "ptr", "aligned_alloc", f"i64 {page}", room)
 
         def read() -> list[Operand]:
             if page == _HUGE_PAGE:
-                _library(builder, "i32", "madvise", memory, room, f"i32 {_MADV_HUGEPAGE}")
-            count = _library(builder, "i64", "fread", memory, "i64 1", f"i64 {size}", file)
-            checked = builder.fresh(f"call i32 @{self._name}_check({memory}, {count})")
+                _call(builder, "i32", "madvise", memory, room, f"i32 {_MADV_HUGEPAGE}")
+            count = _call(builder, "i64", "fread", memory, "i64 1", f"i64 {size}", file)
+            checked = builder.fresh(builder.call("i32", f"{self._name}_check", [memory, count]))
             return [Operand(checked, DType.INT32)]
 
         has_memory = Operand(builder.fresh(f"icmp ne {memory}, null"), DType.BOOL)
-        (result,) = builder.choose(has_memory, read, lambda: [Operand(str(NO_MEMORY), DType.INT32)])
-        _library(builder, "i32", "fclose", file)
+        (result,) = builder.choose(
+            has_memory, read, lambda: [constant(Status.NO_MEMORY, DType.INT32)]
+        )
+        _call(builder, "i32", "fclose", file)
         builder.choose(
             Operand(builder.fresh(f"icmp eq {result}, 0"), DType.BOOL),
             lambda: builder.do(f"store {memory}, ptr %weights"),
             lambda: builder.do(builder.call("void", "free", [memory])),
         )
-        return self._defined("i32", "_load", ["ptr %path", "ptr %weights"], builder, str(result))
+        entry = _ended("_load", ["ptr %path", "ptr %weights"], builder, str(result))
+        return replace(entry, on_refusal=[clearing])
 
-    def check(self) -> str:
-        builder, refusal = Builder(self._declarations), f"i32 {BAD_WEIGHTS}"
+    def check(self) -> EntryPoint:
+        builder, refusal = Builder(self._declarations), Status.BAD_WEIGHTS.operand
         return_if(builder, builder.fresh(f"icmp ne i64 %bytes, {self._weights.size}"), refusal)
         packed, sums = self._packed(builder), [builder.slot("i64", "0") for _ in range(2)]
         with builder.loop("0", str(self._weights.packed.nbytes // 8)) as n:
@@ -91,9 +92,9 @@ class _EntryWriter:
         for total, expected in zip(sums, self._weights.checksum):
             found = builder.fresh(f"load i64, ptr {total}")
             return_if(builder, builder.fresh(f"icmp ne i64 {found}, u0x{expected:016X}"), refusal)
-        return self._defined("i32", "_check", ["ptr %weights", "i64 %bytes"], builder, "i32 0")
+        return _ended("_check", ["ptr %weights", "i64 %bytes"], builder, "i32 0")
 
-    def array_bytes(self) -> str:
+    def array_bytes(self) -> EntryPoint:
         sizes = Indexing(builder := Builder(self._declarations))
         self._needed(builder, "i64 0")
         for size, name in zip(self._program.sizes, self._sizes):
@@ -102,66 +103,61 @@ class _EntryWriter:
             length = sizes.value(maximum(Index.of(tensor.length * tensor.dtype.bytes), ZERO))
             return_if(builder, builder.fresh(f"icmp eq i32 %position, {n}"), str(length))
         parameters = ["i32 %position", *self._size_parameters]
-        return self._defined("i64", "_array_bytes", parameters, builder, "i64 0")
+        return _ended("_array_bytes", parameters, builder, "i64 0")
 
-    def arena_bytes(self) -> str:
+    def arena_bytes(self) -> EntryPoint:
         builder = Builder(self._declarations)
         needed = self._needed(builder, "i64 0")
-        return self._defined("i64", "_arena_bytes", self._size_parameters, builder, needed)
+        return _ended("_arena_bytes", self._size_parameters, builder, needed)
 
-    def allocating(self, threads: int) -> str:
+    def allocating(self) -> EntryPoint:
         builder = Builder(self._declarations)
-        needed = self._needed(builder, f"i32 {BAD_SIZES}")
-        arena = _library(builder, "ptr", "aligned_alloc", f"i64 {CACHE_LINE}", needed)
-        return_if(builder, builder.fresh(f"icmp eq {arena}, null"), f"i32 {NO_MEMORY}")
-        arguments = ", ".join([*self._parameters, arena, f"i32 {most_threads(builder, threads)}"])
-        result = builder.fresh(f"call i32 @{self._name}_with({arguments})")
+        needed = self._needed(builder, Status.BAD_SIZES.operand)
+        arena = _call(builder, "ptr", "aligned_alloc", f"i64 {CACHE_LINE}", needed)
+        return_if(builder, builder.fresh(f"icmp eq {arena}, null"), Status.NO_MEMORY.operand)
+        threads = f"i32 {self._version.most_threads(builder)}"
+        result = _call(builder, "i32", f"{self._name}_with", *self._parameters, arena, threads)
         builder.do(builder.call("void", "free", [arena]))
-        return self._defined("i32", "", self._parameters, builder, f"i32 {result}")
+        return _ended("", self._parameters, builder, result)
 
-    def with_arena(self) -> str:
+    def with_arena(self) -> EntryPoint:
         builder = Builder(self._declarations)
-        self._needed(builder, f"i32 {BAD_SIZES}")
+        self._needed(builder, Status.BAD_SIZES.operand)
         packed = self._packed(builder)
-        return_if(builder, builder.fresh("icmp eq ptr %arena, null"), f"i32 {NO_MEMORY}")
+        return_if(builder, builder.fresh("icmp eq ptr %arena, null"), Status.NO_MEMORY.operand)
         table = builder.table([*self._arrays, *self._size_words(builder)])
-        some = _library(builder, "i32", "llvm.smax.i32", "i32 %threads", "i32 1")
-        threads = _library(builder, "i32", "llvm.smin.i32", some, f"i32 {self._program.threads}")
+        some = _call(builder, "i32", "llvm.smax.i32", "i32 %threads", "i32 1")
+        threads = _call(builder, "i32", "llvm.smin.i32", some, f"i32 {self._program.threads}")
         builder.do(f"call void @{driver.RUN}(ptr {table}, ptr {packed}, ptr %arena, {threads})")
         parameters = [*self._parameters, "ptr %arena", "i32 %threads"]
-        return self._defined("i32", "_with", parameters, builder, "i32 0")
+        return _ended("_with", parameters, builder, "i32 0")
 
     def _needed(self, builder: Builder, refusal: str) -> str:
         """The arena's bytes, which are never 0. At bad sizes the function returns `refusal`."""
         table = builder.table(self._size_words(builder))
         size = builder.fresh(f"call i64 @{driver.ARENA_BYTES}(ptr {table})")
         return_if(builder, builder.fresh(f"icmp eq i64 {size}, {driver.BAD_SIZES}"), refusal)
-        return _library(builder, "i64", "llvm.smax.i64", f"i64 {size}", f"i64 {CACHE_LINE}")
+        return _call(builder, "i64", "llvm.smax.i64", f"i64 {size}", f"i64 {CACHE_LINE}")
 
     def _packed(self, builder: Builder) -> str:
         """What follows the heading. The function returns unless that is this model's."""
-        refusal = f"i32 {BAD_WEIGHTS}"
+        refusal = Status.BAD_WEIGHTS.operand
         return_if(builder, builder.fresh("icmp eq ptr %weights, null"), refusal)
         compared = "ptr %weights", "ptr @model.heading", f"i64 {HEADING_BYTES}"
-        order = _library(builder, "i32", "memcmp", *compared)
+        order = _call(builder, "i32", "memcmp", *compared)
         return_if(builder, builder.fresh(f"icmp ne {order}, 0"), refusal)
         return builder.fresh(f"getelementptr i8, ptr %weights, i64 {HEADING_BYTES}")
 
     def _size_words(self, builder: Builder) -> list[str]:
         return [builder.fresh(f"inttoptr i64 {size} to ptr") for size in self._sizes]
 
-    def _defined(
-        self, returns: str, suffix: str, parameters: Sequence[str], builder: Builder, result: str
-    ) -> str:
-        builder.do(f"ret {result}")
-        return builder.definition(f"{returns} @{self._name}{suffix}({', '.join(parameters)})")
+
+def _ended(suffix: str, parameters: Sequence[str], builder: Builder, result: str) -> EntryPoint:
+    """`result` starts with its type."""
+    builder.do(f"ret {result}")
+    return EntryPoint(result.split()[0], suffix, parameters, builder)
 
 
-def _library(builder: Builder, returns: str, function: str, *arguments: str) -> str:
-    """Calls a function of the C library or of LLVM, and gives its result with the type."""
+def _call(builder: Builder, returns: str, function: str, *arguments: str) -> str:
+    """Calls a function from outside the module, and gives its result with the type."""
     return f"{returns} {builder.fresh(builder.call(returns, function, arguments))}"
-
-
-def _string(content: bytes) -> str:
-    escaped = "".join(f"\\{byte:02X}" for byte in content)
-    return f'[{len(content)} x i8] c"{escaped}"'

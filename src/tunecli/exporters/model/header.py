@@ -3,28 +3,27 @@
 import json
 from collections.abc import Sequence
 
-from tunecli.exporters.entries import BAD_SIZES, NO_MEMORY
-from tunecli.exporters.header import block_comment, c_type, framed
-from tunecli.exporters.model.entries import BAD_WEIGHTS, NO_FILE
+from tunecli.exporters.header_parts import block_comment, c_type, framed
 from tunecli.exporters.names import MARK, ExportInfo, identifiers
+from tunecli.exporters.status import Status, status_macros
 from tunecli.ir.index import Index, Size, Var
 from tunecli.ir.printer import format_lengths
 from tunecli.models.plan import Plan
 
-_ERRORS = {
-    "NO_MEMORY": (NO_MEMORY, "There is not enough memory, or the arena is NULL."),
-    "BAD_SIZES": (BAD_SIZES, "The model cannot run at these sizes."),
-    "BAD_WEIGHTS": (BAD_WEIGHTS, "The weights are those of another export, or are damaged."),
-    "NO_FILE": (NO_FILE, "The file cannot be opened; errno says why."),
+_MEANINGS = {
+    Status.NO_MEMORY: "There is not enough memory, or the arena is NULL.",
+    Status.BAD_SIZES: "The model cannot run at these sizes.",
+    Status.BAD_WEIGHTS: "The weights are those of another export, or are damaged.",
+    Status.NO_FILE: "The file cannot be opened; errno says why.",
 }
 _EXAMPLE_SIZES = [1 << n for n in range(11)]
 
 
 def header(plan: Plan, info: ExportInfo, weight_bytes: int, remarks: Sequence[str]) -> str:
     name, arrays = info.name, [*plan.inputs.items(), *plan.outputs.items()]
-    taken = ["weights", "arena", "position", *(f"{name}_{x}" for x in (*_ERRORS, "WEIGHTS_BYTES"))]
+    taken = ["weights", "arena", "position", f"{name}_WEIGHTS_BYTES", *status_macros(name)]
     wanted = [*(text for text, _ in arrays), *(size.name for size in plan.sizes)]
-    words = identifiers([*taken, *wanted])[len(taken) :]
+    words = identifiers(wanted, taken)
     sizes = [f"int64_t {word}" for word in words[len(arrays) :]]
     pointers = [
         f"{'const ' if n < len(plan.inputs) else ''}{c_type(tensor.dtype)} *{word}"
@@ -32,7 +31,7 @@ def header(plan: Plan, info: ExportInfo, weight_bytes: int, remarks: Sequence[st
     ]
     parameters = ",\n    ".join(["const void *weights", *pointers, *sizes])
     about = [
-        *(f"{MARK}: {info.title}", f"Target: {info.target}", *remarks, ""),
+        *(f"{MARK}: {info.title}", *remarks, ""),
         *(*_described(plan, words), ""),
         "Arrays are dense and row-major. No output may overlap another array.",
         "Several threads may call these functions at once, with the same weights.",
@@ -42,8 +41,6 @@ def header(plan: Plan, info: ExportInfo, weight_bytes: int, remarks: Sequence[st
     runs = ["Runs the model. It allocates an arena for its temporaries, and frees it."]
     runs += [f"It returns {name}_BAD_SIZES if", *faults] if faults else []
     parts = [
-        "/* A function that returns an int gives 0, or one of these. */\n"
-        + "\n".join(f"#define {name}_{x} {n} /* {text} */" for x, (n, text) in _ERRORS.items()),
         f"/* The size of the file {name}.weights. */\n#define {name}_WEIGHTS_BYTES {weight_bytes}",
         "/* Reads that file and checks it. Release *weights with free(). */\n"
         f"int {name}_load(const char *path, void **weights);",
@@ -54,12 +51,12 @@ def header(plan: Plan, info: ExportInfo, weight_bytes: int, remarks: Sequence[st
         f"size_t {name}_array_bytes({', '.join(['int position', *sizes])});",
         f"{block_comment(runs)}\nint {name}(\n    {parameters});",
         "/* The same, but faster: it allocates nothing. Each call that runs needs an arena of\n"
-        " * its own, best aligned to 64 bytes. The arena's size is 0 only at bad sizes.\n"
+        " * its own, best aligned to 64 bytes. The arena's size is 0 only where it cannot run.\n"
         " * It uses no more threads than it was tuned for. */\n"
         f"size_t {name}_arena_bytes({', '.join(sizes) or 'void'});\n"
         f"int {name}_with(\n    {parameters},\n    void *arena,\n    int threads);",
     ]
-    return framed(name, about, parts)
+    return framed(name, about, _MEANINGS, parts)
 
 
 def _described(plan: Plan, words: Sequence[str]) -> list[str]:
