@@ -6,13 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tunecli.api import models
-from tunecli.api.checking import verify
 from tunecli.api.keywords import command_spelling
 from tunecli.api.model_options import refuse_for_model, refuse_without_model, require_log
-from tunecli.backends.choice import DeviceUse, device_for_task
-from tunecli.backends.fitting import best_fits, for_target, versions_by_workload
 from tunecli.dag.graph import unique_names
-from tunecli.errors import CheckError
+from tunecli.errors import warn
 from tunecli.exporters.folder import write_files
 from tunecli.exporters.names import ExportInfo, function_name
 from tunecli.frontend.definitions import Args, Arguments, Definitions, is_source
@@ -23,19 +20,23 @@ from tunecli.models.onnx.file import is_model
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Record
 from tunecli.records.selection import Selection, required_workload, with_arguments
+from tunecli.tuning.exporting.kernels import KernelVersion, VersionChooser
+from tunecli.tuning.exporting.targets import requested_targets
 from tunecli.tuning.options import TuneOptions
 from tunecli.validation.inputs import Inputs
 
 
 @dataclass(frozen=True)
 class Exported:
-    """A kernel whose sizes vary has several `versions`, of which `record` is the last."""
+    """`target` is that of the first of the `targets`. Where its sizes vary it has several
+    `versions`, of which `record` is the last."""
 
     record: Record
     name: str
     target: str
     files: list[Path]
     versions: tuple[Record, ...] = ()
+    targets: Sequence[KernelVersion] = ()
 
 
 @command_spelling()
@@ -46,7 +47,7 @@ def export(
     record: int | None = None,
     workload: str | Path | Function | None = None,
     args: Args = None,
-    target: str | None = None,
+    target: str | Sequence[str] | None = None,
     rewrites: bool = True,
     sizes: SizeValues | None = None,
     inputs: Inputs | None = None,
@@ -59,46 +60,45 @@ def export(
     log, is checked first. The only files that are replaced are those of an earlier export.
     Without `rewrites`, it passes over records that use one, such as online softmax.
 
+    An export for C has a version for each CPU in `target`, or by default for each that the log was
+    tuned for, and runs the best one that it can.
+
     With an ONNX model as the `workload`, it writes the whole model with its weights. That is
     checked first, at the `sizes` and on the `inputs`.
     """
     require_log(log)
+    targets = requested_targets(target)
     if is_model(workload):
         refuse_for_model(record=record, args=args)
         options = TuneOptions(inputs=inputs, rewrites=rewrites, sizes=sizes, precision=precision)
-        return [models.export_model(workload, log, Path(output), target, options)]
+        return [models.export_model(workload, log, Path(output), targets, options)]
     refuse_without_model(size=sizes, input=inputs, precision=precision)
     reader, folder = LogReader(log), Path(output)
-    chosen = for_target(Selection(record, rewrites=rewrites).of(reader), target, reader.name)
+    best = Selection(record, rewrites=rewrites).of(reader)
     if isinstance(workload, str) and not (is_source(workload) or split_name(workload)[0].is_file()):
-        chosen = required_workload(chosen, workload, reader.name)
+        best = required_workload(best, workload, reader.name)
         if args is not None:
-            chosen = with_arguments(chosen, Arguments.of(args).by_position())
+            best = with_arguments(best, Arguments.of(args).by_position())
         workload = args = None
     definitions = Definitions(workload, args)
-    records = definitions.scheduled(best_fits(chosen, target, each_device=True))
-    kernels = versions_by_workload(records, target)
+    chooser = VersionChooser(definitions, record is not None, bool(workload), rewrites)
+    kernels = chooser.kernels(best, targets, reader.name)
+    if workload or targets:
+        for message in reader.warnings():
+            warn(message)
+        definitions.warn_of_defining_knobs()
     files: dict[str, bytes] = {}
     exported = []
-    for versions, name in zip(kernels, _names([each[-1] for each in kernels])):
-        for each in versions:
-            if error := each.result.error:
-                raise CheckError(
-                    f"record {each.number} failed as {error.label}, so it is not exported"
-                )
-            if target or workload or not each.link:
-                (check,) = verify(
-                    log, record=each.number, workload=workload, args=args, target=target
-                )
-                if check.reason:
-                    raise CheckError(f"record {each.number} is not exported: {check.reason}")
-        last = versions[-1]
-        device = device_for_task(last.task, target, DeviceUse.NEVER)
+    for versions, name in zip(kernels, _names([each[0].records[-1] for each in kernels])):
+        (device, schedules), *others = [
+            (each.device, [(definitions.dag(x), x.candidate) for x in each.records])
+            for each in versions
+        ]
+        *_, last = records = tuple(versions[0].records)
         info = ExportInfo(name, last.task.workload_title, str(device.target), last.host)
-        own = device.export([(definitions.dag(each), each.candidate) for each in versions], info)
-        files |= own
+        files |= (own := device.export(schedules, info, others))
         paths = [folder / file for file in own]
-        exported.append(Exported(last, name, info.target, paths, tuple(versions)))
+        exported.append(Exported(last, name, info.target, paths, records, versions))
     write_files(folder, files)
     return exported
 

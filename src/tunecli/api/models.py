@@ -1,31 +1,28 @@
 """What the public functions do when their workload is an ONNX model."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tunecli.backends.choice import DeviceUse
-from tunecli.errors import CheckError
 from tunecli.exporters.folder import write_files
 from tunecli.exporters.names import ExportInfo, function_name
-from tunecli.tuning.model.from_log import logged_job, on_this_machine
+from tunecli.tuning.exporting.models import ModelVersion, model_versions
 from tunecli.tuning.model.importing import open_and_import
 from tunecli.tuning.model.job import ModelJob, model_device, model_job
-from tunecli.tuning.model.recheck import first_failure, verify_kernels
-from tunecli.tuning.model.untimed import checked_model
 from tunecli.tuning.options import TuneOptions
 from tunecli.validation.models.check import ModelCheck
 
 
 @dataclass(frozen=True)
 class ExportedModel:
-    """`job` has the records of its layers, and a device that says where it was checked."""
+    """`target` and `check` are those of the first of the `targets`."""
 
     name: str
     target: str
     files: list[Path]
     check: ModelCheck
-    job: ModelJob = field(repr=False)
+    targets: Sequence[ModelVersion]
 
 
 def untuned_job(what: Any, options: TuneOptions) -> ModelJob:
@@ -34,23 +31,12 @@ def untuned_job(what: Any, options: TuneOptions) -> ModelJob:
 
 
 def export_model(
-    what: Any, log: str | Path, folder: Path, target: str | None, options: TuneOptions
+    what: Any, log: str | Path, folder: Path, targets: Sequence[str], options: TuneOptions
 ) -> ExportedModel:
-    """Of a model that is too large for the emulator, at least the kernels are checked."""
-    job = logged_job(what, log, target, options, DeviceUse.NEVER)
-    here = on_this_machine(job)
-    if not here.can_run and (reason := first_failure(here, verify_kernels(here))):
-        raise CheckError(f"{job.plan.name} is not exported: {reason}")
-    checked, plan, record = checked_model(here), job.plan, next(iter(job.logged.values()))
-    info = ExportInfo(function_name(plan.name), plan.name, str(job.device.target), record.host)
-    schedules, check = checked.schedules, checked.check
-    del checked  # It holds a copy of the weights.
-    files = job.device.export_model(plan, schedules, info)
-    write_files(folder, files)
-    return ExportedModel(
-        info.name,
-        info.target,
-        [folder / x for x in files],
-        check,
-        job if job.device.target.device == "cpu" else here,
-    )
+    first, *others = versions = model_versions(what, log, targets, options)
+    plan, device = first.job.plan, first.job.device
+    host = next((record.host for record in first.job.logged.values()), "")
+    info = ExportInfo(function_name(plan.name), plan.name, str(device.target), host)
+    further = [(each.job.device, each.schedules) for each in others]
+    write_files(folder, files := device.export_model(plan, first.schedules, info, further))
+    return ExportedModel(info.name, info.target, [folder / x for x in files], first.check, versions)

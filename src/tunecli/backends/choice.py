@@ -39,8 +39,11 @@ class DeviceOptions:
 _DEFAULTS = DeviceOptions()
 
 
-def target_set(texts: str | Sequence[str], host: str | None = None) -> TargetSet:
-    return parse_targets([texts] if isinstance(texts, str) else texts, LIBRARY_DEVICES, host)
+def target_set(
+    texts: str | Sequence[str], host: str | None = None, several_cpus: bool = False
+) -> TargetSet:
+    listed = [texts] if isinstance(texts, str) else texts
+    return parse_targets(listed, LIBRARY_DEVICES, host, several_cpus)
 
 
 def one_target(text: str) -> Target:

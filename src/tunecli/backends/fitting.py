@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tunecli.backends.choice import DeviceOptions, DeviceUse, device_for, one_target
 from tunecli.errors import TargetError
-from tunecli.records.record import Machine, Record
+from tunecli.records.record import Machine, Record, Task
 from tunecli.target.sets import lacks_device
 from tunecli.target.target import DEVICES
 
@@ -70,9 +70,13 @@ def versions_by_workload(
 
 def _code_of(record: Record) -> tuple[object, ...]:
     """Equal for records that can be versions of one kernel."""
-    task = record.task
+    return record.task.target, definition_of(record.task)
+
+
+def definition_of(task: Task) -> tuple[object, ...]:
+    """Equal for tasks that differ only in their targets, machines and values of the sizes."""
     general = {name: part for name, part in (task.definition or {}).items() if name != "at"}
-    return task.target, list(task.sizes), general
+    return task.workload_title, task.kind, list(task.sizes) or task.digest, general
 
 
 def best_fits(

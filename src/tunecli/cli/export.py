@@ -1,18 +1,11 @@
 """`tunecli export`."""
 
-from __future__ import annotations
-
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from tunecli.cli import options
 from tunecli.cli.outcome import Outcome, reporting
-
-if TYPE_CHECKING:
-    from tunecli.api.exporting import Exported
-    from tunecli.cli.terminal import Terminal
 
 
 @click.command()
@@ -31,7 +24,12 @@ if TYPE_CHECKING:
 @options.sizes
 @options.inputs
 @options.precision
-@options.target
+@click.option(
+    "--target",
+    multiple=True,
+    metavar="T",
+    help="In place of the log's own. Repeat it for a version for each of several CPUs.",
+)
 @options.rewrites
 @reporting
 def export(log: str, args: str | None, **rest: Any) -> Outcome:
@@ -41,31 +39,9 @@ def export(log: str, args: str | None, **rest: Any) -> Outcome:
     checks the whole model, and writes it with its weights.
     """
     from tunecli.api import exporting
+    from tunecli.cli.export_summary import kernels_outcome, model_outcome
 
     found = exporting.export(log, args=options.optional_arguments(args), **rest)
     if found and not isinstance(found[0], exporting.Exported):
-        from tunecli.cli.model.recheck import export_outcome
-
-        return export_outcome(found[0])
-    exported = [each for each in found if isinstance(each, exporting.Exported)]
-    kernels = [
-        {
-            "record": each.record.number,
-            "records": [version.number for version in each.versions],
-            "workload": each.record.task.key,
-            "name": each.name,
-            "target": each.target,
-            "files": list(map(str, each.files)),
-        }
-        for each in exported
-    ]
-    return Outcome({"kernels": kernels}, partial(_show, exported))
-
-
-def _show(exported: list[Exported], terminal: Terminal) -> None:
-    for each in exported:
-        records = ", ".join(str(version.number) for version in each.versions)
-        noun = "records" if len(each.versions) > 1 else "record"
-        terminal.line(f"{each.record.task.workload_title}, {noun} {records}", "bold")
-        files = " ".join(map(str, each.files))
-        terminal.fields([("target", each.target), ("files", files)])
+        return model_outcome(found[0])
+    return kernels_outcome([each for each in found if isinstance(each, exporting.Exported)])

@@ -37,9 +37,13 @@ def lacks_device(subject: str, wanted: str, kinds: Sequence[str]) -> TargetError
 
 
 def parse_targets(
-    texts: Sequence[str], libraries: Mapping[str, str], host: str | None = None
+    texts: Sequence[str],
+    libraries: Mapping[str, str],
+    host: str | None = None,
+    several_cpus: bool = False,
 ) -> TargetSet:
-    """Each text may be a comma list. `libraries` has the device of each library that there is."""
+    """Each text may be a comma list. `libraries` has the device of each library that there is.
+    Each kind is given once, but for an export there may be `several_cpus`."""
     entries = [entry for text in texts for entry in _entries(text, libraries)]
     ordinary = [parse_target(x) for x in entries if not _is_library(x, libraries)]
     wanted = [x for x in entries if _is_library(x, libraries)]
@@ -55,7 +59,8 @@ def parse_targets(
     spellings = [t for t in ordinary if t.libraries and not t.without("libs", "host").options]
     own = [t for t in ordinary if t not in spellings]
     own += [t for t in spellings if all(t.kind != other.kind for other in own)][:1]
-    for names in ([target.kind for target in own], wanted):
+    kinds = [target.kind for target in own if not (several_cpus and target.device == "cpu")]
+    for names in (kinds, wanted):
         for name in (name for name in names if names.count(name) > 1):
             raise TargetError(f"the target {name} is given twice; give each kind once")
     for name in wanted:

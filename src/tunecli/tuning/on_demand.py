@@ -93,7 +93,7 @@ def _new_records(
     definitions: Sequence[Definition], device: Device, options: TuneOptions, stopwatch: Stopwatch
 ) -> list[Record]:
     if options.seconds is None:
-        return _first_choices(definitions, device, options)
+        return first_choice_records(definitions, device, options)
     reports = _reports(definitions, options, stopwatch)
     with recorded_warnings(withheld=True):
         usable_records(options)  # So that the next start finds the log in the cache.
@@ -104,10 +104,10 @@ def _new_records(
     warn(f"the time ended before {titles} was tuned, so it gets the first choice")
     rest = [report.definition for report in lacking]
     tuned = [report.best for report in reports if report.best]
-    return tuned + _first_choices(rest, device, _options_for(rest, options))
+    return tuned + first_choice_records(rest, device, _options_for(rest, options))
 
 
-def _first_choices(
+def first_choice_records(
     definitions: Sequence[Definition], device: Device, options: TuneOptions
 ) -> list[Record]:
     """They are kept only if every definition got one, since a failure may pass."""

@@ -1,10 +1,9 @@
-"""What `verify`, `replay` and `export` show of a model."""
+"""What `verify` and `replay` show of a model."""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from tunecli.api.models import ExportedModel
 from tunecli.cli.formatting import counted, duration, one_line
 from tunecli.cli.model.layers import layer_tables
 from tunecli.cli.model.summary import (
@@ -97,32 +96,3 @@ def _show_replay(
         ("kernels", describe_layers(summary.plan)),
     ]
     summary.show(terminal, fields)
-
-
-def export_outcome(exported: ExportedModel) -> Outcome:
-    job, numbers = exported.job, [record.number for record in exported.job.logged.values()]
-    kernel = {
-        "record": numbers[-1],
-        "records": numbers,
-        "workload": job.plan.name,
-        "name": exported.name,
-        "target": exported.target,
-        "files": list(map(str, exported.files)),
-    }
-    data = {
-        "kernels": [kernel],
-        "model": model_as_json(job, exported.check) | {"target": exported.target},
-    }
-    return Outcome(data, partial(_show_export, exported))
-
-
-def _show_export(exported: ExportedModel, terminal: Terminal) -> None:
-    plan = exported.job.plan
-    terminal.line(f"{one_line(plan.name)}, {describe_layers(plan)}", "bold")
-    terminal.fields(
-        [
-            ("target", exported.target),
-            *check_fields(exported.check, exported.job.device),
-            *labelled("files", map(str, exported.files)),
-        ]
-    )

@@ -1,0 +1,1 @@
+"""Finds and checks the schedules that an export holds for each of its targets."""
