@@ -48,12 +48,13 @@ def _is_dense(inverse: Inverse) -> bool:
 
 
 def _in_storage_order(load: Load, axes: Sequence[Var]) -> list[Var]:
-    """The longest axis of each dimension in the tensor's order, after those of windows."""
+    """The longest axis of each dimension in the tensor's order. The others, such as a window's,
+    come after the first, which in a recurrence must count the steps."""
     main = []
     for index in load.indices:
         own = [axis for axis in axes if axis in variables_in([index]) and axis not in main]
         main += sorted(own, key=lambda axis: nominal_count([axis.length]))[-1:]
-    return [*(axis for axis in axes if axis not in main), *main]
+    return [*main[:1], *(axis for axis in axes if axis not in main), *main[1:]]
 
 
 def _scattered(load: Load, term: Term, nest: Sequence[Var]) -> Tensor:

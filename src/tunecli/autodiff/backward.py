@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from tunecli.autodiff.reverse import gradients
-from tunecli.autodiff.terms import Term, axes_over, gradient_name, read, stage
+from tunecli.autodiff.shifts import is_cancelled, with_finite_shifts
+from tunecli.autodiff.terms import copied, gradient_name, input_like
 from tunecli.dag.graph import Copy, Dag
 from tunecli.dag.operation import Placeholder
 from tunecli.dag.serial import dag_from_json, dag_to_json
@@ -25,21 +26,21 @@ def backward_dag(dag: Dag, wanted: Sequence[int]) -> Dag:
 def backward_tensors(dag: Dag, wanted: Sequence[int]) -> list[Tensor]:
     """The inputs and the outputs of `backward_dag`, as a workload returns them."""
     # A stored graph has one node for equal expressions, so equal graphs get equal backward passes.
-    forward = _of_tensors(dag_from_json(dag_to_json(dag.general)))
+    stored = dag_from_json(dag_to_json(dag.general))
+    shifts = [op for op in stored.computes if is_cancelled(op, stored)]
+    forward = _of_tensors(with_finite_shifts(stored, shifts))
     sources = [forward.inputs[n] for n in wanted]
     results = [tensor for tensor in forward.outputs if tensor.dtype.is_float]
     for tensor in (x for x in sources if not x.dtype.is_float):
         raise GradientError(f"{tensor.name} is {tensor.dtype}, and only floats have gradients")
     if not (sources and results):
         raise GradientError(f"there is no float {'output' if sources else 'input'}, so no gradient")
-    seeds = {x: Tensor(gradient_name(x), x.lengths, x.dtype) for x in results}
-    for seed in seeds.values():
-        seed.op = Placeholder(seed)
+    seeds = {x: input_like(gradient_name(x), x) for x in results}
     arguments = [x for x in (*forward.inputs, *seeds.values()) if isinstance(x, Tensor)]
-    for source, gradient in zip(sources, gradients(forward.computed, seeds, sources)):
+    varying = [op for op, old in zip(forward.computed, stored.computed) if old not in shifts]
+    for source, gradient in zip(sources, gradients(varying, seeds, sources)):
         if gradient in arguments or gradient in forward.tensors:
-            axes = axes_over(source.lengths)
-            gradient = stage("", axes, Term(read(gradient, axes)))
+            gradient = copied(gradient)
         gradient.name = gradient_name(source)
         arguments.append(gradient)
     return arguments

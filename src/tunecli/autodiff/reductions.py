@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tunecli.autodiff.terms import Term, read, stage
+from tunecli.autodiff.terms import Term, defined, read, stage
 from tunecli.dag.operation import Compute, Reducer
 from tunecli.dag.promotion import unrounded
 from tunecli.dag.value import Value, apply
@@ -11,14 +11,16 @@ from tunecli.ir.conditions import conjuncts
 from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, Select
 
 
-def has_rule(reducer: Reducer, position: int) -> bool:
-    """Whether `term_gradient` takes that result of the reducer."""
-    return bool(_merge_of(reducer, position) or _chosen_with(reducer, position))
+def has_rule(op: Compute, position: int) -> bool:
+    """Whether `term_gradient` takes that result."""
+    reducer = op.reducer
+    return not reducer or bool(_merge_of(reducer, position) or _chosen_with(reducer, position))
 
 
 def term_gradient(op: Compute, position: int, gradient: Term) -> Term:
-    """For one result of the reduction. Terms that tie for a maximum share its gradient."""
-    assert op.reducer
+    """For one result of the compute. Terms that tie for a maximum share its gradient."""
+    if not op.reducer:
+        return gradient
     where, own = tuple(conjuncts(op.where)), op.body[position]
     result = read(op.outputs[position], op.axes)
     match _merge_of(op.reducer, position):
@@ -39,12 +41,16 @@ def _stored(value: Expr) -> Value:
 
 
 def _shared(op: Compute, gradient: Term, wins: Sequence[Expr]) -> Term:
-    dtype, conditions = gradient.value.dtype, (*conjuncts(op.where), *wins)
-    one = Term(Const(1, dtype.arithmetic), conditions, op.reduce_axes)
-    ties = Value(read(stage(f"{op.name}.ties", op.axes, one), op.axes))
+    dtype, name = gradient.value.dtype, f"{op.name}.ties"
+    one, adds = (
+        Term(Const(1, dtype.arithmetic), tuple(wins)),
+        Reducer.built_in("add", dtype.arithmetic),
+    )
+    (counts,) = defined(replace(op, name=name, body=(one.guarded,), reducer=adds), [name])
+    ties = Value(read(counts, op.axes))
     value = unrounded((Value(gradient.value) / apply("max", ties, 1)).expr, dtype)
     share = stage(f"{op.name}.share", op.axes, replace(gradient, value=value))
-    return replace(gradient, value=read(share, op.axes)).under(*conditions)
+    return replace(gradient, value=read(share, op.axes)).under(*conjuncts(op.where), *wins)
 
 
 def _merge_of(reducer: Reducer, position: int) -> str | None:

@@ -1,19 +1,27 @@
 """The reverse pass over a list of operations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import cast
 
 from tunecli.autodiff.accesses import transposed
 from tunecli.autodiff.derivatives import adjoints
+from tunecli.autodiff.folds import folded, running_product
 from tunecli.autodiff.padding import with_padded_factors
+from tunecli.autodiff.primitives import of_running_sum, of_scatter, of_sort
+from tunecli.autodiff.ragged import entries_of
+from tunecli.autodiff.recurrences import of_recurrence
 from tunecli.autodiff.reductions import has_rule, term_gradient
 from tunecli.autodiff.terms import Term, axes_over, gradient_name, read, stage, total, zeros
-from tunecli.dag.operation import Compute, Operation, Primitive
-from tunecli.dag.ragged import ragged_axes
-from tunecli.dag.tensor import Tensor
-from tunecli.errors import GradientError
+from tunecli.dag.graph import stage_order
+from tunecli.dag.operation import Compute, Operation
+from tunecli.dag.primitives.recurrence import Recurrence
+from tunecli.dag.primitives.scan import Scan
+from tunecli.dag.primitives.scatter import Scatter
+from tunecli.dag.primitives.sort import Sort
+from tunecli.dag.tensor import Tensor, producers_of
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.conditions import is_padding
-from tunecli.ir.expr import Expr, Load
+from tunecli.ir.expr import Load
 from tunecli.ir.index import Index, Var
 from tunecli.ir.simplify import as_index, simplify
 
@@ -65,26 +73,56 @@ class _ReversePass:
 
     def visit(self, op: Operation) -> None:
         reached = [n for n, tensor in enumerate(op.outputs) if self._terms.get(tensor)]
-        if reached and isinstance(op, Compute):
+        if not reached:
+            return
+        if isinstance(op, Compute) and all(has_rule(op, n) for n in reached):
             self._visit_compute(op, reached)
-        elif reached and isinstance(op, Primitive):
-            raise GradientError(f"{op.name} has no gradient: it is a {op.kind}")
+            return
+        given = {x: self.gradient(x) for x in op.outputs if x in self._terms}
+        for tensor, gradient in self._of_inputs(op, given):
+            self.add(tensor, gradient)
+
+    def _of_inputs(
+        self, op: Operation, given: Mapping[Buffer, Tensor]
+    ) -> Iterable[tuple[Buffer, Tensor]]:
+        """For an operation that is differentiated as a whole."""
+        sources, inputs = (
+            [x for x in dict.fromkeys(op.inputs) if x in self._terms],
+            cast(Sequence[Tensor], op.inputs),
+        )
+        match op:
+            case Recurrence():
+                return of_recurrence(op, given, sources, gradients)
+            case Scatter():
+                return zip((op.data, op.updates), of_scatter(op, inputs, given[op.outputs[0]]))
+            case Sort():
+                return [(op.data, of_sort(op, inputs[0], given[op.values]))] if op.values else []
+            case Scan(mode="add"):
+                return [(op.data, of_running_sum(op, inputs[0], given[op.output]))]
+            case Scan():
+                equals = [running_product(op)]
+            case Compute():
+                equals = folded(op)
+        earlier = producers_of(inputs)
+        added = [
+            x for x in stage_order(equals, producers_of(equals)) if x.outputs[0] not in earlier
+        ]
+        seeds: dict[Buffer, Tensor] = {
+            x: given[y] for x, y in zip(equals, op.outputs) if y in given
+        }
+        return zip(sources, gradients(added, seeds, sources))
 
     def _visit_compute(self, op: Compute, reached: Sequence[int]) -> None:
-        seeds = [(op.body[n], self._seed(op, n)) for n in reached]
-        stored: dict[Expr, Expr] = {}
-        if op.reducer:
-            if not all(has_rule(op.reducer, n) for n in reached) or any(
-                x.starts for x in ragged_axes(op)
-            ):
-                raise GradientError(f"{op.name} has no gradient: its reducer has no rule")
-            seeds = [(x, term_gradient(op, n, seed)) for n, (x, seed) in zip(reached, seeds)]
-        else:
-            results = zip(op.body, op.outputs)
-            stored = {x: read(tensor, op.axes) for x, tensor in results if not x.dtype.is_half}
+        seeds = [(op.body[n], term_gradient(op, n, self._seed(op, n))) for n in reached]
+        results = () if op.reducer else zip(op.body, op.outputs)
+        stored = {x: read(tensor, op.axes) for x, tensor in results if not x.dtype.is_half}
+        entries = entries_of(op)
         for load, term in adjoints(seeds, self._terms, stored):
-            own = transposed(load, term, op.all_axes, self._axes[load.buffer])
-            self._terms[load.buffer].append(own)
+            at, terms = self._axes[load.buffer], self._terms[load.buffer]
+            if entries:
+                terms.append(transposed(*entries.of(load, term), entries.axes, at))
+            else:
+                terms.append(transposed(load, term, op.all_axes, at))
 
     def _seed(self, op: Compute, position: int) -> Term:
         """The gradient of a result, in the compute's axes. That of a padded tensor is passed on

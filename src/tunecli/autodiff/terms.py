@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from tunecli.dag.dimensions import dimension
 from tunecli.dag.operation import Compute, Reducer
 from tunecli.dag.sizes import with_safe_reads
-from tunecli.dag.tensor import Tensor
+from tunecli.dag.tensor import Tensor, placeholder
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.conditions import conjunction, conjuncts
 from tunecli.ir.expr import FALSE, TRUE, Const, Expr, Load, binary, loads, rewrite, select
@@ -97,6 +98,15 @@ def stage(name: str, axes: Sequence[Var], term: Term) -> Tensor:
 
 def zeros(name: str, like: Buffer) -> Tensor:
     return stage(name, axes_over(like.lengths), Term(Const(0, like.dtype)))
+
+
+def copied(tensor: Buffer) -> Tensor:
+    axes = axes_over(tensor.lengths)
+    return stage(tensor.name, axes, Term(read(tensor, axes)))
+
+
+def input_like(name: str, like: Buffer) -> Tensor:
+    return placeholder(list(map(dimension, like.lengths)), like.dtype, name)
 
 
 def gradient_name(tensor: Buffer) -> str:
