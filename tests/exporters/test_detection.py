@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import pytest
-from c_programs import HASWELL, compiled, needs, on_x86, run
 
+from c_programs import HASWELL, compiled, needs, on_x86, run
 from tunecli.codegen.builder import Builder
 from tunecli.codegen.llvm import object_code
 from tunecli.exporters.detection import Detector

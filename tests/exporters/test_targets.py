@@ -2,10 +2,10 @@
 
 import onnx
 import pytest
-from c_programs import AVX512, HASWELL, OLDEST, on_x86
 from onnx_texts import perceptron
 
 import tunecli
+from c_programs import AVX512, HASWELL, OLDEST, on_x86
 from commands import cli, cli_json
 from support import MATMUL
 

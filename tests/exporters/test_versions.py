@@ -4,8 +4,8 @@ import subprocess
 
 import numpy as np
 import pytest
-from c_programs import AVX512, CPP, HASWELL, OLDEST, C, compiled, needs, on_x86, run
 
+from c_programs import AVX512, CPP, HASWELL, OLDEST, C, compiled, needs, on_x86, run
 from hand_made_plans import assert_close, device, residual_net, schedules_of, size
 from tunecli import te
 from tunecli.dag.sizes import fixed_at
