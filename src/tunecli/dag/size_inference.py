@@ -1,12 +1,14 @@
 """Finds a graph's sizes from the shapes of arrays, and words what is wrong with those."""
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tunecli.dag.operation import Requirement
+from tunecli.dag.sizes import format_sizes
 from tunecli.errors import ArgumentError
 from tunecli.ir.buffer import Buffer
-from tunecli.ir.index import Index, Var, length_at
+from tunecli.ir.index import Index, Length, Var, length_at
 from tunecli.ir.printer import format_length, format_lengths
 
 
@@ -38,11 +40,29 @@ class SizeInference:
         while solved := [side for side in pending if self._take(*side)]:
             pending = [side for side in pending if side not in solved]
 
+    def checked(
+        self, function: str, sizes: Sequence[Var], requirements: Iterable[Requirement]
+    ) -> tuple[int, ...]:
+        """The values of the sizes, if all are known and the function can run with them."""
+        if missing := [size.name for size in sizes if size not in self.values]:
+            raise ArgumentError(
+                f"the arrays of {function} do not tell {', '.join(missing)}; add {missing[0]}=..."
+            )
+        for requirement in requirements:
+            if not requirement.holds(self.values):
+                known = format_sizes({size.name: self.values[size] for size in sizes})
+                raise ArgumentError(f"{function} cannot run with {known}: {requirement.text}")
+        return tuple(self.values[size] for size in sizes)
+
+    def value_of(self, length: Length) -> int:
+        """All of its sizes must be known."""
+        return length_at(length, self.values)
+
     def _take(self, length: Index, actual: int, place: str) -> bool:
         """Whether all the sizes of the length are known now."""
         match list(length.variables - self.values.keys()):
             case []:
-                if (expected := length_at(length, self.values)) != actual:
+                if (expected := self.value_of(length)) != actual:
                     raise ArgumentError(self._conflict(length, expected, actual, place))
                 return True
             case [size] if length == Index.of(size):

@@ -4,6 +4,7 @@ import ctypes
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from math import prod
 from typing import Any, cast
 
@@ -124,21 +125,24 @@ def _device_view(value: Any, name: str, stream: Stream) -> DeviceArray | None:
     return DeviceArray(address, shape, dtype, size, tensor.device, capsule, stream)
 
 
+def tracks_gradient(value: Any) -> bool:
+    """Whether PyTorch would record an operation on the value for its backward pass."""
+    torch = _torch_of(value)
+    return bool(torch and getattr(value, "requires_grad", False) and torch.is_grad_enabled())
+
+
 def _detached(value: Any) -> Any:
     """PyTorch does not export a tensor that requires gradients."""
     return value.detach() if getattr(value, "requires_grad", False) else value
 
 
-def _host_view(value: Any, name: str) -> Any:
+def host_view(value: Any, name: str) -> Any:
     """An array in main memory as numpy sees it, without a copy; anything else as it is."""
     if not is_foreign(value):
         return value
     try:
-        if not (torch := _torch_of(value)):
-            return np.from_dlpack(value)
-        if value.dtype is torch.bfloat16:  # numpy's DLPack does not know it.
-            return value.detach().view(torch.int16).numpy().view(DType.named("bfloat16").value)
-        return _detached(value).numpy()
+        torch = _torch_of(value)
+        return array_of_tensor(torch, value) if torch else np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(f"{name} does not lend its memory: {error}") from None
 
@@ -146,12 +150,27 @@ def _host_view(value: Any, name: str) -> Any:
 def converted_like(array: Array, model: Any) -> Any:
     """A numpy array as the kind of array that `model` is, without a copy."""
     if torch := _torch_of(model):
-        if array.dtype.name == "bfloat16":
-            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-        return torch.from_numpy(array)
+        return tensor_of_array(torch, array)
     namespace = getattr(model, "__array_namespace__", None)
     convert = getattr(namespace() if namespace else _package_of(model), "from_dlpack", None)
     return convert(array) if convert else array
+
+
+def array_of_tensor(torch: Any, tensor: Any) -> Any:
+    if tensor.dtype is torch.bfloat16:  # PyTorch does not know numpy's.
+        return tensor.view(torch.int16).numpy().view(_bfloat16())
+    return (tensor.detach() if tensor.requires_grad else tensor).numpy()
+
+
+def tensor_of_array(torch: Any, array: Array) -> Any:
+    if array.dtype.kind == "V":  # Only bfloat16 is of this kind.
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+@cache
+def _bfloat16() -> np.dtype[Any]:
+    return np.dtype(DType.named("bfloat16").value)
 
 
 def _package_of(value: Any) -> Any:
@@ -166,7 +185,7 @@ def input_array(value: Any, name: str, dtype: str, stream: Stream) -> AnyArray:
     """A C-contiguous array, copied only if need be. Only a Python number is given the `dtype`."""
     if not is_on_gpu(value):
         number = type(value) in (int, bool) or (type(value) is float and "float" in dtype)
-        view = _host_view(value, name)
+        view = host_view(value, name)
         try:
             return np.asarray(view, dtype if number else None, order="C")
         except (OverflowError, ValueError) as error:
@@ -183,7 +202,7 @@ def input_array(value: Any, name: str, dtype: str, stream: Stream) -> AnyArray:
 
 def output_array(value: Any, name: str, stream: Stream) -> AnyArray:
     """A view through which `value` can be written."""
-    array = _device_view(value, name, stream) if is_on_gpu(value) else _host_view(value, name)
+    array = _device_view(value, name, stream) if is_on_gpu(value) else host_view(value, name)
     on_host = isinstance(array, np.ndarray) and array.flags.c_contiguous and array.flags.writeable
     if not (on_host or isinstance(array, DeviceArray)):
         raise ArgumentError(f"{name} must be a writable, C-contiguous array")

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+from numpy import ndarray
 
 from tunecli.dag.graph import Dag
-from tunecli.errors import ArgumentError
+from tunecli.dag.serial import dag_to_json, digest
+from tunecli.dag.sizes import requirements
+from tunecli.errors import ArgumentError, warn
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.printer import format_length
 from tunecli.runtime.arrays import (
@@ -24,7 +28,9 @@ from tunecli.runtime.arrays import (
     new_output,
     output_array,
     overlap,
+    tracks_gradient,
 )
+from tunecli.runtime.function import ArrayFunction, ShapeRules, each_of, one_or_all, untraced
 from tunecli.runtime.streams import Stream, stream_for
 
 # Takes the unbound inputs and `out`, and returns whether it could do the call.
@@ -96,13 +102,16 @@ def format_parameters(parameters: Sequence[Parameter]) -> str:
     return ", ".join(f"{p.name}: {p.dtype}[{', '.join(map(str, p.shape))}]" for p in parameters)
 
 
-class Kernel:
+class Kernel(ArrayFunction):
     """Call it with its `inputs`, by position or by name. It returns its output, or a tuple of
     them, and writes them into `out=` if that is given. Several threads may call it at once.
     With arrays on a GPU, `stream=` names the CUDA stream to run on, unless an input has that name.
 
     It is pickled as its bound inputs and its `source`, which compiles it again where it is read.
     """
+
+    # The bound inputs that PyTorch expected a gradient for.
+    bound_with_gradient: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -119,6 +128,7 @@ class Kernel:
         self._positions = [n for n in range(len(dag.inputs)) if n not in self._bound]
         self.inputs, self.outputs = parameters_of(dag, self._positions)
         self._fast_path: FastPath = self._compile_fast_path
+        self._add_to_loaded()
 
     def __repr__(self) -> str:
         inputs, outputs = map(format_parameters, (self.inputs, self.outputs))
@@ -134,36 +144,39 @@ class Kernel:
         arrays = {n: self._executable.to_host(array) for n, array in self._bound.items()}
         return {self._dag.inputs[n].name: array for n, array in {**arrays, **self._plain}.items()}
 
-    def __deepcopy__(self, memo: object) -> Kernel:
-        """Nothing in a kernel ever changes, so a copy shares its code and its bound inputs."""
-        return self._with_bound(self._bound, self._plain)
+    def shape_rules(self) -> ShapeRules:
+        dag = self._dag
+        inputs = [dag.inputs[n] for n in self._positions]
+        bound = {dag.inputs[n]: self._plain.get(n, x).shape for n, x in self._bound.items()}
+        return ShapeRules(inputs, dag.outputs, dag.sizes, requirements(dag), bound)
 
-    def __copy__(self) -> Kernel:
-        return self.__deepcopy__({})
-
-    def _with_bound(self, bound: dict[int, AnyArray], plain: Mapping[int, Array]) -> Kernel:
-        return Kernel(self.name, self._dag, self._executable, bound, self.source, plain)
+    def digest(self) -> str:
+        bound = {
+            name: [array.shape, hashlib.sha256(array.reshape(-1).view(np.uint8).data).hexdigest()]
+            for name, array in self.bound_inputs().items()
+        }
+        device = type(self._executable).__name__
+        return digest({"definition": dag_to_json(self._dag), "bound": bound, "device": device})
 
     def __call__(self, /, *arrays: Any, out: Any = None, **named: Any) -> Any:
-        if not named:
+        if not named and (not arrays or type(arrays[0]) is ndarray):
             if out is not None:
                 if self._fast_path(arrays, out):
                     return out
-            elif self._fast_path(arrays, made := _one_or_all(self._new_outputs([]))):
+            elif self._fast_path(arrays, made := self._new_result()):
                 return made
         return self._call(arrays, out, named)
 
     def _compile_fast_path(self, arrays: tuple[Any, ...], out: Any) -> bool:
         """Compiles on the first call, since many kernels are only bound and never called."""
-        self._fast_path = self._executable.fast_path(self._dag, self._bound)
+        self._fast_path = untraced(self._executable.fast_path)(self._dag, self._bound)
         return self._fast_path(arrays, out)
 
-    def _call(self, arrays: tuple[Any, ...], out: Any, named: dict[str, Any]) -> Any:
+    def call_untracked(self, arrays: tuple[Any, ...], out: Any, named: dict[str, Any]) -> Any:
         given_stream = pop_stream(named, self._dag)
         values = self._by_position(arrays, named)
         self._require_all(values)
-        outputs = self._new_outputs([*values.values()]) if out is None else out
-        outputs = list(outputs) if isinstance(outputs, tuple | list) else [outputs]
+        outputs = self._new_outputs([*values.values()]) if out is None else [*each_of(out)]
         if len(outputs) != len(self.outputs):
             names = ", ".join(parameter.name for parameter in self.outputs)
             raise ArgumentError(f"out= needs one array for each of {names}")
@@ -174,9 +187,9 @@ class Kernel:
         inputs = [given[n] for n in range(len(given))]
         self._executable.run([*inputs, *self._writable(outputs, stream)], self._bound)
         foreign = [x for x in values.values() if is_foreign(x)]
-        if foreign and out is None and isinstance(outputs[0], np.ndarray):
+        if foreign and out is None and isinstance(outputs[0], ndarray):
             outputs = [converted_like(output, foreign[0]) for output in outputs]
-        return _one_or_all(outputs)
+        return one_or_all(outputs)
 
     def _require_all(self, values: Container[int]) -> None:
         if missing := [p.name for n, p in zip(self._positions, self.inputs) if n not in values]:
@@ -184,12 +197,23 @@ class Kernel:
 
     def bind(self, /, **named: Any) -> Kernel:
         """A kernel with these inputs fixed at their present values, and packed if layout-free."""
-        bound, plain, values = dict(self._bound), dict(self._plain), self._by_position((), named)
+        return untraced(self._bind)(named)
+
+    def _bind(self, named: dict[str, Any]) -> Kernel:
+        kernel = self._with_bound(self._by_position((), named))
+        tracked = [name for name, value in named.items() if tracks_gradient(value)]
+        kernel.bound_with_gradient = (*self.bound_with_gradient, *tracked)
+        for name in tracked:
+            warn(bound_gradient_message(self.name, name))
+        return kernel
+
+    def _with_bound(self, values: dict[int, Any]) -> Kernel:
+        bound, plain = dict(self._bound), dict(self._plain)
         for position, array in self._readable(values, self._stream(values)).items():
             bound[position] = self._executable.bind(position, array)
             if self._executable.order_of(position) is not None:
                 plain[position] = np.array(array)
-        return self._with_bound(bound, plain)
+        return Kernel(self.name, self._dag, self._executable, bound, self.source, plain)
 
     def _by_position(self, arrays: tuple[Any, ...], named: dict[str, Any]) -> dict[int, Any]:
         """The arguments, by their positions among all inputs, bound ones included."""
@@ -230,7 +254,12 @@ class Kernel:
     def _new_outputs(self, inputs: list[Any]) -> list[Any]:
         for value in filter(is_on_gpu, inputs):
             return [empty_on_gpu(value, each.shape, each.dtype) for each in self.outputs]
-        return [new_output(each.shape, each.dtype) for each in self.outputs]
+        return list(each_of(self._new_result()))
+
+    def _new_result(self) -> Array | tuple[Array, ...]:
+        if len(self.outputs) == 1:
+            return new_output(self.outputs[0].shape, self.outputs[0].dtype)
+        return tuple([new_output(each.shape, each.dtype) for each in self.outputs])
 
     def _writable(self, outputs: list[Any], stream: Stream) -> list[AnyArray]:
         arrays: list[AnyArray] = []
@@ -243,6 +272,13 @@ class Kernel:
         return arrays
 
 
+def bound_gradient_message(kernel: str, name: str) -> str:
+    return (
+        f"{name} requires grad, but {kernel} is bound to a copy that gets no gradient; "
+        f"pass {name} in each call to train it, or bind {name}.detach()"
+    )
+
+
 def pop_stream(named: dict[str, Any], dag: Dag) -> Any:
     """Takes `stream=` out of a call's keywords, unless it names an input."""
     if "stream" in named and all(tensor.name != "stream" for tensor in dag.inputs):
@@ -252,7 +288,3 @@ def pop_stream(named: dict[str, Any], dag: Dag) -> Any:
 
 def _unpickled(source: Callable[[], Kernel], bound: Mapping[str, Array]) -> Kernel:
     return source().bind(**bound)
-
-
-def _one_or_all(outputs: list[Any]) -> Any:
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)

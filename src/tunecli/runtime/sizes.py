@@ -41,17 +41,16 @@ class SizedKernel(Kernel):
 
     def __init__(self, name: str, sizes: Sequence[Size]) -> None:
         self.name, self._sizes = name, sizes
-        self._kernel: Callable[[Size], Kernel] = cache(lambda size: size.compile())
+        self.kernel_at: Callable[[int], Kernel] = cache(lambda n: sizes[n].compile())
         self._by_forms: dict[tuple[Any, ...], Kernel] = {}
+        self._tuned_for = "; ".join(map(str, sizes))
+        self._add_to_loaded()
 
     def __repr__(self) -> str:
         return f"<kernel {self.name} at {len(self._sizes)} sizes>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SizedKernel, (self.name, self._sizes)
-
-    def __deepcopy__(self, memo: object) -> Kernel:
-        return SizedKernel(self.name, self._sizes)
 
     def __getattr__(self, attribute: str) -> NoReturn:
         message = f"this kernel has no {attribute}"
@@ -60,35 +59,48 @@ class SizedKernel(Kernel):
         raise AttributeError(message)
 
     def __call__(self, /, *arrays: Any, out: Any = None, **named: Any) -> Any:
+        if arrays and type(arrays[0]) is np.ndarray:
+            return self.kernel_for(arrays, named)(*arrays, out=out, **named)
+        return self._call(arrays, out, named)
+
+    def call_untracked(self, arrays: tuple[Any, ...], out: Any, named: dict[str, Any]) -> Any:
+        return self.kernel_for(arrays, named).call_untracked(arrays, out, named)
+
+    def kernel_for(self, arrays: Sequence[Any], named: dict[str, Any]) -> Kernel:
+        forms = *map(_form, arrays), *((name, _form(value)) for name, value in named.items())
+        if forms not in self._by_forms:
+            self._by_forms[forms] = self.kernel_at(self.position_for(arrays, named))
+        return self._by_forms[forms]
+
+    def position_for(self, arrays: Sequence[Any], named: dict[str, Any]) -> int:
+        """That of the size which the arguments fit. `torch.compile` traces this."""
         inputs = dict(named)
         pop_stream(inputs, self._sizes[0].dag)
-        forms = *map(_form, arrays), *((name, _form(value)) for name, value in inputs.items())
-        if forms not in self._by_forms:
-            size, *others = self._fitting(arrays, inputs)
-            if others:
-                titles = " and ".join(each.title for each in (size, *others))
-                raise ArgumentError(f"these arrays fit {titles}; choose with load(..., args=)")
-            self._by_forms[forms] = self._kernel(size)
-        return self._by_forms[forms](*arrays, out=out, **named)
+        fitting = self._fitting(arrays, inputs)
+        if len(fitting) > 1:
+            titles = " and ".join([self._sizes[n].title for n in fitting])
+            raise ArgumentError(f"these arrays fit {titles}; choose with load(..., args=)")
+        return fitting[0]
 
-    def bind(self, /, **named: Any) -> Kernel:
+    def kernels(self) -> list[Kernel]:
+        return list(map(self.kernel_at, range(len(self._sizes))))
+
+    def _bind(self, named: dict[str, Any]) -> Kernel:
         """Keeps the sizes that these inputs fit."""
         fitting = self._fitting((), named)
-        kernels = [self._kernel(size).bind(**named) for size in fitting]
+        kernels = [self.kernel_at(n).bind(**named) for n in fitting]
         sizes = [
             Size(size.title, size.dag, partial(kernels.__getitem__, n), size.bound | set(named))
-            for n, size in enumerate(fitting)
+            for n, size in enumerate(map(self._sizes.__getitem__, fitting))
         ]
         return kernels[0] if len(kernels) == 1 else SizedKernel(self.name, sizes)
 
-    def _fitting(self, arrays: Sequence[Any], named: dict[str, Any]) -> list[Size]:
-        if fitting := [size for size in self._sizes if size.takes(arrays, named)]:
+    def _fitting(self, arrays: Sequence[Any], named: dict[str, Any]) -> list[int]:
+        if fitting := [n for n, size in enumerate(self._sizes) if size.takes(arrays, named)]:
             return fitting
         forms = map(_form, (*arrays, *named.values()))
-        given = ", ".join(f"{dtype or 'number'}{list(shape)}" for shape, dtype in forms)
-        raise ArgumentError(
-            f"{self.name} was not tuned for {given}; {'; '.join(map(str, self._sizes))}"
-        )
+        given = ", ".join([f"{dtype or 'number'}{list(shape)}" for shape, dtype in forms])
+        raise ArgumentError(f"{self.name} was not tuned for {given}; {self._tuned_for}")
 
 
 def _fits(tensor: Buffer, value: Any) -> bool:

@@ -12,11 +12,12 @@ import numpy as np
 from tunecli.codegen.dispatch import nearest
 from tunecli.dag.graph import Dag
 from tunecli.dag.size_inference import SizeInference
-from tunecli.dag.sizes import format_sizes, unmet
+from tunecli.dag.sizes import requirements
 from tunecli.errors import ArgumentError
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import Var, length_at
 from tunecli.runtime.arrays import AnyArray, Array
+from tunecli.runtime.function import each_of
 from tunecli.runtime.kernel import Executable, Kernel, parameters_of
 
 _MOST_REMEMBERED = 4096
@@ -58,17 +59,10 @@ class VariableKernel(Kernel):
         self._by_shapes: dict[tuple[Any, ...], Kernel] = {}
         for version, own in zip(versions, self._each_bound):  # So that no call has to compile.
             version.executable.prepare(dag, own)
-
-    def __deepcopy__(self, memo: object) -> Kernel:
-        return self._with(self._each_bound, self._shapes, self._plain)
-
-    def _with(
-        self, bound: _Bound, shapes: Mapping[int, tuple[int, ...]], plain: Mapping[int, Array]
-    ) -> VariableKernel:
-        return VariableKernel(self.name, self._versions, self.source, bound, shapes, plain)
+        self._add_to_loaded()
 
     def __call__(self, /, *arrays: Any, out: Any = None, **named: Any) -> Any:
-        if not named:
+        if not named and (not arrays or type(arrays[0]) is np.ndarray):
             try:
                 kernel = self._by_shapes.get(tuple([array.shape for array in arrays]))
             except AttributeError:  # A Python number or a list.
@@ -78,9 +72,9 @@ class VariableKernel(Kernel):
                     return kernel(*arrays, out=out)
                 except ArgumentError:  # The general path names the sizes that disagree.
                     pass
-        return self._new_call(arrays, out, named)
+        return self._call(arrays, out, named)
 
-    def _new_call(self, arrays: tuple[Any, ...], out: Any, named: dict[str, Any]) -> Any:
+    def call_untracked(self, arrays: tuple[Any, ...], out: Any, named: dict[str, Any]) -> Any:
         inference, names = self._given_sizes(named), {x.name for x in self._dag.inputs}
         inputs = {name: x for name, x in named.items() if name != "stream" or name in names}
         values = self._by_position(arrays, inputs)
@@ -91,9 +85,8 @@ class VariableKernel(Kernel):
             {self._dag.inputs[n]: x for n, x in sorted({**self._shapes, **shapes}.items())}
         )
         is_told_by_inputs &= len(inference.values) == len(self.sizes)
-        outputs = out if isinstance(out, tuple | list) else () if out is None else (out,)
-        inference.read(dict(zip(self._dag.outputs, map(_shape_of, outputs))))
-        sizes = self._checked(inference.values)
+        inference.read(dict(zip(self._dag.outputs, map(_shape_of, each_of(out)))))
+        sizes = inference.checked(self.name, self._dag.sizes, requirements(self._dag))
         kernel = self._by_shapes.get(key := ("sizes", sizes)) or self._at(sizes)
         if len(self._by_shapes) >= _MOST_REMEMBERED:
             self._by_shapes.clear()
@@ -113,16 +106,6 @@ class VariableKernel(Kernel):
                     raise ArgumentError(f"the size {size.name} must be an integer") from None
         return inference
 
-    def _checked(self, values: Mapping[Var, int]) -> tuple[int, ...]:
-        if missing := [size.name for size in self._dag.sizes if size not in values]:
-            raise ArgumentError(
-                f"the arrays of {self.name} do not tell {', '.join(missing)}; add {missing[0]}=..."
-            )
-        if fault := unmet(self._dag, values):
-            sizes = format_sizes({size.name: values[size] for size in self._dag.sizes})
-            raise ArgumentError(f"{self.name} cannot run with {sizes}: {fault}")
-        return tuple(values[size] for size in self._dag.sizes)
-
     def _at(self, sizes: tuple[int, ...]) -> Kernel:
         """A kernel of fixed shapes, which shares the version's code and scratch memory."""
         values: dict[Var, int] = dict(zip(self._dag.sizes, sizes))
@@ -135,12 +118,10 @@ class VariableKernel(Kernel):
         )
         n = nearest([version.dag.values for version in self._versions], sizes)
         executable = self._versions[n].executable.at(sizes)
-        return Kernel(self.name, Dag((), inputs, outputs), executable, self._each_bound[n])
+        return _AtSizes(self.name, Dag((), inputs, outputs), executable, self._each_bound[n])
 
-    def bind(self, /, **named: Any) -> Kernel:
-        """A kernel with these inputs fixed at their present values, and packed if layout-free.
-        Versions that pack an input in different orders have a copy each."""
-        values = self._by_position((), named)
+    def _with_bound(self, values: dict[int, Any]) -> Kernel:
+        """Versions that pack an input in different orders have a copy each."""
         shapes = {**self._shapes, **{n: _shape_of(value) for n, value in values.items()}}
         SizeInference().read({self._dag.inputs[n]: shape for n, shape in sorted(shapes.items())})
         bound, plain = [dict(own) for own in self._each_bound], dict(self._plain)
@@ -152,7 +133,17 @@ class VariableKernel(Kernel):
                 own[position] = copies[order]
             if any(order is not None for order in copies):
                 plain[position] = np.array(array)
-        return self._with(bound, shapes, plain)
+        return VariableKernel(self.name, self._versions, self.source, bound, shapes, plain)
+
+
+class _AtSizes(Kernel):
+    """A part of a `VariableKernel`. PyTorch knows only the whole."""
+
+    def _call(self, values: tuple[Any, ...], out: Any, named: dict[str, Any]) -> Any:
+        return self.call_untracked(values, out, named)
+
+    def _add_to_loaded(self) -> None:
+        pass
 
 
 def _shape_of(value: Any) -> tuple[int, ...]:

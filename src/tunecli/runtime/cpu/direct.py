@@ -24,7 +24,7 @@ from tunecli.dag.graph import Dag
 from tunecli.ir.dtype import DType
 from tunecli.runtime.arrays import Array, aligned_zeros
 from tunecli.runtime.cpu.native import LoadedCode
-from tunecli.runtime.cpu.threads import THREAD_LIMIT
+from tunecli.runtime.cpu.threads import CALLERS_THREADS, THREAD_LIMIT
 from tunecli.runtime.kernel import FastPath
 from tunecli.target.cpu import Cpu
 
@@ -162,8 +162,9 @@ class DirectCall:
                 same = (a, b) in signature.in_place
                 self._require_apart(data[a], sizes[a], data[b], sizes[b], same)
         self._require("eq i32", builder.fresh(f"atomicrmw xchg ptr {busy}, i32 1 acquire"), 0)
+        threads = self._threads()
         thread = self._python("ptr", "PyEval_SaveThread")
-        builder.call_kernel(entry, [*data, *extras], workspace, self._threads())
+        builder.call_kernel(entry, [*data, *extras], workspace, threads)
         builder.do(f"store atomic i32 0, ptr {busy} release, align 4")
         builder.do(f"call void {_api('PyEval_RestoreThread')}(ptr {thread})")
         builder.do(f"ret ptr {self._python('ptr', 'PyBool_FromLong', 'i64 1')}")
@@ -213,10 +214,21 @@ class DirectCall:
         self._require("uge i64", shifted, fresh(f"add i64 {last}, {b_bytes}"))
 
     def _threads(self) -> str:
-        builder, tuned = self._builder, self._cpu.threads
-        limit = builder.fresh(f"load i32, ptr {_pointer(ctypes.addressof(THREAD_LIMIT))}")
-        fewer = builder.fresh(f"icmp slt i32 {limit}, {tuned}")
-        return builder.fresh(f"select i1 {fewer}, i32 {limit}, i32 {tuned}")
+        """What `threads_for_call` gives. It needs the GIL."""
+        builder, found = self._builder, self._builder.slot("ptr")
+        variable = _pointer(id(CALLERS_THREADS))
+        self._python("i32", "PyContextVar_Get", f"ptr {variable}, ptr null, ptr {found}")
+        number = builder.fresh(f"load ptr, ptr {found}")
+        callers = self._python("i64", "PyLong_AsLong", f"ptr {number}")
+        builder.do(f"call void {_api('Py_DecRef')}(ptr {number})")
+        threads = str(self._cpu.threads)
+        for limit in (
+            builder.fresh(f"load i32, ptr {_pointer(ctypes.addressof(THREAD_LIMIT))}"),
+            builder.fresh(f"trunc i64 {callers} to i32"),
+        ):
+            fewer = builder.fresh(f"icmp slt i32 {limit}, {threads}")
+            threads = builder.fresh(f"select i1 {fewer}, i32 {limit}, i32 {threads}")
+        return threads
 
     def _require(self, comparison: str, value: str, other: int | str) -> None:
         builder, label = self._builder, self._builder.name("fine")

@@ -19,7 +19,7 @@ from tunecli.runtime.arrays import (
 )
 from tunecli.runtime.cpu.direct import DirectCall, Entry, Scratch, Signature, direct_call
 from tunecli.runtime.cpu.native import KernelFunction, LoadedCode, pointer_table
-from tunecli.runtime.cpu.threads import THREAD_LIMIT
+from tunecli.runtime.cpu.threads import THREAD_LIMIT, threads_for_call
 from tunecli.runtime.kernel import FastPath
 from tunecli.target.cpu import Cpu
 
@@ -120,7 +120,7 @@ class CpuExecutable:
                 arguments[position] = copies[position]
                 copies[position][...] = array
         table = pointer_table([*arguments, *self.binary.sizes, *self._pack_buffers(copies, bound)])
-        KernelFunction(self._entry)(table, workspace.ctypes.data, self.threads)
+        KernelFunction(self._entry)(table, workspace.ctypes.data, threads_for_call(self.threads))
         self._idle.append((workspace, copies))
 
     def _pack_buffers(self, copies: dict[int, Array], bound: Container[int]) -> list[Array | None]:

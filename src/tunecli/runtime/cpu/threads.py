@@ -1,4 +1,4 @@
-"""Keeps kernels working in a forked child.
+"""Limits a kernel's threads, and keeps it working in a forked child.
 
 GNU's OpenMP runtime would wait there for a pool of threads that only the parent has. So the pool is
 released before a fork, and each process starts its own when it next needs one. A runtime older than
@@ -8,6 +8,7 @@ OpenMP 5.0 cannot release it, and a child then runs kernels in one thread.
 import ctypes
 import os
 import sys
+from contextvars import ContextVar
 from functools import cache
 
 from tunecli.target.cpu import MOST_THREADS
@@ -17,6 +18,12 @@ _PAUSE_SOFT = 1
 
 # The most threads that a kernel may use in this process. Compiled code reads it too.
 THREAD_LIMIT = ctypes.c_int32(MOST_THREADS)
+# The same for the present call, where its caller has a setting of its own, as PyTorch does.
+CALLERS_THREADS = ContextVar("callers_threads", default=MOST_THREADS)
+
+
+def threads_for_call(tuned: int) -> int:
+    return min(tuned, THREAD_LIMIT.value, CALLERS_THREADS.get())
 
 
 @cache

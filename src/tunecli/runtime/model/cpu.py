@@ -11,7 +11,7 @@ from tunecli.errors import ArgumentError
 from tunecli.ir.index import Var, length_at
 from tunecli.runtime.arrays import AnyArray, Array, DeviceArray
 from tunecli.runtime.cpu.native import LoadedCode, pointer_table
-from tunecli.runtime.cpu.threads import THREAD_LIMIT
+from tunecli.runtime.cpu.threads import threads_for_call
 from tunecli.runtime.model.executable import ModelExecutable
 from tunecli.runtime.model.image import ModelImage
 from tunecli.runtime.model.pages import mapped_zeros
@@ -61,6 +61,9 @@ class CpuModel(ModelExecutable):
         self._run(*self._native(arrays, sizes, arena))
         self._idle.append(arena)
 
+    def _weights_on_host(self) -> Array:
+        return self._weights
+
     def _timed(self, arrays: Sequence[AnyArray], sizes: tuple[int, ...]) -> Array:
         calls, arena = len(self.program.calls), self._take_arena(sizes)
         times = np.empty((calls + 1, 2), np.int64)
@@ -88,7 +91,7 @@ class CpuModel(ModelExecutable):
         self, arrays: Sequence[AnyArray], sizes: Sequence[int], arena: _Arena
     ) -> tuple[object, ...]:
         table = self._pack_words(*[_on_host(array).ctypes.data for array in arrays], *sizes)
-        threads = min(self.program.threads, THREAD_LIMIT.value)
+        threads = threads_for_call(self.program.threads)
         return table, self._weights_address, arena.address, threads
 
     def _take_arena(self, sizes: tuple[int, ...]) -> _Arena:

@@ -88,6 +88,13 @@ class GpuModel(ModelExecutable):
             return graph
         return None
 
+    def _weights_on_host(self) -> Array:
+        weights = np.empty(self.program.weight_bytes, np.uint8)
+        with self._context.current():
+            self._context.download(weights, self._weights.address)
+            self._context.wait()
+        return weights
+
     def _timed(self, arrays: Sequence[AnyArray], sizes: tuple[int, ...]) -> Array:
         """By the host's clock, so each time includes that of launching and of waiting."""
         with self._inference(arrays, sizes) as (context, _, addresses):

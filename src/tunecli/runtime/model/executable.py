@@ -1,5 +1,6 @@
 """What is common to a model's executables on all devices."""
 
+import hashlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from tunecli.codegen.model.program import ModelProgram
+from tunecli.dag.serial import digest
+from tunecli.ir.printer import format_length
 from tunecli.models.plan import LayerCall
 from tunecli.runtime.arrays import AnyArray, Array, new_output
 from tunecli.runtime.model.signature import ModelSignature
@@ -36,6 +39,29 @@ class ModelExecutable(ABC):
     @abstractmethod
     def _results(self, arrays: Sequence[AnyArray], sizes: tuple[int, ...]) -> Iterator[list[Array]]:
         """Makes the calls one by one, and gives copies of the outputs of each."""
+
+    @abstractmethod
+    def _weights_on_host(self) -> Array: ...
+
+    def digest(self) -> str:
+        """A hash of the calls and the weights. Their packing, and so the schedules, count too."""
+        signature, program = self.signature, self.program
+        numbers = {
+            memory: n for n, memory in enumerate[object]((*program.arrays, *program.weights))
+        }
+        places = [
+            [numbers.setdefault(place.memory, len(numbers)), format_length(place.offset)]
+            for linked in program.calls
+            for place in linked.versions[0].places
+        ]
+        return digest(
+            {
+                "signature": repr((type(self).__name__, signature.inputs, signature.outputs)),
+                "layers": [linked.call.layer.key for linked in program.calls],
+                "places": places,
+                "weights": hashlib.sha256(self._weights_on_host().data).hexdigest(),
+            }
+        )
 
     def profile(self, inputs: Mapping[str, Any], seconds: float) -> list[float]:
         """The seconds of each of the plan's calls within whole inferences, which are repeated for

@@ -15,6 +15,7 @@ from tunecli.runtime.arrays import (
     is_on_gpu,
     output_array,
 )
+from tunecli.runtime.function import ArrayFunction, ShapeRules, one_or_all
 from tunecli.runtime.kernel import format_parameters
 from tunecli.runtime.model.executable import ModelExecutable
 from tunecli.runtime.model.outputs import OutputPool
@@ -24,7 +25,7 @@ from tunecli.runtime.streams import stream_for
 _MOST_REMEMBERED = 256
 
 
-class Model:
+class Model(ArrayFunction):
     """Call it with its `inputs`, by position or by name. It returns a new array, or a tuple of them
     for several `outputs`. The `sizes` are read from the inputs' shapes. Several threads may call it
     at once."""
@@ -36,6 +37,7 @@ class Model:
         self._pools = [OutputPool(output.dtype) for output in self.outputs]
         # By the shapes and types of inputs that have passed the checks.
         self._known: dict[tuple[object, ...], Shapes] = {}
+        self._add_to_loaded()
 
     def __repr__(self) -> str:
         inputs, outputs = map(format_parameters, (self.inputs, self.outputs))
@@ -46,24 +48,26 @@ class Model:
             f"the model {self.name} cannot be pickled; call tunecli.compile in each process"
         )
 
-    def __deepcopy__(self, memo: object) -> Model:
-        """Nothing in a model ever changes."""
-        return self
+    def shape_rules(self) -> ShapeRules:
+        return self._signature.shape_rules()
 
-    def __copy__(self) -> Model:
-        return self
+    def digest(self) -> str:
+        return self.executable.digest()
 
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         given = self._signature.in_order(values, named)
-        forms = [
-            type(x) is np.ndarray and x.flags.c_contiguous and (x.shape, x.dtype) for x in given
-        ]
-        if shapes := self._known.get(tuple(forms)):
-            outputs = list(map(OutputPool.new, self._pools, shapes.outputs))
-            self.executable.run(given + outputs, shapes.sizes)
-        else:
-            outputs = self._general_call(given)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        if given and type(given[0]) is np.ndarray:
+            forms = [
+                type(x) is np.ndarray and x.flags.c_contiguous and (x.shape, x.dtype) for x in given
+            ]
+            if shapes := self._known.get(tuple(forms)):
+                outputs = list(map(OutputPool.new, self._pools, shapes.outputs))
+                self.executable.run(given + outputs, shapes.sizes)
+                return one_or_all(outputs)
+        return self._call(tuple(given), None, {})
+
+    def call_untracked(self, values: tuple[Any, ...], out: None, named: dict[str, Any]) -> Any:
+        return one_or_all(self._general_call(self._signature.in_order(values, named)))
 
     def _general_call(self, given: Sequence[Any]) -> list[Any]:
         """The outputs are of the library of an input that is not numpy's, if there is one."""

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tunecli.runtime.arrays import Array
+from tunecli.runtime.arrays import Array, host_view
+from tunecli.runtime.function import in_order, untraced
 from tunecli.runtime.model.model import Model
-from tunecli.runtime.model.signature import in_order
 
 _MOST_REMEMBERED = 16
 
@@ -25,13 +25,17 @@ class SpecialisingModel:
         self._lock = Lock()
 
     def __call__(self, /, *values: Any, **named: Any) -> Any:
-        given = dict(zip(self._names, in_order(self.name, self._names, values, named)))
+        given = in_order(self.name, self._names, values, named)
+        return untraced(self._model_for)(given)(*given)
+
+    def _model_for(self, values: Sequence[Any]) -> Model:
+        given = {name: host_view(value, name) for name, value in zip(self._names, values)}
         with self._lock:
             fitting = (each for each in self._models if _agree(each[0], given))
             entry = next(fitting, None) or self._compiled(given)
             others = [each for each in self._models if each is not entry]
             self._models = [entry, *others[: _MOST_REMEMBERED - 1]]
-        return entry[1](*given.values())
+        return entry[1]
 
     def _compiled(self, given: Mapping[str, Any]) -> tuple[dict[str, Array], Model]:
         arrays = {name: np.asarray(value) for name, value in given.items()}
