@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from tunecli.analysis.commands import Invocation
 from tunecli.analysis.findings import (
     ARITHMETIC,
-    MINOR_SHARE,
     Advice,
     Breakdown,
     Missed,
@@ -16,33 +16,21 @@ from tunecli.analysis.findings import (
 from tunecli.analysis.subject import Subject
 from tunecli.analysis.trials import Trials
 from tunecli.backends.choice import DeviceOptions, DeviceUse, default_threads, device_for
+from tunecli.dag.analysis import accesses
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Load
 from tunecli.libraries.registry import known_libraries
 from tunecli.records.record import Record
+from tunecli.records.steps import rewrites_of
 from tunecli.search.cpu import core
 from tunecli.search.reads import reads_of
 from tunecli.target.host import this_host
 
 _NEAR_LIMIT, _FAR_FROM_LIMIT = 0.85, 0.5
-_MAJOR_SHARE = 0.3
-_FEW_TRIALS, _CLEAR_GAIN = 64, 0.03
+_MAJOR_SHARE, _WORTH_BINDING = 0.3, 0.05  # Of the time.
+_FEW_TRIALS, _CLEAR_GAIN = 48, 0.03
 _WORTH_THREADS = 20 * core.LAUNCH_CYCLES / core.HERTZ
-_LONGER = "60s"
-
-
-@dataclass(frozen=True)
-class Invocation:
-    """The logs, and the workload file or the model, as the user named them."""
-
-    logs: Sequence[str]
-    workload: str | None = None
-
-    def command(self, name: str, *options: str) -> str:
-        source = ["--workload", self.workload] if self.workload else []
-        return shlex.join(["tunecli", name, *self.logs, *source, *options])
 
 
 def advice_on_failure(record: Record, trials: Trials, invocation: Invocation) -> list[Advice]:
@@ -77,15 +65,19 @@ def _measuring(subject: Subject, breakdown: Breakdown, invocation: Invocation) -
         command = invocation.command("inspect", *chosen, "--show", "analysis", "--target", "llvm")
         yield Advice("Measure this schedule on this machine's CPU", command)
     elif not (breakdown.is_timed or record.seconds):
-        yield Advice("Time the candidates where there is a GPU", _tune(subject, invocation))
+        every = (
+            [] if subject.is_layer else ["--top", str(subject.trials.history.records), "--append"]
+        )
+        yield Advice("Time it where there is a GPU", invocation.command("replay", *every))
 
 
 def _searching(
     subject: Subject, breakdown: Breakdown, missed: Sequence[Missed], invocation: Invocation
 ) -> Iterator[Advice]:
-    history, command = subject.trials.history, _tune(subject, invocation)
+    history, command = subject.trials.history, invocation.tune(subject)
     reasons = {each.reason: each.name for each in missed}
-    is_near = breakdown.share_of_limit >= _NEAR_LIMIT
+    is_sure = not any(stage.beats_limit for stage in _major(breakdown))
+    is_near = breakdown.share_of_limit >= _NEAR_LIMIT and is_sure
     if name := reasons.get(Reason.TURNED_OFF):
         yield Advice(f"Tune without --no-rewrites, if the rounding of {name} will do", command)
     elif subject.is_by_hand:
@@ -98,33 +90,33 @@ def _searching(
     elif not history.improvements:
         if subject.has_schedules(2):
             yield Advice("Tune it: the log has no timed trial", command)
-    elif (gain := subject.trials.recent_gain) >= _CLEAR_GAIN and _has_more(subject):
+    elif history.records < _FEW_TRIALS:
+        if subject.has_schedules(history.records + 1):
+            yield Advice(f"Tune on: the log has few trials ({history.records})", command)
+    elif (gain := subject.trials.recent_gain) >= _CLEAR_GAIN:
         yield Advice(f"Tune on: the last third of the trials still gained {gain:.0%}", command)
-    elif history.records < _FEW_TRIALS and _has_more(subject):
-        yield Advice(f"Tune on: the log has few trials ({history.records})", command)
-
-
-def _has_more(subject: Subject) -> bool:
-    return subject.has_schedules(min(subject.trials.history.records, _FEW_TRIALS) + 1)
 
 
 def _targets(
     subject: Subject, breakdown: Breakdown, missed: Sequence[Missed], invocation: Invocation
 ) -> Iterator[Advice]:
-    for target, name in {x.remedy: x.name for x in missed if x.reason is Reason.TARGET}.items():
-        yield Advice(f"Tune for a target with {name}", _tune(subject, invocation, target))
+    if lost := [each for each in missed if each.reason is Reason.TARGET and each.remedy]:
+        wanted = ", ".join(each.name for each in lost)
+        yield Advice(f"Tune for a target with {wanted}", invocation.tune(subject, lost[0].remedy))
     machine, cores = subject.device.machine, this_host().cores
     if not (breakdown.measured and machine):
         return
     if machine.threads < cores and breakdown.seconds > _WORTH_THREADS:
-        command = _tune(subject, invocation, threads=cores)
+        command = invocation.tune(subject, threads=cores)
         yield Advice(f"It has {machine.threads} of the {cores} cores; give it all", command)
     slow = [x for x in _major(breakdown) if (x.share_of_limit or 1) < _FAR_FROM_LIMIT]
-    ops = [op for op in subject.dag.general.computes if op.name in {x.name for x in slow}]
+    names = {stage.name for stage in slow if stage.least.bound == ARITHMETIC}
+    is_rewritten = rewrites_of(subject.record.candidate.steps)
+    ops = [op for op in subject.dag.general.computes if op.name in names and not is_rewritten]
     for name, library in known_libraries().items():
         is_new = name not in subject.device.target.libraries and not subject.is_by_hand
         if is_new and not subject.is_layer and any(not x.varies and library.takes(x) for x in ops):
-            command = _tune(subject, invocation, f"llvm,{name}")
+            command = invocation.tune(subject, f"llvm,{name}")
             yield Advice(f"Let {name} compete with the generated code", command)
 
 
@@ -134,7 +126,7 @@ def _edits(subject: Subject, breakdown: Breakdown, missed: Sequence[Missed]) -> 
         for stage in breakdown.stages:
             if tensor := _copied_weights(subject, stage):
                 yield Advice(
-                    f"Copying {tensor.name} takes {stage.share:.0%} of the time. If it is the same "
+                    f"Packing {tensor.name} takes {stage.share:.0%} of the time. If it is the same "
                     f'in every call, give its reader attrs={{"layout_free_placeholders": '
                     f"[{tensor.name}]}}, tune again, and call kernel.bind({tensor.name}=...)"
                 )
@@ -144,7 +136,7 @@ def _edits(subject: Subject, breakdown: Breakdown, missed: Sequence[Missed]) -> 
             yield Advice(f"If less precision will do, {each.remedy}")
     largest = max(dag.inputs, key=lambda tensor: tensor.bytes, default=None)
     is_streamed = breakdown.least.bound not in (ARITHMETIC, "L1 cache")
-    is_streamed &= breakdown.share_of_limit >= _FAR_FROM_LIMIT
+    is_streamed &= breakdown.share_of_limit >= _FAR_FROM_LIMIT and not dag.primitives
     if is_streamed and largest and largest.dtype in (DType.FLOAT32, DType.FLOAT64):
         share = largest.bytes / sum(tensor.bytes for tensor in dag.inputs + dag.outputs)
         narrower = DType.BFLOAT16 if largest.dtype is DType.FLOAT32 else DType.FLOAT32
@@ -157,22 +149,23 @@ def _edits(subject: Subject, breakdown: Breakdown, missed: Sequence[Missed]) -> 
 
 def _copied_weights(subject: Subject, stage: StageTime) -> Buffer | None:
     """The input that the stage only packs for a reduction, if that could be done ahead."""
-    op, dag = stage.op, subject.dag
-    if not (isinstance(op, Compute) and stage.stage.packed and stage.share >= MINOR_SHARE):
+    op, dag = stage.op, subject.dag.general
+    if not (isinstance(op, Compute) and stage.stage.packed and stage.share >= _WORTH_BINDING):
         return None
-    if not isinstance(op.body[0], Load):
-        return None
-    tensor = next((x for x in dag.general.inputs if x.name == op.body[0].buffer.name), None)
-    reads = [x for each in dag.computes for x in reads_of(each) if x.buffer is op.body[0].buffer]
-    is_read_once = sum(read.count for read in reads) == 1
-    is_marked = tensor in dag.general.layout_free
-    return tensor if tensor and is_read_once and not (tensor.varies or is_marked) else None
+    sources = [tensor.name for tensor in op.inputs]
+    tensor = next((x for x in dag.inputs if [x.name] == sources and not x.varies), None)
+    readers = [each for each in dag.computes for x in accesses(each) if x.buffer is tensor]
+    # Beside weights, it is the activation.
+    has_weights = any(x in dag.layout_free for reader in readers for x in reader.inputs)
+    return tensor if len(readers) == 1 and readers[0].reducer and not has_weights else None
 
 
 def _layout(subject: Subject, stage: StageTime) -> Advice | None:
     """For an input whose elements the stage's vectors must pick one by one."""
     op, axis = stage.op, stage.vector_axis
     if not isinstance(op, Compute) or axis is None or stage.stage.packed:
+        return None
+    if not op.reducer and op.outputs[0] in subject.dag.outputs:  # It would have to scatter instead.
         return None
     for read in reads_of(op) if stage.instructions and stage.instructions.gathers else ():
         is_plain = read.buffer in subject.dag.inputs and read.buffer not in subject.dag.layout_free
@@ -187,31 +180,3 @@ def _layout(subject: Subject, stage: StageTime) -> Advice | None:
 
 def _major(breakdown: Breakdown) -> list[StageTime]:
     return [stage for stage in breakdown.stages if stage.share >= _MAJOR_SHARE]
-
-
-def _tune(
-    subject: Subject, invocation: Invocation, target: str | None = None, threads: int | None = None
-) -> str:
-    """The command that goes on with the record's task, or starts one like it. A log does not know
-    the workload's file."""
-    task, machine = subject.record.task, subject.device.machine
-    name, arguments = task.call
-    if subject.is_layer:
-        words = [invocation.workload or "MODEL.onnx"]
-    else:
-        file = invocation.workload or "FILE.py"
-        is_hashed = subject.is_from_tvm and invocation.workload
-        words = [file if ":" in file or is_hashed else f"{file}:{name}"]
-        words += ["--args", ",".join(map(repr, arguments))] * bool(arguments and not is_hashed)
-        words += (x for size in task.sizes.items() for x in ("--size", "{}={}".format(*size)))
-        words += ["--cold-weights"] * bool(
-            task.kind == "llvm" and machine and machine.has_cold_weights
-        )
-    own = str(subject.device.target)
-    if target or own != str(device_for("llvm", DeviceOptions(use=DeviceUse.NEVER)).target):
-        words += ["--target", target or own]
-    threads = threads or (machine.threads if machine and task.kind == "llvm" else None)
-    words += ["--threads", str(threads)] * (threads not in (None, default_threads()))
-    log = invocation.logs[0]
-    words += ["--log", log] * (not (subject.is_from_tvm or log == "-" or log.endswith(".gz")))
-    return shlex.join(["tunecli", "tune", *words, "--time", _LONGER])

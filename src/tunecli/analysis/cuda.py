@@ -13,6 +13,7 @@ from tunecli.dag.ragged import at_mean_lengths
 from tunecli.intrinsics.table import INTRINSICS
 from tunecli.measure.cuda.assembler import spilled_bytes
 from tunecli.records.record import Candidate
+from tunecli.schedule.loops import ceil_div
 from tunecli.schedule.state import Stage
 from tunecli.search.cuda.estimate import kernel_works, primitive_work
 from tunecli.search.cuda.rates import LAUNCH_SECONDS, tensor_rate
@@ -48,10 +49,12 @@ def gpu_breakdown(dag: Dag, candidate: Candidate, gpu: Gpu, seconds: float | Non
         ops = [x.op if isinstance(x.op, Primitive) else footprints.programs[x] for x in members]
         own = (x for x in module.programs[0].functions if x.launch and x.launch.stage == root.name)
         code = _instructions("".join(entries[function.name] for function in own), members, gpu)
-        fused = [name for x in members for name in (*inlined_into(state, x), x.name)][:-1]
-        share, least = timings[root].seconds / estimate, _least_time(ops, work, gpu, peaks)
+        fused = [
+            *dict.fromkeys(name for x in members for name in (*inlined_into(state, x), x.name))
+        ]
+        share, least = timings[root].seconds / estimate, _least_time(dag, ops, work, gpu, peaks)
         time, remarks = share * (seconds or estimate), _remarks(work, timings[root], gpu)
-        stages.append(StageTime(root, ops[-1], fused, time, share, least, code, remarks))
+        stages.append(StageTime(root, ops[-1], fused[:-1], time, share, least, code, remarks))
     spilled = spilled_bytes(ptx, gpu)
     remarks = [f"the assembler spills {spilled} bytes a thread"] if spilled else []
     least = LeastTime.in_sequence([stage.least for stage in stages])
@@ -61,15 +64,17 @@ def gpu_breakdown(dag: Dag, candidate: Candidate, gpu: Gpu, seconds: float | Non
 
 
 def _least_time(
-    ops: list[Compute | Primitive], work: KernelWork, gpu: Gpu, peaks: Peaks
+    dag: Dag, ops: list[Compute | Primitive], work: KernelWork, gpu: Gpu, peaks: Peaks
 ) -> LeastTime:
-    flops = peaks.flops_of(arithmetic_type(ops))
+    """A rewritten stage can have more operations than the definition, and a masked one more than
+    the kernel does. The fewest count."""
+    flops, done = peaks.flops_of(arithmetic_type(ops)), WARP * work.instructions
     if work.tensor_multiply_adds:
         flops = 2 * tensor_rate(gpu, work.tensor_operand_bytes) * gpu.multiprocessors * gpu.hertz
-    size, operations = round(work.footprint_bytes), operation_count(Dag(tuple(ops), (), ()))
-    if work.tensor_multiply_adds:  # Under a mask, fewer are done than the stages have.
-        warps = work.blocks * work.threads // WARP
-        operations = min(operations, round(2 * work.tensor_multiply_adds * warps))
+        done = work.tensor_multiply_adds
+    done *= 2 * work.blocks * ceil_div(work.threads, WARP)
+    operations = min(operation_count(Dag(tuple(ops), (), ())), operation_count(dag), done)
+    size = round(work.footprint_bytes)
     return LeastTime(operations / flops, size / peaks.bandwidth(size), peaks.level(size))
 
 
@@ -90,7 +95,7 @@ def _remarks(work: KernelWork, timing: Timing, gpu: Gpu) -> list[str]:
     cycles = {
         "issuing instructions": timing.pipes,
         "shared memory and the L1 cache": timing.l1,
-        "waits that no other block fills": timing.latency,
+        "latency that other blocks do not hide": timing.latency,
         "the L2 cache": timing.l2,
         "main memory": timing.dram,
         "the launch": LAUNCH_SECONDS * gpu.hertz,

@@ -14,6 +14,7 @@ ARITHMETIC = "arithmetic"
 # A stage with less of the time has too few samples for its own speed to be known, and is not worth
 # a remark.
 MINOR_SHARE = 0.03
+_NOISE = 1.1
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Instructions:
     others: list[str] = field(default_factory=list)
 
 
-@dataclass
+@dataclass(frozen=True)
 class StageTime:
     """A stage that has loops of its own, or on a GPU a launch. `op` includes the stages that are
     `fused` into it, whose time cannot be told from its own."""
@@ -92,6 +93,11 @@ class StageTime:
         if self.share < MINOR_SHARE or not self.least.seconds:
             return None
         return min(self.least.seconds / self.seconds, 1)
+
+    @property
+    def beats_limit(self) -> bool:
+        """By more than the noise of a measurement."""
+        return self.share >= MINOR_SHARE and self.least.seconds > _NOISE * self.seconds
 
 
 @dataclass(frozen=True)
@@ -145,10 +151,12 @@ class Advice:
 
 @dataclass(frozen=True)
 class Analysis:
-    """A record that failed has no `breakdown`."""
+    """A record that failed has no `breakdown`. `device` says what it was analysed for, and
+    `is_own_device` that this is what the record's time is from."""
 
     record: Record
     device: str
+    is_own_device: bool
     breakdown: Breakdown | None
     packing: dict[str, InputLayout]
     missed: list[Missed]

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from tunecli.analysis.advice import Invocation, advice, advice_on_failure
+from tunecli.analysis.commands import Invocation
+from tunecli.analysis.advice import advice, advice_on_failure
 from tunecli.analysis.cpu.breakdown import cpu_breakdown
 from tunecli.analysis.cuda import gpu_breakdown
 from tunecli.analysis.findings import Analysis
@@ -40,7 +41,7 @@ def analyse(
         number, own = record.number, trials[logged[record.number]]
         if record.result.error:
             tips = advice_on_failure(record, own, invocation)
-            analyses.append(Analysis(record, record.task.target, None, {}, [], tips))
+            analyses.append(Analysis(record, record.task.target, True, None, {}, [], tips))
         else:
             device, is_here = _device(record.task, target)
             subject = Subject(record, dags[number], device, own, is_here)
@@ -59,12 +60,17 @@ def _analysis(subject: Subject, invocation: Invocation, given: Given) -> Analysi
         inputs = random_inputs(dag, 0, None, given) if subject.is_here else None
         breakdown = cpu_breakdown(dag, record.candidate, device, inputs)
         unused = missed(subject, breakdown, device.cpu)
-    place = device.description if subject.is_here or not device.machine else str(device.target)
+    place = (
+        device.description
+        if subject.is_here or isinstance(device, CudaDevice)
+        else str(device.target)
+    )
     packing, tips = (
         device.packing(dag, record.candidate),
         advice(subject, breakdown, unused, invocation),
     )
-    return Analysis(record, place, breakdown, packing, unused, tips)
+    is_own = (device.machine, str(device.target)) == (record.task.machine, record.task.target)
+    return Analysis(record, place, is_own, breakdown, packing, unused, tips)
 
 
 def _device(task: Task, target: str | None) -> tuple[Device, bool]:

@@ -10,7 +10,7 @@ from tunecli.intrinsics.intrinsic import Intrinsic
 from tunecli.intrinsics.match import matches, unrounded_tensors, without_casts
 from tunecli.intrinsics.table import INTRINSICS
 from tunecli.ir.dtype import DType
-from tunecli.ir.expr import Binary, children
+from tunecli.ir.expr import Binary, Load, Select, children
 from tunecli.ir.simplify import simplify
 from tunecli.matrix.forms import as_product
 from tunecli.matrix.kernel import usable_intrinsics
@@ -18,6 +18,7 @@ from tunecli.records.steps import libraries_of, rewrites_of
 from tunecli.rewrites.winograd import convolution_of
 from tunecli.schedule.rewrite_steps import softmax_sites
 from tunecli.schedule.state import State
+from tunecli.search.cuda.rates import LAUNCH_SECONDS
 from tunecli.search.reads import has_reuse
 from tunecli.target.cpu import Cpu, architecture
 from tunecli.target.gpu import Gpu
@@ -27,6 +28,8 @@ from tunecli.target.models import MODELS
 TENSOR_CORES = "tensor cores"
 _MAJOR_SHARE = 0.1  # Of the time. What a lesser stage lacks is not worth telling.
 _WITH_TENSOR_CORES = 80
+_WORTH_TENSOR_CORES = 3 * LAUNCH_SECONDS
+_FEWEST_TERMS = 16  # Of a sum for which a dot product is worth other types.
 
 
 def missed(subject: Subject, breakdown: Breakdown, hardware: Cpu | Gpu) -> list[Missed]:
@@ -115,7 +118,8 @@ def _dot_products(
         needs = dict.fromkeys(features.split()[0] for _, features in absent[0].functions)
         yield _lacking(subject, absent[0].name, list(needs))
     others = [row for row in present if not row.greatest]
-    if others and not usable and (types := _factor_types(op)) and has_reuse(op):
+    is_product = op.terms >= _FEWEST_TERMS and has_reuse(op) and stage.least.bound == ARITHMETIC
+    if others and not usable and is_product and (types := _factor_types(op)):
         row = others[0]
         detail = f"it takes {_product(row.operand_types)}, and {op.name} has {_product(types)}"
         # A rewrite's stages are not the user's, and other types may rule the rewrite out.
@@ -125,12 +129,14 @@ def _dot_products(
 
 
 def _factor_types(op: Compute) -> list[DType]:
-    """Empty unless it is a plain sum of products."""
+    """Empty unless it is a sum of products of two tensors, which may be padded."""
     if not (op.reducer and op.reducer.op == "add") or op.is_guarded:
         return []
     term = without_casts(simplify(op.body)[0])
     is_product = isinstance(term, Binary) and term.op == "mul"
-    return [without_casts(factor).dtype for factor in children(term)] if is_product else []
+    factors = list(map(without_casts, children(term))) if is_product else []
+    is_plain = all(isinstance(factor, Load | Select) for factor in factors)
+    return [factor.dtype for factor in factors] if is_plain else []
 
 
 def _product(types: Sequence[DType]) -> str:
@@ -139,8 +145,6 @@ def _product(types: Sequence[DType]) -> str:
 
 def _other_types(stage: StageTime, row: Intrinsic, own: float) -> str:
     assert row.computes
-    if stage.least.bound != ARITHMETIC:
-        return ""
     return (
         f"have {stage.name} multiply {_product(row.operand_types)} and sum in "
         f"{row.computes.outputs[0].dtype}: {row.name} is up to {row.speed_up / own:.2g}x as fast"
@@ -175,18 +179,15 @@ def _tensor_cores(
     members = breakdown.footprints.state.trees().get(stage.stage, ())
     ops = [breakdown.footprints.programs[member] for member in members]
     for op, form in ((op, form) for op in ops if (form := as_product(op))):
-
-        def rows(gpu: Gpu) -> list[Intrinsic]:
-            return usable_intrinsics(form, gpu.features)[0]  # noqa: B023
-
-        if usable := rows(gpu):
+        if usable := usable_intrinsics(form, gpu.features)[0]:
             yield _untaken(subject, TENSOR_CORES, [row.name for row in usable])
         elif gpu.arch < _WITH_TENSOR_CORES:
             detail = f"they are used from sm_{_WITH_TENSOR_CORES} on, and this is {gpu.name}"
             yield Missed(TENSOR_CORES, Reason.HARDWARE, detail)
-        elif rows(replace(gpu, tf32=True)):
+        elif usable_intrinsics(form, replace(gpu, tf32=True).features)[0]:
             detail = "for float32 they need -tf32, which rounds each factor to 10 bits"
-            yield Missed(TENSOR_CORES, Reason.TARGET, detail, f"cuda -arch={gpu.name} -tf32")
+            pays = stage.seconds > _WORTH_TENSOR_CORES
+            yield Missed(TENSOR_CORES, Reason.TARGET, detail, f"cuda -arch={gpu.name} -tf32" * pays)
         else:
             detail = f"they take no {_product(_factor_types(op)) or 'such factors'} for {op.name}"
             yield Missed(TENSOR_CORES, Reason.TYPES, detail)

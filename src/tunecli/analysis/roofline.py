@@ -19,7 +19,7 @@ from tunecli.records.record import Candidate
 from tunecli.records.steps import intrinsics_of, replay
 from tunecli.search.cpu import core
 from tunecli.search.cpu.estimate import bytes_a_cycle
-from tunecli.search.cuda.rates import rates_of
+from tunecli.search.cuda.rates import miss_share, rates_of
 from tunecli.target.cpu import Cpu
 from tunecli.target.gpu import Gpu
 
@@ -32,12 +32,14 @@ _FIRST_LEVEL_BYTES = 64  # That a core loads in a cycle.
 class Peaks:
     """`flops` and `double_flops` are the operations in a second of multiply-adds, in float32 and in
     float64. `bandwidth` gives the bytes in a second of reading so many again and again. `caches`
-    has the bytes that each level holds for all threads together, from the nearest."""
+    has the bytes that each level holds for all threads together, from the nearest. The machine
+    `was_busy` if they are the figures of one thread, since all together did less."""
 
     flops: float
     double_flops: float
     bandwidth: Callable[[int], float]
     caches: Mapping[str, int]
+    was_busy: bool = False
 
     def flops_of(self, dtype: DType) -> float:
         return self.double_flops if dtype is DType.FLOAT64 else self.flops
@@ -54,11 +56,14 @@ class Peaks:
 @cache
 def measured_peaks(threads: int) -> Peaks:
     """Of this machine. If it is busy, threads wait for each other, and one alone shows more."""
-    rates = {limits: limits.flops() for limits in map(Limits, {1, threads})}
-    limits, flops = max(rates.items(), key=lambda entry: entry[1])
-    caches, probe = _caches(limits.cpu, threads), cache(limits.bandwidth)
-    most = 4 * max(caches.values())
-    return Peaks(flops, flops / 2, lambda size: probe(min(size, most)), caches)
+    probes = [Limits(count) for count in sorted({1, threads})]
+    rates, caches = [probe.flops() for probe in probes], _caches(probes[0].cpu, threads)
+
+    @cache
+    def bandwidth(size: int) -> float:
+        return max(probe.bandwidth(min(size, 2 * max(caches.values()))) for probe in probes)
+
+    return Peaks(max(rates), max(rates) / 2, bandwidth, caches, rates[0] > rates[-1])
 
 
 def assumed_peaks(cpu: Cpu) -> Peaks:
@@ -78,9 +83,10 @@ def nominal_peaks(gpu: Gpu) -> Peaks:
     hertz = gpu.multiprocessors * gpu.hertz
 
     def bandwidth(size: int) -> float:
-        return rates_of(gpu).l2_bytes * hertz if size <= gpu.cache_bytes else gpu.bandwidth
+        missing = miss_share(size, gpu.cache_bytes)
+        return 1 / max(1 / (rates_of(gpu).l2_bytes * hertz), missing / gpu.bandwidth)
 
-    caches = {"L2 cache": gpu.cache_bytes}
+    caches = {"L2 cache": gpu.cache_bytes * 2 // 3}  # From there on, misses take longer than hits.
     return Peaks(2 * gpu.lanes * hertz, 2 * gpu.double_lanes * hertz, bandwidth, caches)
 
 

@@ -1,12 +1,12 @@
 """What `inspect --show analysis` prints."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from tunecli.analysis.findings import ARITHMETIC, MINOR_SHARE, Analysis, Breakdown, StageTime
 from tunecli.cli.formatting import duration, listed, number, time_of
-from tunecli.cli.overview import describe_machine, describe_rewrites
+from tunecli.cli.overview import describe_rewrites, place_of
 from tunecli.cli.packing import describe_packing
 from tunecli.cli.terminal import Terminal
 from tunecli.records.record import Record, Task
@@ -44,6 +44,7 @@ def _stage_as_json(stage: StageTime) -> dict[str, Any]:
         "seconds": stage.seconds,
         "share": stage.share,
         "share_of_limit": stage.share_of_limit,
+        "beats_limit": stage.beats_limit,
         "bound": stage.least.bound if stage.least.seconds else None,
         "instructions": stage.instructions and asdict(stage.instructions),
         "remarks": stage.remarks,
@@ -83,47 +84,64 @@ def _show_breakdown(analysis: Analysis, breakdown: Breakdown, terminal: Terminal
     bound = (
         "arithmetic" if breakdown.least.bound == ARITHMETIC else f"memory ({breakdown.least.level})"
     )
-    limit = f"{breakdown.share_of_limit:.0%} of it is reached; bound by {bound}"
+    limit = f"bound by {bound}; it reaches {_percent(breakdown.share_of_limit)} of that limit"
     how = f"measured now; the peak is {peak}"
     if not breakdown.measured:
         how = f"estimated, not measured; the peak is taken as {peak}"
     terminal.fields(
         [
             ("target", analysis.device),
-            ("time", _time(record, breakdown)),
+            ("time", _time(analysis, breakdown)),
             ("limit", limit),
             ("shares", how),
             ("rewrite", describe_rewrites(record)),
             ("remark", "; ".join(breakdown.remarks)),
         ]
     )
+    nested = list(_nested(breakdown.stages, None))
+    rows = [_row(stage, depth) for stage, depth in nested]
     headings = ["stage", "time" if breakdown.measured else "estimate", "share", "of limit"]
-    terminal.table([*headings, "bound by"], map(_row, breakdown.stages), text=(0, 4))
+    terminal.table([*headings, "bound by"], rows, text=(0, 4))
+    if any(stage.inside for stage in breakdown.stages):
+        terminal.line("  An indented stage runs in another's loops, but is not in that one's time.")
     terminal.line("code", "bold")
     is_gpu = record.task.kind == "cuda"
-    terminal.fields((stage.name, _code(stage, is_gpu)) for stage in breakdown.stages)
+    terminal.fields((stage.name, _code(stage, is_gpu)) for stage, _ in nested)
 
 
-def _time(record: Record, breakdown: Breakdown) -> str:
-    logged, time = f"{time_of(record)} in the log", duration(breakdown.seconds)
-    if not record.seconds:
-        logged = "the log has no measured time"
+def _time(analysis: Analysis, breakdown: Breakdown) -> str:
+    record, time = analysis.record, duration(breakdown.seconds)
+    logged = "the log has no measured time"
+    if record.seconds:
+        place = "" if analysis.is_own_device else f", for {place_of(record.task)}"
+        logged = f"{duration(record.seconds)} in the log{place}"
     if breakdown.measured:
         return f"{time} now; {logged}"
-    if record.seconds and record.task.machine:
-        logged += f", on {describe_machine(record.task.machine)}"
     return logged if breakdown.is_timed else f"about {time} by the estimate; {logged}"
 
 
-def _row(stage: StageTime) -> list[str]:
+def _nested(
+    stages: Sequence[StageTime], host: str | None, depth: int = 1
+) -> Iterator[tuple[StageTime, int]]:
+    """Each stage with its depth, and after it those that are computed inside it."""
+    for stage in (stage for stage in stages if stage.inside == host):
+        yield stage, depth
+        yield from _nested(stages, stage.name, depth + 1)
+
+
+def _row(stage: StageTime, depth: int) -> list[str]:
     limit = stage.share_of_limit
     return [
-        f"  {stage.name}" + (f", inside {stage.inside}" if stage.inside else ""),
+        "  " * depth + stage.name,
         duration(stage.seconds) if stage.seconds else "-",
-        f"{stage.share:.0%}" if stage.share >= 0.01 else "<1%",
-        "-" if limit is None else f"{limit:.0%}",
+        _percent(stage.share),
+        "-" if limit is None else _percent(limit),
         "" if limit is None else stage.least.bound,
     ]
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "<1%"
 
 
 def _code(stage: StageTime, is_gpu: bool) -> str:
@@ -140,4 +158,9 @@ def _code(stage: StageTime, is_gpu: bool) -> str:
         costly = {"gather lanes": code.gathers, "spill or reload registers": code.spills}
         counts = [f"{n} of {code.count} instructions {what}" for what, n in costly.items() if n]
         parts = [", ".join(words), *counts, *parts]
+    if stage.beats_limit:
+        why = "its data is in a nearer cache, or is fetched ahead by another stage"
+        if stage.least.bound == ARITHMETIC:
+            why = "it needs fewer instructions than were counted"
+        parts.append(f"it beats its limit, which shows as 100%: {why}")
     return "; ".join([*parts, *stage.remarks])

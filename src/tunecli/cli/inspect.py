@@ -121,7 +121,7 @@ def inspect(
     data["shown"] = [each.as_json() for each in explained]
     if show != "analysis":
         return Outcome(data, partial(explanation.show, explained))
-    from tunecli.analysis.advice import Invocation
+    from tunecli.analysis.commands import Invocation
     from tunecli.analysis.kernel import analyse
     from tunecli.cli import analysis
     from tunecli.cli.knob_sentences import short_title

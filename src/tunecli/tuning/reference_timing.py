@@ -84,7 +84,7 @@ def time_reference(
             caveats.append(_WIDENED)
         end = min(monotonic() + USUAL_SECONDS + 2 * (checked.seconds + best.seconds), deadline)
         if _take_turns([*kernels, reference], end) > _BUSY:
-            caveats.append("other work held the cores meanwhile, so this is unreliable")
+            caveats.append("other work held the cores meanwhile, so this may be off")
     if in_turns and best.task.machine and best.task.machine.has_cold_weights:
         caveats.append("both find their weights in the cache")
     if reference.returns_views:

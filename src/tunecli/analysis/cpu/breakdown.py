@@ -2,13 +2,19 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from time import monotonic
+from dataclasses import replace
 
 from tunecli.analysis.cpu.least_times import least_times
 from tunecli.analysis.cpu.machine_code import instructions_by_region
 from tunecli.analysis.cpu.regions import MarkedKernel
 from tunecli.analysis.cpu.sampling import RunningKernel
-from tunecli.analysis.findings import MINOR_SHARE, Breakdown, LeastTime, StageTime
+from tunecli.analysis.findings import (
+    MINOR_SHARE,
+    Breakdown,
+    Instructions,
+    LeastTime,
+    StageTime,
+)
 from tunecli.analysis.fusion import inlined_into
 from tunecli.analysis.roofline import assumed_peaks, measured_peaks
 from tunecli.backends.cpu import CpuDevice
@@ -24,11 +30,10 @@ from tunecli.search.cpu.estimate import StageCost, primitive_cost
 from tunecli.search.cpu.space import CpuSpace
 from tunecli.search.footprint import NO_AXIS
 from tunecli.search.space import replayed
-from tunecli.target.resources import waiting_seconds
+from tunecli.target.cpu import Cpu
 
 _RECOMPUTED = 1.3  # A ragged last block accounts for less.
-_ABOVE_LIMIT = 1.1
-_BUSY = 0.5
+_BUSY = "other work held the cores meanwhile, so these figures are unreliable"
 
 
 def cpu_breakdown(
@@ -40,65 +45,80 @@ def cpu_breakdown(
     module = build([KernelSpec(dag, candidate)], cpu)
     marked = MarkedKernel(module.programs[0], state, cpu)
     ops: dict[Stage, Compute | Primitive] = {**footprints.programs}
-    ops |= {stage: stage.op for stage in state.stages if isinstance(stage.op, Primitive)}
     costs = CpuSpace(dag, cpu, cold_weights=device.cold_weights).stage_costs(schedule)
-    costs |= {x: primitive_cost(op, cpu) for x, op in ops.items() if isinstance(op, Primitive)}
+    for stage in state.stages:
+        if isinstance(stage.op, Primitive):
+            ops[stage], costs[stage] = stage.op, primitive_cost(stage.op, cpu)
+    # An input has code if each call packs it, and a stage has none if that is done ahead.
     with_code = {region.stage for region in marked.regions}
     running = {stage: ops[stage] for stage in state.stages if stage in with_code and stage in ops}
-    samples, remarks = Counter[int](), list[str]()
+    peaks = assumed_peaks(cpu) if inputs is None else measured_peaks(cpu.threads)
+    least = least_times(footprints, running, cpu, peaks, device.cold_weights)
+    samples, is_busy = Counter[int](), False
     if inputs is None:
-        peaks, weights = assumed_peaks(cpu), {stage: costs[stage].cycles for stage in running}
-        seconds = max(sum(weights.values()), 1) / core.HERTZ
+        weights = {x: max(costs[x].cycles / core.HERTZ, least[x].arithmetic) for x in running}
+        seconds = sum(weights.values())
     else:
         kernel = RunningKernel(module.compiled(), dag, inputs, cpu, device.cold_weights)
-        began, waited = monotonic(), waiting_seconds()
-        seconds = kernel.least_seconds()
-        if waiting_seconds() - waited > _BUSY * (monotonic() - began):
-            remarks.append("other work held the cores meanwhile, so these figures are unreliable")
-        peaks = measured_peaks(cpu.threads)
+        seconds, is_busy = kernel.fastest_run()
         samples = kernel.samples(marked, seconds)
-        weights = {stage: 0.0 for stage in state.stages if stage in with_code}
-        for position, count in samples.items():
-            weights[marked.regions[position].stage] += count
-    least = least_times(footprints, running, cpu, peaks, device.cold_weights)
-    code, stages = instructions_by_region(marked, cpu), []
+        weights = {x: _samples_of(x, marked, samples) for x in state.stages if x in with_code}
+    code, rows = _hottest_code(marked, samples, cpu), []
     for stage, weight in weights.items():
-        share = weight / (sum(weights.values()) or 1)
-        own = [n for n in code if marked.regions[n].stage is stage and not stage.library]
-        hottest = max(own, key=lambda n: (samples[n], marked.regions[n].work), default=-1)
-        fused, limit = inlined_into(state, stage), least.get(stage, LeastTime())
+        share, fused = weight / (sum(weights.values()) or 1), inlined_into(state, stage)
+        limit = least.get(stage, LeastTime())
         row = StageTime(
-            stage, ops.get(stage), fused, share * seconds, share, limit, code.get(hottest)
+            stage, ops.get(stage), fused, share * seconds, share, limit, code.get(stage)
         )
-        if cost := costs.get(stage):
-            row.vector_axis = None if cost.vector_axis == NO_AXIS else cost.vector_axis
-        row.remarks += _remarks(row, cost, cpu.threads)
-        stages.append(row)
-    is_run = inputs is not None
-    return Breakdown(
-        footprints, stages, seconds, _of_kernel(state, least), peaks, is_run, is_run, remarks
-    )
+        rows.append(_with_remarks(row, costs.get(stage)))
+    is_run, remarks = inputs is not None, [_BUSY] if is_busy or peaks.was_busy else []
+    remarks += _idle_threads(rows, costs, cpu.threads)
+    whole = _least_of_all(state, rows)
+    return Breakdown(footprints, rows, seconds, whole, peaks, is_run, is_run, remarks)
 
 
-def _of_kernel(state: State, least: Mapping[Stage, LeastTime]) -> LeastTime:
+def _samples_of(stage: Stage, marked: MarkedKernel, samples: Counter[int]) -> float:
+    return sum(count for n, count in samples.items() if marked.regions[n].stage is stage)
+
+
+def _hottest_code(
+    marked: MarkedKernel, samples: Counter[int], cpu: Cpu
+) -> dict[Stage, Instructions]:
+    """Of each stage's region with the most samples, or without any the most work."""
+    code, regions = instructions_by_region(marked, cpu), marked.regions
+    hottest_last = sorted(code, key=lambda n: (samples[n], regions[n].work))
+    return {regions[n].stage: code[n] for n in hottest_last if not regions[n].stage.library}
+
+
+def _least_of_all(state: State, rows: Sequence[StageTime]) -> LeastTime:
+    """Arithmetic that was overcounted in one stage must not cover the waste of another."""
+    least = {x.stage: replace(x.least, arithmetic=min(x.least.arithmetic, x.seconds)) for x in rows}
     trees = state.trees()
     nests = ([least[x] for x in trees.get(root, [root]) if x in least] for root in state.roots())
     return LeastTime.in_sequence(list(map(LeastTime.together, nests)))
 
 
-def _remarks(row: StageTime, cost: StageCost | None, threads: int) -> list[str]:
+def _idle_threads(
+    rows: Sequence[StageTime], costs: Mapping[Stage, StageCost], threads: int
+) -> list[str]:
+    generated = (x for x in rows if isinstance(x.op, Compute) and not x.stage.library)
+    share = sum(row.share for row in generated if costs[row.stage].parallel_extent < threads)
+    remark = f"{share:.0%} of the time is in loops that do not use all {threads} threads"
+    return [remark] if share >= MINOR_SHARE else []
+
+
+def _with_remarks(row: StageTime, cost: StageCost | None) -> StageTime:
     op, remarks = row.op, []
     if op is None or cost is None:
-        return ["it packs this input in every call"]
+        return replace(row, remarks=["each call packs this input"])
     if row.stage.library:
-        return [f"it calls {row.stage.library}, whose code is not read here"]
-    if isinstance(op, Primitive):
-        remarks.append(f"it is a {op.kind}, whose code is the same in every schedule")
-    elif row.share >= MINOR_SHARE:
-        if cost.points > _RECOMPUTED * op.points:
-            remarks.append(f"each element is computed {cost.points / op.points:.1f} times")
-        if cost.parallel_extent < threads:
-            remarks.append(f"it runs on {cost.parallel_extent} of {threads} threads")
-    if row.share_of_limit and row.least.seconds > _ABOVE_LIMIT * row.seconds:
-        remarks.append("it beats the limit as counted, so that is shown as 100%")
-    return remarks
+        remarks.append(f"it calls {row.stage.library}, whose code is not read here")
+    elif isinstance(op, Primitive):
+        remarks.append(
+            f"it is a {op.kind}, which is the same in every schedule, and whose limit counts only "
+            "its arithmetic and one pass over its data"
+        )
+    elif row.share >= MINOR_SHARE and cost.points > _RECOMPUTED * op.points:
+        remarks.append(f"each element is computed {cost.points / op.points:.1f} times")
+    axis = None if cost.vector_axis == NO_AXIS else cost.vector_axis
+    return replace(row, remarks=remarks, vector_axis=axis)

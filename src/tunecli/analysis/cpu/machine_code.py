@@ -28,7 +28,7 @@ _SUBPROGRAM = 'distinct !DISubprogram(name: "f", type: !3, unit: !0, spFlags: DI
 _LINE_NUMBER = re.compile(r"\s+\.loc\s+\d+\s+([1-9]\d*)")
 # LLVM's comments name each block, and the innermost loop that has it.
 _BLOCK = re.compile(r"\.?L(BB\d+_\d+):|(?:#|//|;) %bb\.")
-_LOOP = re.compile(r"in Loop: Header=(\w+)|This (?:Inner )?Loop Header")
+_LOOP = re.compile(r"in Loop: Header=(\w+)|This (Inner )?Loop Header")
 _INSTRUCTION = re.compile(r"\t[a-z{]")
 _VECTOR_BITS = {512: r"%zmm", 256: r"%ymm", 128: r"%xmm|\b[vq]\d+\b"}
 _FMA = re.compile(r"\t(vfn?m(add|sub)|fml[as]|fn?m(add|sub))")
@@ -46,22 +46,24 @@ _OTHERS = {
 def instructions_by_region(marked: MarkedKernel, cpu: Cpu) -> dict[int, Instructions]:
     """By the position of each region that has any left."""
     loops: defaultdict[int, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    number, label, loop = 0, "", ""
+    number, label, loop, innermost = 0, "", "", set[str]()
     for line in assembly(_with_line_numbers(marked.text), cpu, comments=True).splitlines():
         if found := _BLOCK.match(line):
             label, loop = found[1], ""
         if found := _LOOP.search(line):
             loop = found[1] or label
+            innermost.update([label] if found[2] else ())
         elif found := _LINE_NUMBER.match(line):
             number = int(found[1])
         elif _INSTRUCTION.match(line):
             loops[number - 1][loop].append(line)
-    # What leads into a region's loop, or follows it, lies in the loop around.
-    return {
-        n: _summary(region, max(loops[n].values(), key=len))
-        for n, region in enumerate(marked.regions)
-        if n in loops
-    }
+    # What leads into a region's loop, or follows it, lies in the loop around, and is left out.
+    code = {}
+    for n, region in enumerate(marked.regions):
+        if own := loops.get(n):
+            inner = [lines for name, lines in own.items() if name in innermost]
+            code[n] = _summary(region, max(inner or own.values(), key=len))
+    return code
 
 
 def _with_line_numbers(text: str) -> str:

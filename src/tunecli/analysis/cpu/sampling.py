@@ -12,6 +12,7 @@ from math import ceil
 from random import Random
 from threading import Event
 from time import monotonic
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,12 +28,21 @@ from tunecli.runtime.arrays import aligned_copy, aligned_zeros
 from tunecli.runtime.cpu.executable import CpuExecutable
 from tunecli.runtime.cpu.native import LoadedCode
 from tunecli.target.cpu import Cpu
+from tunecli.target.resources import waiting_seconds
 
-_TIMING_SECONDS, _SHORTEST_RUN = 0.1, 200e-6
+_TIMING_SECONDS, _SHORTEST_RUN = 0.15, 500e-6
+_DISTURBED = 0.1  # Of a run's time.
 _SAMPLES, _LONGEST_SAMPLING = 1500, 1.0
 _SAMPLED_RUN, _LONGEST_PAUSE = 0.01, 200e-6
 _SLOT_BYTES = 128  # Each thread stores into cache lines of its own.
 _SLOTS = "tunecli.slots"
+
+
+class Run(NamedTuple):
+    """The mean seconds of some calls, and whether their threads had to wait for a CPU."""
+
+    seconds: float
+    is_disturbed: bool
 
 
 class RunningKernel:
@@ -56,13 +66,18 @@ class RunningKernel:
         for name in binary.libraries:
             known_libraries()[name].use_threads(cpu.threads)
 
-    def least_seconds(self) -> float:
+    def fastest_run(self) -> Run:
         """The first call also pays for the pages of the outputs, and is repeated unless long."""
-        least = self._run(self._executable.address, 1)
-        end = monotonic() + (_TIMING_SECONDS if least < _LONGEST_SAMPLING else 0)
+        best = self._timed_run(1)
+        end = monotonic() + (_TIMING_SECONDS if best.seconds < _LONGEST_SAMPLING else 0)
         while monotonic() < end:
-            least = min(least, self._run(self._executable.address, ceil(_SHORTEST_RUN / least)))
-        return least
+            best = min(best, self._timed_run(ceil(_SHORTEST_RUN / best.seconds)))
+        return best
+
+    def _timed_run(self, count: int) -> Run:
+        waited = waiting_seconds()
+        seconds = self._run(self._executable.address, count)
+        return Run(seconds, waiting_seconds() - waited > _DISTURBED * seconds * count)
 
     def samples(self, marked: MarkedKernel, seconds: float) -> Counter[int]:
         """How often the calling thread was found in each region, by its position. Waiting for the

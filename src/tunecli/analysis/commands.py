@@ -1,0 +1,52 @@
+"""The commands that advice proposes."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tunecli.analysis.subject import Subject
+from tunecli.backends.choice import DeviceOptions, DeviceUse, default_threads, device_for
+from tunecli.records.record import Task
+
+_TIME = "60s"
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """The logs, and the workload's file or the model, as the user named them."""
+
+    logs: Sequence[str]
+    workload: str | None = None
+
+    def command(self, name: str, *options: str) -> str:
+        """One that reads the same logs."""
+        source = ["--workload", self.workload] if self.workload else []
+        return shlex.join(["tunecli", name, *self.logs, *source, *options])
+
+    def tune(self, subject: Subject, target: str | None = None, threads: int | None = None) -> str:
+        """Goes on with the record's task, or with `target` or `threads` starts one like it."""
+        task, machine, log = subject.record.task, subject.device.machine, self.logs[0]
+        words = [self.workload or "MODEL.onnx"] if subject.is_layer else self._definition(task)
+        own, usual = subject.device.target, device_for("llvm", DeviceOptions(use=DeviceUse.NEVER))
+        if target or own != usual.target:
+            words += ["--target", target or str(own)]
+        if machine and own.kind == "llvm":
+            if (threads := threads or machine.threads) != default_threads() or own.option("num-cores"):
+                words += ["--threads", str(threads)]
+            if machine.has_cold_weights and not subject.is_layer:
+                words.append("--cold-weights")
+        if not (subject.is_from_tvm or log == "-" or log.endswith(".gz")):
+            words += ["--log", log]
+        return shlex.join(["tunecli", "tune", *words, "--time", _TIME])
+
+    def _definition(self, task: Task) -> list[str]:
+        """A log does not know the workload's file."""
+        file, (name, arguments) = self.workload or "FILE.py", task.call
+        if task.from_autotvm or task.is_hashed:
+            return [file]
+        words = [file if ":" in file else f"{file}:{name}"]
+        if arguments:
+            words += ["--args", ",".join(map(repr, arguments))]
+        for size, value in task.sizes.items():
+            words += ["--size", f"{size}={value}"]
+        return words
