@@ -79,9 +79,7 @@ def compare(name, seconds, threads):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME")
-    parser.add_argument(
-        "--seconds", type=float, help="Default: the first choice."
-    )
+    parser.add_argument("--seconds", type=float, help="Default: the first choice.")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     options = parser.parse_args()
     torch.set_num_threads(options.threads)

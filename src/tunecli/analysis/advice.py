@@ -1,8 +1,6 @@
 """What to try next. Each rule speaks only where the analysis or the log gives it a cause."""
 
-import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from tunecli.analysis.commands import Invocation
 from tunecli.analysis.findings import (
@@ -15,7 +13,6 @@ from tunecli.analysis.findings import (
 )
 from tunecli.analysis.subject import Subject
 from tunecli.analysis.trials import Trials
-from tunecli.backends.choice import DeviceOptions, DeviceUse, default_threads, device_for
 from tunecli.dag.analysis import accesses
 from tunecli.dag.operation import Compute
 from tunecli.ir.buffer import Buffer

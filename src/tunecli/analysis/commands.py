@@ -1,22 +1,25 @@
 """The commands that advice proposes."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tunecli.analysis.subject import Subject
 from tunecli.backends.choice import DeviceOptions, DeviceUse, default_threads, device_for
 from tunecli.records.record import Task
+from tunecli.records.selection import backward_name
 
 _TIME = "60s"
 
 
 @dataclass(frozen=True)
 class Invocation:
-    """The logs, and the workload's file or the model, as the user named them."""
+    """The logs, and the workload's file or the model, as the user named them. `names` are those
+    of the workloads in the logs."""
 
     logs: Sequence[str]
-    workload: str | None = None
+    workload: str | None
+    names: Collection[str]
 
     def command(self, name: str, *options: str) -> str:
         """One that reads the same logs."""
@@ -31,7 +34,9 @@ class Invocation:
         if target or own != usual.target:
             words += ["--target", target or str(own)]
         if machine and own.kind == "llvm":
-            if (threads := threads or machine.threads) != default_threads() or own.option("num-cores"):
+            if (threads := threads or machine.threads) != default_threads() or own.option(
+                "num-cores"
+            ):
                 words += ["--threads", str(threads)]
             if machine.has_cold_weights and not subject.is_layer:
                 words.append("--cold-weights")
@@ -44,7 +49,10 @@ class Invocation:
         file, (name, arguments) = self.workload or "FILE.py", task.call
         if task.from_autotvm or task.is_hashed:
             return [file]
-        words = [file if ":" in file else f"{file}:{name}"]
+        forward = next((x for x in self.names if backward_name(x) == name), None)
+        words = [file if ":" in file else f"{file}:{forward or name}"]
+        if forward:
+            words.append("--backward")
         if arguments:
             words += ["--args", ",".join(map(repr, arguments))]
         for size, value in task.sizes.items():

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from tunecli.analysis.commands import Invocation
 from tunecli.analysis.advice import advice, advice_on_failure
+from tunecli.analysis.commands import Invocation
 from tunecli.analysis.cpu.breakdown import cpu_breakdown
 from tunecli.analysis.cuda import gpu_breakdown
 from tunecli.analysis.findings import Analysis

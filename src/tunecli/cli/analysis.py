@@ -5,11 +5,11 @@ from dataclasses import asdict
 from typing import Any
 
 from tunecli.analysis.findings import ARITHMETIC, MINOR_SHARE, Analysis, Breakdown, StageTime
-from tunecli.cli.formatting import duration, listed, number, time_of
+from tunecli.cli.formatting import duration, listed, number
 from tunecli.cli.overview import describe_rewrites, place_of
 from tunecli.cli.packing import describe_packing
 from tunecli.cli.terminal import Terminal
-from tunecli.records.record import Record, Task
+from tunecli.records.record import Task
 from tunecli.records.steps import rewrites_of
 
 

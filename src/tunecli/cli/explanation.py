@@ -1,7 +1,6 @@
 """What `inspect` shows of one record: every field and step in words, or its schedule as code."""
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -193,8 +192,8 @@ def _task_fields(record: Record) -> list[tuple[str, str]]:
 
 
 def _key_in_words(task: Task) -> str:
-    name, values = task.call
-    if not re.fullmatch("[0-9a-f]{32}", name):
+    values = task.call[1]
+    if not task.is_hashed:
         return "a function's name and its arguments"
     hashed = "the hash of a definition from a network"
     if not values:

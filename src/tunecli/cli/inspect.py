@@ -126,7 +126,8 @@ def inspect(
     from tunecli.cli import analysis
     from tunecli.cli.knob_sentences import short_title
 
-    invocation, own = Invocation(logs, model or workload), None if model else inputs
+    invocation = Invocation(logs, model or workload, {x.task.name for x in found.tasks})
+    own = None if model else inputs
     analyses = analyse(chosen, found, definitions.dag, invocation, target, own)
     for shown, each in zip(data["shown"], analyses):
         shown["analysis"] = analysis.as_json(each)

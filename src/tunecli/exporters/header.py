@@ -48,8 +48,11 @@ def header(
         runs.append(f"It does nothing and returns {name}_BAD_SIZES if")
         runs += dict.fromkeys(f"  {each.text}" for each in requirements(dag))
     parts = [f"{block_comment(runs)}\nint {name}({', '.join(plain)});"]
-    parts += (_packing(packers[n], plain[n], names[n], packed_bytes[n]) for n in packers)
     if packers:
+        parts.append(
+            "/* Packing puts an input in the order in which this CPU's version reads it. */"
+        )
+        parts += (_packing(packers[n], plain[n], names[n], packed_bytes[n]) for n in packers)
         meanings[Status.BAD_WEIGHTS] = "An input is not packed, or was packed by another version."
         parts.append(
             f"/* Like {name}, but faster: it takes the inputs above already packed. */\n"
@@ -70,7 +73,6 @@ def header(
 
 def _packing(packer: str, parameter: str, word: str, size: int) -> str:
     return (
-        f"/* Puts {word} in the order in which the version for this CPU reads it. */\n"
         f"#define {packer}_BYTES {size}\n"
         f"#ifdef TUNECLI_UNTYPED_PACKING\ntypedef void {packer}_t;\n#else\n"
         f"typedef struct {packer}_t {{ unsigned char bytes[{packer}_BYTES]; }} {packer}_t;\n"

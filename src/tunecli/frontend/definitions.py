@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -203,13 +202,13 @@ class Definitions:
         if task.definition is not None and not self._defines_all:
             stored = Definition(task.key, dag_from_json(task.definition))
             return replace(stored, reference=workload.reference) if workload else stored
-        hashed = re.fullmatch("[0-9a-f]{32}", task.name)
+        hashed = task.is_hashed
         if workload is None and hashed and len(self._workloads) == 1:
             workload = self._workloads[0]
             warn(f"the key {task.name} names no function, so {workload.name} is taken to be it")
         if workload is None:
             return None
-        definition = self._defined(workload, task, bool(hashed))
+        definition = self._defined(workload, task, hashed)
         if not definition.dag.sizes:
             return definition
         # A log from TVM names no sizes, and any values serve to check its steps.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import marshal
+import re
 from collections.abc import Container
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
@@ -120,6 +121,11 @@ class Task:
     @property
     def name(self) -> str:
         return self.call[0]
+
+    @property
+    def is_hashed(self) -> bool:
+        """Whether its name is the hash that TVM gives a definition from a network."""
+        return bool(re.fullmatch("[0-9a-f]{32}", self.name))
 
     @property
     def kind(self) -> str:
