@@ -82,6 +82,14 @@ def test_layers_that_differ_in_names_reshapes_and_the_order_of_a_sum_are_one():
     assert checked_plan(other, alone, n=2).calls[0].layer.key == plan.calls[0].layer.key
 
 
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_attention_that_divides_after_its_second_product_is_one_kernel(is_masked):
+    m = GraphMaker()
+    q, k, v = (m.input(2, 3, 5, 4) for _ in "qkv")
+    y = ops.attention(q, k, v, mask=m.input(5, 5) if is_masked else None)
+    assert described(checked_plan(m, y)) == ["attention, 6x5x4"]
+
+
 @pytest.mark.parametrize("hides_a_row", [False, True])
 def test_attention_is_one_kernel_that_moves_no_head_and_divides_last(hides_a_row):
     m = GraphMaker()

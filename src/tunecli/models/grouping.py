@@ -167,21 +167,28 @@ class _Grouping:
         return group[:length]
 
     def _up_to_second_product(self, first: Compute) -> list[Computed]:
-        """Where all of a product of data goes through a maximum into another, as in attention."""
+        """Where all of a product of data goes through a maximum into another, as in attention.
+        The total and the maximum may also go to that one's epilogue."""
         if not is_product(first) or self._has_weights(first):
             return []
-        group: list[Computed] = [first]
+        between: list[Computed] = [first]
+        second: Compute | None = None
         for op, is_only_path in islice(self._onward(first), _LARGEST_GROUP // 2):
             if not isinstance(op, Compute):
                 break
-            group.append(op)
-            if is_product(op):
-                has_maximum = any(_reduces_by(each, "max") for each in group)
-                is_single = sum(map(is_product, self._anchors[self.claimed[op]])) == 1
-                fits = is_only_path and has_maximum and is_single and not self._has_weights(op)
-                return group if fits else []
-            if op in self.claimed or is_anchor(op) or any(map(has_divisions, loads_of(op))):
+            if is_product(op) and not second:
+                second = op
+            elif op not in self.claimed and not is_anchor(op):
+                if any(map(has_divisions, loads_of(op))):
+                    break
+                between.append(op)
+            elif not second or self.claimed.get(op) is not self.claimed[second]:
                 break
+            if second and is_only_path and op in self.claimed:
+                has_maximum = any(_reduces_by(each, "max") for each in between)
+                is_single = sum(map(is_product, self._anchors[self.claimed[second]])) == 1
+                fits = has_maximum and is_single and not self._has_weights(second)
+                return [*between, second] if fits else []
         return []
 
     def _has_weights(self, op: Compute) -> bool:
