@@ -27,12 +27,6 @@ class Positional(torch.nn.Module):
         return self.model(**dict(zip(self.names, values)))[0]
 
 
-def export(model, inputs, path):
-    module, values = Positional(model, list(inputs)).eval(), tuple(inputs.values())
-    torch.onnx.export(module, values, path, input_names=list(inputs), external_data=False)
-    return inputs
-
-
 def picture():
     return {"pixel_values": torch.randn(1, 3, 224, 224)}
 
@@ -43,12 +37,12 @@ def sentence(length):
     return {"input_ids": torch.randint(1000, 30_000, (1, length)), "attention_mask": mask}
 
 
-def resnet50(path):
+def resnet50():
     model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
-    return export(model, picture(), path)
+    return model, picture()
 
 
-def mobilenet_v2(path):
+def mobilenet_v2():
     """One step of training gives the batch norms statistics that suit the random weights."""
     config = transformers.MobileNetV2Config(num_labels=1000, tf_padding=False)
     model = transformers.MobileNetV2ForImageClassification(config).train()
@@ -56,32 +50,44 @@ def mobilenet_v2(path):
         norm.momentum = 1.0
     with torch.no_grad():
         model(torch.randn(4, 3, 224, 224))
-    return export(model, picture(), path)
+    return model, picture()
 
 
-def minilm(path):
-    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
-    return sentence(128) | {"token_type_ids": torch.zeros(1, 128, dtype=torch.int64)}
+def minilm():
+    model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    return model, sentence(128) | {"token_type_ids": torch.zeros(1, 128, dtype=torch.int64)}
 
 
-def dinov2_small(path):
-    return export(transformers.AutoModel.from_pretrained("facebook/dinov2-small"), picture(), path)
+def dinov2_small():
+    return transformers.AutoModel.from_pretrained("facebook/dinov2-small"), picture()
 
 
-def distilgpt2(path):
+def distilgpt2():
     name = "distilbert/distilgpt2"
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, use_cache=False)
-    return export(model, sentence(32), path)
+    return transformers.AutoModelForCausalLM.from_pretrained(name, use_cache=False), sentence(32)
+
+
+MODELS = {x.__name__: x for x in (resnet50, mobilenet_v2, minilm, dinov2_small, distilgpt2)}
+
+
+def module_of(name):
+    """With its inputs by name."""
+    torch.manual_seed(0)
+    model, inputs = MODELS[name]()
+    return Positional(model, list(inputs)).eval(), inputs
 
 
 def main():
-    folder, wanted = Path(sys.argv[1]), sys.argv[2:]
+    folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
-    for make in (resnet50, mobilenet_v2, minilm, dinov2_small, distilgpt2):
-        if make.__name__ in wanted or not wanted:
-            torch.manual_seed(0)
-            inputs = make(path := folder / f"{make.__name__}.onnx")
-            np.savez(path.with_suffix(".npz"), **{name: x.numpy() for name, x in inputs.items()})
+    for name in sys.argv[2:] or MODELS:
+        (module, inputs), path = module_of(name), folder / f"{name}.onnx"
+        if name == "minilm":
+            shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+        else:
+            values = tuple(inputs.values())
+            torch.onnx.export(module, values, path, input_names=list(inputs), external_data=False)
+        np.savez(path.with_suffix(".npz"), **{name: x.numpy() for name, x in inputs.items()})
 
 
 if __name__ == "__main__":
