@@ -14,6 +14,10 @@ _BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")
 
 @cache
 def openmp() -> ctypes.CDLL:
+    """One that the process has loaded for all to use comes first, as PyTorch's is under whatever
+    name. The idle threads of a second one would spin against its own."""
+    if hasattr(loaded := ctypes.CDLL(None), "GOMP_parallel"):
+        return loaded
     for name in _LIBRARIES.get(sys.platform, ("libgomp.so.1",)):
         with suppress(OSError):
             return ctypes.CDLL(name)

@@ -30,7 +30,10 @@ def threads_for_call(tuned: int) -> int:
 def prepare_for_forks() -> None:
     if sys.platform == "darwin":  # LLVM's runtime sees to this itself.
         return
-    if release := getattr(openmp(), "omp_pause_resource_all", None):
+    # A data loader's worker that loads the first kernel itself has inherited PyTorch's pool.
+    if (data := sys.modules.get("torch.utils.data")) and data.get_worker_info():
+        THREAD_LIMIT.value = 1
+    elif release := getattr(openmp(), "omp_pause_resource_all", None):
         os.register_at_fork(before=lambda: release(_PAUSE_SOFT))
     else:
         os.register_at_fork(after_in_child=lambda: setattr(THREAD_LIMIT, "value", 1))
