@@ -57,7 +57,7 @@ def main():
         "eager": (plain, 1, [kernel, custom, bare]),
         "eager, bfloat16": (plain.bfloat16(), 1, [half, custom, bare]),
         "eager, with gradients": (tracked, 1, [kernel, custom]),
-        "the operator itself": (plain, 1, [lambda a, b: operator(key, [a, b], []), custom, bare]),
+        "the operator itself": (plain, 1, [lambda a, b: operator(key, [a, b]), custom, bare]),
         "inside torch.compile": (plain, CHAIN, list(map(compiled, [kernel, custom, bare]))),
     }
     print(f"{'us a call':22} {'kernel':>9} {'custom_op':>9} {'bare':>9}")

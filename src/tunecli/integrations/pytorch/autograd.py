@@ -18,7 +18,7 @@ class Passes:
     and the inputs followed by the gradients of the float outputs. `function` is kept for both."""
 
     function: ArrayFunction
-    forward: Callable[[Sequence[Tensor]], Any]
+    forward: Callable[[Sequence[Tensor]], Sequence[Tensor]]
     backward: Callable[[list[int], list[Tensor]], Sequence[Tensor]]
 
 
@@ -29,7 +29,7 @@ class Call(torch.autograd.Function):  # type: ignore[misc]
     def forward(context: Any, passes: Passes, *inputs: Tensor) -> tuple[Tensor, ...]:
         context.passes = passes
         context.save_for_backward(*inputs)
-        return each_of(passes.forward(inputs))
+        return tuple(passes.forward(inputs))
 
     @staticmethod
     def backward(context: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -53,7 +53,7 @@ class TransformedCall(Call):
 
     @staticmethod
     def forward(passes: Passes, *inputs: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
-        return each_of(passes.forward(inputs))
+        return tuple(passes.forward(inputs))
 
     @staticmethod
     def setup_context(context: Any, arguments: Sequence[Any], outputs: object) -> None:

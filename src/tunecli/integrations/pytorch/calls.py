@@ -34,45 +34,47 @@ def call(
     """`given` has all the arguments."""
     tensors = [x for x in given if isinstance(x, Tensor)]
     if torch.compiler.is_dynamo_compiling() or is_intercepted(tensors):
-        return _call_operator(function, values, out, named, tensors)
-    if is_tracked(function, tensors) and (out is None or _are_tensors(each_of(out))):
-        if isinstance(function, SizedKernel):
-            function = function.kernel_for(values, named)
-        inputs, options = tensors, named
-        if named or out is not None or len(tensors) < len(values):
-            inputs, options = _arguments(function.name, _parameters(function), values, named)
-        forward, backward = (partial(each, function, options) for each in (run, gradients))
-        return _returned(Call.apply(Passes(function, forward, backward), *inputs), out)
-    if out is None:
-        return run(function, named, values)
-    run_into(function, named, values, out)
-    return out
+        return _call_operator(function, values, out, named)
+    if not is_tracked(function, tensors) or (out is not None and not _are_tensors(each_of(out))):
+        if out is None:
+            return one_or_all(run(function, named, values))
+        run_into(function, named, values, out)
+        return out
+    if out is not None:
+        return _call_operator(function, values, out, named)
+    if isinstance(function, SizedKernel):
+        function = function.kernel_for(values, named)
+    if named or len(tensors) < len(values):
+        tensors, named = _arguments(function.name, _parameters(function), values, named)
+    passes = Passes(function, partial(run, function, named), partial(gradients, function, named))
+    return one_or_all(Call.apply(passes, *tensors))
 
 
 def _call_operator(
-    function: ArrayFunction,
-    values: tuple[Any, ...],
-    out: Any,
-    named: dict[str, Any],
-    tensors: Sequence[Tensor],
+    function: ArrayFunction, values: tuple[Any, ...], out: Any, named: dict[str, Any]
 ) -> Any:
     position = function.position_for(values, named) if isinstance(function, SizedKernel) else 0
     key, parameters = _traced(function.serial, position)
     inputs, options = _arguments(function.name, parameters, values, named)
     if options.get("stream") is not None:
-        raise ArgumentError("a traced call runs on PyTorch's current stream, and takes no stream=")
-    sizes = [options.get(name, -1) for name in parameters[3]] if options else []
-    if not torch.compiler.is_dynamo_compiling() and torch._C._are_functorch_transforms_active():
-        function = function_of(key)
-        forward = partial(torch.ops.tunecli.call.default, key, sizes=sizes)
-        passes = Passes(function, forward, partial(gradients, function, options))
-        return _returned(TransformedCall.apply(passes, *inputs), out)
-    if out is None or (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
-        return _returned(torch.ops.tunecli.call.default(key, inputs, sizes), out)
-    if len(each_of(out)) != parameters[2] or not _are_tensors(each_of(out)):
-        raise ArgumentError(f"out= needs one tensor for each output of {function.name}")
-    torch.ops.tunecli.call_into.default(key, inputs, sizes, list(each_of(out)))
-    return out
+        raise ArgumentError(
+            "stream= is not for a call that is traced, or that has out= and needs gradients; "
+            "use `with torch.cuda.stream(...)`"
+        )
+    _, _, outputs, size_names = parameters
+    sizes = [options.get(name, -1) for name in size_names] if options else []
+    if out is not None:
+        if len(each_of(out)) != outputs or not _are_tensors(each_of(out)):
+            raise ArgumentError(f"out= needs one tensor for each output of {function.name}")
+        torch.ops.tunecli.call_into.default(key, inputs, list(each_of(out)), sizes)
+        return out
+    if torch.compiler.is_dynamo_compiling() or not torch._C._are_functorch_transforms_active():
+        return one_or_all(torch.ops.tunecli.call.default(key, inputs, sizes))
+    # `torch.func` has to meet an autograd function before the dispatcher does.
+    function = function_of(key)
+    forward = partial(torch.ops.tunecli.call.default, key, sizes=sizes)
+    passes = Passes(function, forward, partial(gradients, function, options))
+    return one_or_all(TransformedCall.apply(passes, *inputs))
 
 
 def _traced(serial: str, position: int) -> tuple[str, _Parameters]:
@@ -115,15 +117,3 @@ def _as_tensor(value: Any, dtype: str) -> Tensor:
 
 def _are_tensors(values: Sequence[Any]) -> bool:
     return all(isinstance(x, Tensor) for x in values)
-
-
-def _returned(results: Sequence[Tensor], out: Any) -> Any:
-    """PyTorch copies them into `out`, and so passes its gradients on."""
-    if out is None:
-        return one_or_all(results)
-    if [(x.shape, x.dtype) for x in each_of(out)] != [(x.shape, x.dtype) for x in results]:
-        forms = ", ".join(f"{x.dtype} of shape {list(x.shape)}" for x in results)
-        raise ArgumentError(f"out= must be {forms}")
-    for target, result in zip(each_of(out), results):
-        target.copy_(result)
-    return out

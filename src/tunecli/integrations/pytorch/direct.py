@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, bfloat16, get_num_threads
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+from torch.overrides import has_torch_function
 
 from tunecli.errors import GradientError
 from tunecli.runtime.arrays import Array, array_of_tensor, tensor_of_array
@@ -24,10 +26,10 @@ def is_intercepted(tensors: Sequence[Tensor]) -> bool:
         if type(tensor) not in _PLAIN_TYPES or tensor.is_meta:
             return True
     return bool(
-        torch.overrides.has_torch_function(tensors)
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
+        has_torch_function(tensors)
+        or _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
     )
 
 
@@ -43,25 +45,25 @@ def is_tracked(function: ArrayFunction, tensors: Sequence[Tensor]) -> bool:
     return False
 
 
-def run(function: ArrayFunction, named: dict[str, Any], values: Sequence[Any]) -> Any:
-    """The call's result, from no more threads than PyTorch may use."""
-    token = CALLERS_THREADS.set(torch.get_num_threads())
+def run(function: ArrayFunction, named: dict[str, Any], values: Sequence[Any]) -> Sequence[Tensor]:
+    """The outputs, from no more threads than PyTorch may use."""
+    token = CALLERS_THREADS.set(get_num_threads())
     try:
         if named or (arrays := _views(values)) is None:
-            return function.call_untracked(tuple(values), None, dict(named))
+            return each_of(function.call_untracked(tuple(values), None, dict(named)))
         result = function(*arrays)
     finally:
         CALLERS_THREADS.reset(token)
     if type(result) is tuple:
-        return tuple([tensor_of_array(torch, array) for array in result])
-    return tensor_of_array(torch, result)
+        return [tensor_of_array(torch, array) for array in result]
+    return [tensor_of_array(torch, result)]
 
 
 def run_into(
     function: ArrayFunction, named: dict[str, Any], values: Sequence[Any], out: Any
 ) -> None:
     """The same with `out=`. Autograd learns of the write from the tensors' versions."""
-    outs, token = each_of(out), CALLERS_THREADS.set(torch.get_num_threads())
+    outs, token = each_of(out), CALLERS_THREADS.set(get_num_threads())
     try:
         if named or (arrays := _views((*values, *outs))) is None:
             function.call_untracked(tuple(values), out, dict(named))
@@ -75,11 +77,12 @@ def run_into(
 def _views(values: Sequence[Any]) -> list[Array] | None:
     """None unless all are tensors that numpy can view. The general path words any error."""
     arrays = []
-    for value in values:
-        if type(value) not in _PLAIN_TYPES or not value.is_cpu:
-            return None
-        try:
-            arrays.append(array_of_tensor(torch, value))
-        except (RuntimeError, TypeError):
-            return None
+    try:
+        for value in values:
+            if not value.is_cpu:
+                return None
+            is_common = value.dtype is not bfloat16
+            arrays.append(value.numpy() if is_common else array_of_tensor(torch, value))
+    except (AttributeError, RuntimeError, TypeError):
+        return None
     return arrays

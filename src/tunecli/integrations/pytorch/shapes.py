@@ -5,6 +5,7 @@ from math import prod
 from typing import Any, assert_never
 
 import torch
+from torch import Tensor
 
 from tunecli.dag.size_inference import SizeInference
 from tunecli.errors import ArgumentError
@@ -14,30 +15,35 @@ from tunecli.runtime.function import ArrayFunction
 
 
 def output_shapes(
-    function: ArrayFunction,
-    inputs: Sequence[torch.Tensor],
-    sizes: Mapping[str, Any],
-    out: Sequence[torch.Tensor] = (),
+    function: ArrayFunction, inputs: Sequence[Tensor], given: Mapping[str, Any]
 ) -> list[list[Any]]:
-    """It checks the arguments as a call does."""
+    rules = function.shape_rules()
+    inference = _SymbolicInference(dict(zip(rules.sizes, checked_sizes(function, inputs, given))))
+    return [[torch.sym_max(inference.value_of(x), 0) for x in y.lengths] for y in rules.outputs]
+
+
+def checked_sizes(
+    function: ArrayFunction,
+    inputs: Sequence[Tensor],
+    given: Mapping[str, Any],
+    out: Sequence[Tensor] = (),
+) -> Sequence[Any]:
+    """The values of all sizes, of which some are `given`. It refuses what a call would."""
     rules, inference = function.shape_rules(), _SymbolicInference()
-    given = {**dict(zip(rules.inputs, inputs, strict=True)), **dict(zip(rules.outputs, out))}
-    for buffer, tensor in given.items():
+    tensors = dict(zip(rules.inputs, inputs, strict=True)) | dict(zip(rules.outputs, out))
+    for buffer, tensor in tensors.items():
         if tensor.dtype != dtype_of(buffer.dtype):
             raise ArgumentError(
                 f"{buffer.name} must be {buffer.dtype} of shape {format_lengths(buffer.lengths)}, "
                 f"not {tensor.dtype} of shape {list(tensor.shape)}"
             )
     for size in rules.sizes:
-        if size.name in sizes:
-            inference.give(size, sizes[size.name], "its keyword")
-    inference.read({**rules.bound, **{buffer: x.shape for buffer, x in given.items()}})
-    values = inference.checked(function.name, rules.sizes, ())
-    if all(type(value) is int for value in values):  # Otherwise they are left to each call.
-        inference.checked(function.name, rules.sizes, rules.requirements)
-    return [
-        [torch.sym_max(inference.value_of(x), 0) for x in each.lengths] for each in rules.outputs
-    ]
+        if size.name in given:
+            inference.give(size, given[size.name], "its keyword")
+    inference.read({**rules.bound, **{buffer: x.shape for buffer, x in tensors.items()}})
+    # What is required of symbolic sizes is left to each call.
+    are_known = all(type(value) is int for value in inference.values.values())
+    return inference.checked(function.name, rules.sizes, rules.requirements if are_known else ())
 
 
 def dtype_of(name: str) -> torch.dtype:
