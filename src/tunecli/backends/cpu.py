@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from tunecli.codegen.cached import compiled_kernel
+from tunecli.codegen.cached import cached_object_code, compiled_kernel
 from tunecli.dag.aliasing import in_place_pairs
 from tunecli.dag.graph import Dag
 from tunecli.dag.serial import Json, dag_from_json
@@ -140,7 +140,6 @@ class CpuDevice:
 
     def model_image(self, plan: Plan, schedules: Schedules) -> ModelImage:
         from tunecli.codegen.model.driver import driver_text
-        from tunecli.codegen.model.kernels import cached_object_code
         from tunecli.codegen.model.linking import link
         from tunecli.runtime.model.image import ModelImage
         from tunecli.runtime.model.signature import ModelSignature

@@ -4,9 +4,9 @@ import hashlib
 from dataclasses import replace
 
 from tunecli import cache
-from tunecli.codegen import cpu, llvm
+from tunecli.codegen import cpu
 from tunecli.codegen.build import KernelSpec, Module, build
-from tunecli.codegen.cached import code_key, schedule_key
+from tunecli.codegen.cached import cached_object_code, schedule_key
 from tunecli.codegen.model.program import CompiledPacker, LayerKernel
 from tunecli.codegen.model.specialised import specialised_program
 from tunecli.dag.aliasing import in_place_pairs
@@ -44,10 +44,6 @@ def lowered_kernel(
         return LayerKernel(compiled, {}, frozenset(), alone)
     packers = {n: _packer(function, here or target) for n, function in program.packers.items()}
     return LayerKernel(compiled, packers, in_place_pairs(dag.general), alone)
-
-
-def cached_object_code(text: str, target: Cpu) -> bytes:
-    return cache.get_or_make(code_key(target, text), lambda: llvm.object_code(text, target))
 
 
 def _packer(function: Function, target: Cpu) -> CompiledPacker:

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tunecli.codegen.model.kernels import cached_object_code
+from tunecli.codegen.cached import cached_object_code
 from tunecli.codegen.model.program import LayerKernel, ModelProgram, Weight
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import Var, length_at

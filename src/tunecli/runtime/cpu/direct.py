@@ -19,7 +19,7 @@ from typing import cast
 import numpy as np
 
 from tunecli.codegen.builder import Builder
-from tunecli.codegen.llvm import object_code
+from tunecli.codegen.cached import cached_object_code
 from tunecli.dag.graph import Dag
 from tunecli.ir.dtype import DType
 from tunecli.runtime.arrays import Array, aligned_zeros
@@ -118,8 +118,10 @@ class DirectCall:
     def __init__(self, signature: Signature, cpu: Cpu) -> None:
         self._signature, self._cpu, self._builder = signature, cpu, Builder({})
         self._definition: _MethodDef | None = None
+        self._addresses: dict[str, int] = {}
         if _layout_holds():
-            self._library = LoadedCode([object_code(self._text(), cpu)], ["direct"])
+            code = cached_object_code(self._text(), cpu)
+            self._library = LoadedCode([code], ["direct"], addresses=self._addresses)
             address = self._library.address("direct")
             self._definition = _MethodDef(b"direct_call", address, _METH_FASTCALL, None)
             # CPython reads it as long as any function lives, even at exit, so it is never freed.
@@ -166,11 +168,13 @@ class DirectCall:
         thread = self._python("ptr", "PyEval_SaveThread")
         builder.call_kernel(entry, [*data, *extras], workspace, threads)
         builder.do(f"store atomic i32 0, ptr {busy} release, align 4")
-        builder.do(f"call void {_api('PyEval_RestoreThread')}(ptr {thread})")
+        builder.do(f"call void {self._api('PyEval_RestoreThread')}(ptr {thread})")
         builder.do(f"ret ptr {self._python('ptr', 'PyBool_FromLong', 'i64 1')}")
         builder.start("declined")
         builder.do(f"ret ptr {self._python('ptr', 'PyBool_FromLong', 'i64 0')}")
-        return f"define ptr @direct(ptr %self, ptr %arguments, i64 %count) {{\n{builder.text()}\n}}"
+        symbols = "".join(f"@{name} = external global [0 x i8]\n" for name in self._addresses)
+        head = "define ptr @direct(ptr %self, ptr %arguments, i64 %count)"
+        return f"{symbols}{head} {{\n{builder.text()}\n}}"
 
     def _objects(self) -> dict[int, str]:
         """The Python objects of the arrays that are not bound, by position."""
@@ -183,7 +187,7 @@ class DirectCall:
         return dict([*inputs, *enumerate(results, signature.inputs)])
 
     def _items(self, sequence: str, length: int) -> list[str]:
-        self._require("eq i64", self._field("i64", sequence, _TYPE), id(tuple))
+        self._require_object(sequence, _TYPE, "tuple", tuple)
         self._require("eq i64", self._python("i64", "PyTuple_Size", f"ptr {sequence}"), length)
         return [
             self._python("ptr", "PyTuple_GetItem", f"ptr {sequence}, i64 {n}")
@@ -192,8 +196,8 @@ class DirectCall:
 
     def _data(self, array: str, extents: Sequence[str], dtype: DType, written: bool) -> str:
         flags = _CONTIGUOUS | _WRITABLE if written else _CONTIGUOUS
-        self._require("eq i64", self._field("i64", array, _TYPE), id(np.ndarray))
-        self._require("eq i64", self._field("i64", array, _DTYPE), id(np.dtype(dtype.value)))
+        self._require_object(array, _TYPE, "ndarray", np.ndarray)
+        self._require_object(array, _DTYPE, dtype.value, np.dtype(dtype.value))
         self._require("eq i32", self._field("i32", array, _RANK), len(extents))
         present = self._builder.fresh(f"and i32 {self._field('i32', array, _FLAGS)}, {flags}")
         self._require("eq i32", present, flags)
@@ -216,19 +220,22 @@ class DirectCall:
     def _threads(self) -> str:
         """What `threads_for_call` gives. It needs the GIL."""
         builder, found = self._builder, self._builder.slot("ptr")
-        variable = _pointer(id(CALLERS_THREADS))
+        variable = self._symbol("callers_threads", id(CALLERS_THREADS))
         self._python("i32", "PyContextVar_Get", f"ptr {variable}, ptr null, ptr {found}")
         number = builder.fresh(f"load ptr, ptr {found}")
         callers = self._python("i64", "PyLong_AsLong", f"ptr {number}")
-        builder.do(f"call void {_api('Py_DecRef')}(ptr {number})")
+        builder.do(f"call void {self._api('Py_DecRef')}(ptr {number})")
         threads = str(self._cpu.threads)
         for limit in (
-            builder.fresh(f"load i32, ptr {_pointer(ctypes.addressof(THREAD_LIMIT))}"),
+            self._field("i32", self._symbol("thread_limit", ctypes.addressof(THREAD_LIMIT)), 0),
             builder.fresh(f"trunc i64 {callers} to i32"),
         ):
             fewer = builder.fresh(f"icmp slt i32 {limit}, {threads}")
             threads = builder.fresh(f"select i1 {fewer}, i32 {limit}, i32 {threads}")
         return threads
+
+    def _require_object(self, base: str, offset: int, name: str, wanted: object) -> None:
+        self._require("eq ptr", self._field("ptr", base, offset), self._symbol(name, id(wanted)))
 
     def _require(self, comparison: str, value: str, other: int | str) -> None:
         builder, label = self._builder, self._builder.name("fine")
@@ -241,12 +248,12 @@ class DirectCall:
         return self._builder.fresh(f"load {type_name}, ptr {address}")
 
     def _python(self, result: str, name: str, arguments: str = "") -> str:
-        return self._builder.fresh(f"call {result} {_api(name)}({arguments})")
+        return self._builder.fresh(f"call {result} {self._api(name)}({arguments})")
 
+    def _api(self, name: str) -> str:
+        return self._symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0)
 
-def _pointer(address: int) -> str:
-    return f"inttoptr (i64 {address} to ptr)"
-
-
-def _api(name: str) -> str:
-    return _pointer(ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0)
+    def _symbol(self, name: str, address: int) -> str:
+        """Addresses differ between processes, so they are linked in, and the code can be cached."""
+        self._addresses[f"host.{name}"] = address
+        return f"@host.{name}"

@@ -1,7 +1,7 @@
 """Object code, loaded and callable."""
 
 import ctypes
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 
@@ -23,14 +23,19 @@ class LoadedCode:
     """
 
     def __init__(
-        self, code: Sequence[bytes], symbols: Iterable[str], libraries: Sequence[str] = ()
+        self,
+        code: Sequence[bytes],
+        symbols: Iterable[str],
+        libraries: Sequence[str] = (),
+        addresses: Mapping[str, int] | None = None,
     ) -> None:
-        """`code` has object files, and `symbols` the functions whose addresses may be asked for."""
+        """`code` has object files, and `symbols` the functions whose addresses may be asked for.
+        `addresses` defines further symbols that the code refers to."""
         import llvmlite.binding as llvm
 
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        imports = link_openmp() | _half_conversions()
+        imports = link_openmp() | _half_conversions() | dict(addresses or {})
         for name in libraries:
             imports |= known_libraries()[name].addresses()
         builder = llvm.JITLibraryBuilder().add_current_process()
