@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tunecli.analysis.commands import Invocation
+from tunecli.analysis.cpu.breakdown import WORTH_THREADS
 from tunecli.analysis.findings import (
     ARITHMETIC,
     Advice,
@@ -20,14 +21,12 @@ from tunecli.ir.dtype import DType
 from tunecli.libraries.registry import known_libraries
 from tunecli.records.record import Record
 from tunecli.records.steps import rewrites_of
-from tunecli.search.cpu import core
 from tunecli.search.reads import reads_of
 from tunecli.target.host import this_host
 
 _NEAR_LIMIT, _FAR_FROM_LIMIT = 0.85, 0.5
 _MAJOR_SHARE, _WORTH_BINDING = 0.3, 0.05  # Of the time.
 _FEW_TRIALS, _CLEAR_GAIN = 48, 0.03
-_WORTH_THREADS = 20 * core.LAUNCH_CYCLES / core.HERTZ
 
 
 def advice_on_failure(record: Record, trials: Trials, invocation: Invocation) -> list[Advice]:
@@ -103,7 +102,7 @@ def _targets(
     machine, cores = subject.device.machine, this_host().cores
     if not (breakdown.measured and machine):
         return
-    if machine.threads < cores and breakdown.seconds > _WORTH_THREADS:
+    if machine.threads < cores and breakdown.seconds > WORTH_THREADS:
         command = invocation.tune(subject, threads=cores)
         yield Advice(f"It has {machine.threads} of the {cores} cores; give it all", command)
     slow = [x for x in _major(breakdown) if (x.share_of_limit or 1) < _FAR_FROM_LIMIT]

@@ -32,6 +32,7 @@ from tunecli.search.footprint import NO_AXIS
 from tunecli.search.space import replayed
 from tunecli.target.cpu import Cpu
 
+WORTH_THREADS = 10 * core.LAUNCH_CYCLES / core.HERTZ  # Seconds of work.
 _RECOMPUTED = 1.3  # A ragged last block accounts for less.
 _BUSY = "other work held the cores meanwhile, so these figures are unreliable"
 
@@ -102,9 +103,10 @@ def _idle_threads(
     rows: Sequence[StageTime], costs: Mapping[Stage, StageCost], threads: int
 ) -> list[str]:
     generated = (x for x in rows if isinstance(x.op, Compute) and not x.stage.library)
-    share = sum(row.share for row in generated if costs[row.stage].parallel_extent < threads)
+    rows = [row for row in generated if costs[row.stage].parallel_extent < threads]
+    share, seconds = sum(row.share for row in rows), sum(row.seconds for row in rows)
     remark = f"{share:.0%} of the time is in loops that do not use all {threads} threads"
-    return [remark] if share >= MINOR_SHARE else []
+    return [remark] if share >= MINOR_SHARE and seconds > WORTH_THREADS else []
 
 
 def _with_remarks(row: StageTime, cost: StageCost | None) -> StageTime:

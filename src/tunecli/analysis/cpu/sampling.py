@@ -32,7 +32,7 @@ from tunecli.target.resources import waiting_seconds
 
 _TIMING_SECONDS, _SHORTEST_RUN = 0.15, 500e-6
 _DISTURBED = 0.1  # Of a run's time.
-_SAMPLES, _LONGEST_SAMPLING = 1500, 1.0
+_SAMPLES, _LONGEST_SAMPLING = 1000, 1.0
 _SAMPLED_RUN, _LONGEST_PAUSE = 0.01, 200e-6
 _SLOT_BYTES = 128  # Each thread stores into cache lines of its own.
 _SLOTS = "tunecli.slots"
