@@ -15,21 +15,23 @@ _TIME = "60s"
 @dataclass(frozen=True)
 class Invocation:
     """The logs, and the workload's file or the model, as the user named them. `names` are those
-    of the workloads in the logs."""
+    of the workloads in the logs. `model_options` choose the same sizes and precision again."""
 
     logs: Sequence[str]
     workload: str | None
     names: Collection[str]
+    model_options: Sequence[str] = ()
 
     def command(self, name: str, *options: str) -> str:
         """One that reads the same logs."""
         source = ["--workload", self.workload] if self.workload else []
-        return shlex.join(["tunecli", name, *self.logs, *source, *options])
+        return shlex.join(["tunecli", name, *self.logs, *source, *self.model_options, *options])
 
     def tune(self, subject: Subject, target: str | None = None, threads: int | None = None) -> str:
         """Goes on with the record's task, or with `target` or `threads` starts one like it."""
         task, machine, log = subject.record.task, subject.device.machine, self.logs[0]
-        words = [self.workload or "MODEL.onnx"] if subject.is_layer else self._definition(task)
+        words = [self.workload or "MODEL.onnx", *self.model_options]
+        words = words if subject.is_layer else self._definition(task)
         own, usual = subject.device.target, device_for("llvm", DeviceOptions(use=DeviceUse.NEVER))
         if target or own != usual.target:
             words += ["--target", target or str(own)]
@@ -54,7 +56,11 @@ class Invocation:
         if forward:
             words.append("--backward")
         if arguments:
-            words += ["--args", ",".join(map(repr, arguments))]
+            words += ["--args", ",".join(map(_argument, arguments))]
         for size, value in task.sizes.items():
             words += ["--size", f"{size}={value}"]
         return words
+
+
+def _argument(value: object) -> str:
+    return value if isinstance(value, str) and value.isidentifier() else repr(value)

@@ -1,6 +1,7 @@
 """The analysis of a log's records."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from tunecli.analysis.advice import advice, advice_on_failure
 from tunecli.analysis.commands import Invocation
@@ -51,6 +52,8 @@ def analyse(
 
 def _analysis(subject: Subject, invocation: Invocation, given: Given) -> Analysis:
     record, dag, device = subject.record, subject.dag, subject.device
+    if subject.is_layer:  # A model has a version of each layer for the sizes that it was tuned for.
+        dag = replace(dag, origin=None, values=())
     if isinstance(device, CudaDevice):
         seconds = record.seconds if subject.is_here else None
         breakdown = gpu_breakdown(dag, record.candidate, device.gpu, seconds)

@@ -1,5 +1,6 @@
 """A record that is being explained, with what the search could have done in its place."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -12,6 +13,9 @@ from tunecli.records.record import Record
 from tunecli.records.steps import rewrites_of, steps_of
 from tunecli.search.cpu.online import ONLINE
 from tunecli.search.cpu.rewriting import REWRITTEN
+
+# A layer's name ends with a digest of its stages, and its arguments with one of its definition.
+_LAYER_TITLE = re.compile(r'.*_[0-9a-f]{4}\(.*"[0-9a-f]{6}"\)')
 
 
 @dataclass(frozen=True)
@@ -45,9 +49,8 @@ class Subject:
 
     @property
     def is_layer(self) -> bool:
-        """Whether it is a model's, whose keys end with the start of their digest."""
-        task = self.record.task
-        return bool(task.digest) and task.call[1][-1:] == [task.digest[:6]]
+        """Whether it is a model's."""
+        return bool(_LAYER_TITLE.fullmatch(self.record.task.workload_title))
 
     @property
     def had_no_rewrites(self) -> bool:

@@ -126,10 +126,16 @@ def inspect(
     from tunecli.cli import analysis
     from tunecli.cli.knob_sentences import short_title
 
-    invocation = Invocation(logs, model or workload, {x.task.name for x in found.tasks})
-    own = None if model else inputs
-    analyses = analyse(chosen, found, definitions.dag, invocation, target, own)
+    again = (
+        [*whole.size_options, *(["--precision", precision] if precision else ())] if whole else []
+    )
+    invocation = Invocation(logs, model or workload, {x.task.name for x in found.tasks}, again)
+    analyses = analyse(
+        chosen, found, definitions.dag, invocation, target, None if model else inputs
+    )
     for shown, each in zip(data["shown"], analyses):
         shown["analysis"] = analysis.as_json(each)
+    if whole:
+        analyses.sort(key=lambda each: -(each.record.seconds or 0))
     title_of = whole.title_of if whole and not record else short_title
     return Outcome(data, partial(analysis.show, analyses, title_of))

@@ -69,6 +69,13 @@ class InspectedModel:
             ("records", f"{self.survey.records:,} in {self.survey.reader.name}"),
         ]
 
+    @property
+    def size_options(self) -> list[str]:
+        """The words of a command that give the sizes of these times."""
+        points = self.job.points
+        values = {name: dict.fromkeys(str(x[name]) for x in points) for name in points[0]}
+        return [x for name, own in values.items() for x in ("--size", f"{name}={','.join(own)}")]
+
     def show(self, terminal: Terminal) -> None:
         self.summary.show(terminal, self.fields, most=None)
 
