@@ -1,9 +1,12 @@
 """What a tuning run reports, as it goes and at its end."""
 
+from __future__ import annotations
+
 from collections import Counter
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from tunecli.backends.device import Device
 from tunecli.dag.graph import Dag
@@ -13,8 +16,10 @@ from tunecli.records.history import without_figures
 from tunecli.records.record import ErrorKind, InputLayout, Noise, Phase, Record, Task
 from tunecli.reference.compare import Accuracy
 from tunecli.reference.power import Power
-from tunecli.search.task_scheduler import Budget
-from tunecli.search.tuner import Stop
+
+if TYPE_CHECKING:  # Loading a model imports this module, and needs no search.
+    from tunecli.search.task_scheduler import Budget
+    from tunecli.search.tuner import Stop
 
 # Times that differ by less than this factor are within the noise of a short comparison.
 _TIE = 1.05
@@ -102,6 +107,8 @@ class TaskReport:
     def why_no_kernel(self) -> str:
         title = self.task.title
         if not self.failures:
+            from tunecli.search.tuner import Stop
+
             remedy = "--trials" if self.stop is Stop.TRIALS else "--time"
             return f"the budget ended before a kernel of {title} was checked; raise {remedy}"
         first, count = max(self.failures.values(), key=lambda failure: failure[1])

@@ -63,6 +63,17 @@ print(sorted({{"onnx", "tunecli.codegen.build", "tunecli.search"}} & sys.modules
     assert len(saved_model(start, start_key(start)).image) < path.stat().st_size / 2
 
 
+def test_a_model_without_an_image_starts_again_without_the_search(path):
+    expected = tunecli.compile(network(), sizes=SIZES)(np.ones_like(X)).sum()
+    script = f"""
+import sys, numpy, onnx, tunecli
+model = tunecli.compile(onnx.load({str(path)!r}), sizes={SIZES})
+print(model(numpy.ones((3, 64), "float32")).sum())
+print(sorted({{"lightgbm", "tunecli.search"}} & sys.modules.keys()))"""
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output.split() == [str(expected), "[]"]
+
+
 @pytest.mark.parametrize("is_external", [False, True])
 def test_weights_that_are_rewritten_with_the_same_size_and_time_are_seen(
     tmp_path, opened, is_external

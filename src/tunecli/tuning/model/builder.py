@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 from time import thread_time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tunecli.backends.device import Device
 from tunecli.choices import Chooser
@@ -22,10 +22,11 @@ from tunecli.measure.trial_setup import Factory
 from tunecli.measure.worker import WorkerError, WorkerTimeout
 from tunecli.records.record import Candidate, ErrorKind, Phase
 from tunecli.reference.compare import Accuracy
-from tunecli.search.rollout import Rollout
-from tunecli.search.space import Space
 from tunecli.stopwatch import Stopwatch
 from tunecli.validation.checker import Checker
+
+if TYPE_CHECKING:
+    from tunecli.search.space import Space
 
 # One evaluation of a layer's reference takes about these seconds, and samples the outputs to fit.
 _REFERENCE_SECONDS = 0.03
@@ -75,6 +76,8 @@ class LayerBuilder:
 
     def first_choices(self, definition: Definition, effort: float) -> list[Estimated]:
         """The best by the estimate comes first."""
+        from tunecli.search.rollout import Rollout  # A start from the cache needs no search.
+
         space = self._device.space(definition.dag, self._rewrites)
         if self._device.target.device == "gpu":  # A GPU's own is only a start for a search.
             found = Rollout(space, inf, effort).schedules()

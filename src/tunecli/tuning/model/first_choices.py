@@ -8,7 +8,6 @@ from random import Random
 from typing import Any
 
 from tunecli import cache
-from tunecli.analysis.roofline import Roofline
 from tunecli.choices import Chooser
 from tunecli.dag.serial import dag_to_json
 from tunecli.errors import CheckError, SpillError, warn
@@ -35,8 +34,6 @@ _PLAIN_EFFORT = 0.25  # The share of its effort that a plain product needs.
 _SECONDS_FOR_FULL_EFFORT = 500e-6
 # With a shorter budget than these seconds, all get less effort in proportion.
 _BUDGET_FOR_FULL_EFFORT = 30
-# It is not measured, so that first choices are the same in every run.
-_TYPICAL = Roofline(flops=1e11, activations=2e10, weights=2e10)
 _RANDOM_FALLBACKS = 4
 # A build may take this many times its usual limit, since a model cannot run without it.
 _PATIENCE = 8
@@ -61,9 +58,13 @@ def remembered_choices(job: ModelJob) -> dict[LayerTask, FirstChoice] | None:
 
 
 def _efforts(job: ModelJob) -> dict[LayerTask, float]:
-    """By each task's share of the time, at the limits of a typical machine."""
+    """By each task's share of the time, at the limits of a typical machine. They are not measured,
+    so that first choices are the same in every run."""
+    from tunecli.analysis.roofline import Roofline  # A start from the cache needs no search.
+
+    typical = Roofline(flops=1e11, activations=2e10, weights=2e10)
     seconds = {
-        task: _TYPICAL.least_seconds(task.definition.dag, Candidate([])) for task in job.missing
+        task: typical.least_seconds(task.definition.dag, Candidate([])) for task in job.missing
     }
     profiles = summed_profiles(job.points, dict.fromkeys(job.tasks, 0.0) | seconds)
     return {
