@@ -20,12 +20,11 @@ def command_spelling(**others: str) -> Callable[[Callable[P, R]], Callable[P, R]
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         own = list(inspect.signature(function).parameters)
-        names = {name: name for name in own} | KEYWORDS | {"no_rewrites": "rewrites"} | others
-        known = {name: keyword for name, keyword in names.items() if keyword in own}
+        owner, known = f"tunecli.{function.__name__}", _known_names(own, others)
 
         @wraps(function)
         def call(*arguments: Any, **given: Any) -> R:
-            keywords = _keywords(function.__name__, given, known, own[: len(arguments)])
+            keywords = _keywords(owner, given, known, own[: len(arguments)])
             return function(*arguments, **keywords)
 
         return call
@@ -33,8 +32,18 @@ def command_spelling(**others: str) -> Callable[[Callable[P, R]], Callable[P, R]
     return decorate
 
 
+def declared_keywords(owner: str, given: Mapping[str, Any], own: Sequence[str]) -> dict[str, Any]:
+    """Options that come in a mapping, by the names and in the forms of their `own` keywords."""
+    return _keywords(owner, given, _known_names(own, {}), ())
+
+
+def _known_names(own: Sequence[str], others: Mapping[str, str]) -> dict[str, str]:
+    names = {name: name for name in own} | KEYWORDS | {"no_rewrites": "rewrites", **others}
+    return {name: keyword for name, keyword in names.items() if keyword in own}
+
+
 def _keywords(
-    function: str, given: Mapping[str, Any], known: Mapping[str, str], by_position: Sequence[str]
+    owner: str, given: Mapping[str, Any], known: Mapping[str, str], by_position: Sequence[str]
 ) -> dict[str, Any]:
     keywords, spelt = {}, {name: name for name in by_position}
     for name, value in given.items():
@@ -42,7 +51,7 @@ def _keywords(
             others = (
                 suggestion(name, known) or f"; it has {', '.join(dict.fromkeys(known.values()))}"
             )
-            raise ArgumentError(f"tunecli.{function} has no option {name!r}{others}")
+            raise ArgumentError(f"{owner} has no option {name!r}{others}")
         if keyword in spelt:
             raise ArgumentError(f"{spelt[keyword]} and {name} are the same option; give it once")
         spelt[keyword], keywords[keyword] = name, _value(name, keyword, value)

@@ -1,21 +1,20 @@
 """What `torch.compile(module, backend="tunecli")` calls with each graph that Dynamo captures."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch.fx import GraphModule, Node
 
+from tunecli.api.keywords import declared_keywords
 from tunecli.errors import TunecliError, warn
 from tunecli.models.onnx.file import require_onnx
-from tunecli.target.target import suggestion
 from tunecli.tuning.options import TuneOptions
 
-_OPTIONS = ("log", "seconds", "threads", "rewrites", "seed", "precision")
+_OPTIONS = ("log", "seconds", "threads", "rewrites", "seed", "precision", "freezing")
 
 
 def compile_graph(
@@ -25,25 +24,22 @@ def compile_graph(
     mode: str | None = None,
 ) -> Any:
     require_onnx()
-    compiler = partial(_compiled, _tune_options(options or {}, mode))
+    from tunecli.integrations.pytorch.backend.decompositions import decompositions
+
+    if mode:
+        raise TunecliError('the back end has no modes; give it time with options={"seconds": 60}')
+    given = declared_keywords("the back end", options or {}, _OPTIONS)
+    freezes = bool(given.pop("freezing", True))
+    compiler = partial(_compiled, TuneOptions(**given), freezes)
     results = module.graph.output_node().all_input_nodes
     if any(getattr(x.meta.get("example_value"), "requires_grad", False) for x in results):
         return _with_gradients(module, examples)
     backend = aot_autograd(
         inference_compiler=compiler,
         fw_compiler=lambda graph, values: make_boxed_func(_with_gradients(graph, values)),
-        decompositions=_decompositions(),
+        decompositions=decompositions(),
     )
     return backend(module, examples)
-
-
-def _tune_options(options: Mapping[str, Any], mode: str | None) -> TuneOptions:
-    if mode:
-        raise TunecliError('the back end has no modes; give it time with options={"seconds": 60}')
-    for name in options.keys() - _OPTIONS:
-        others = suggestion(name, _OPTIONS) or f"; it has {', '.join(_OPTIONS)}"
-        raise TunecliError(f"the back end has no option {name!r}{others}")
-    return TuneOptions(**options)
 
 
 def _with_gradients(module: GraphModule, _: Sequence[Any]) -> Any:
@@ -54,21 +50,11 @@ def _with_gradients(module: GraphModule, _: Sequence[Any]) -> Any:
     return module.forward
 
 
-@cache
-def _decompositions() -> dict[Any, Callable[..., Any]]:
-    """Into the core operators, but for those that have a rule."""
-    from tunecli.integrations.pytorch.backend import rules  # noqa: F401
-    from tunecli.integrations.pytorch.backend.translation import RULES, operator_name
-
-    table = core_aten_decompositions()
-    return {op: each for op, each in table.items() if operator_name(op) not in RULES}
-
-
-def _compiled(options: TuneOptions, module: GraphModule, _: Sequence[Any]) -> Any:
+def _compiled(options: TuneOptions, freezes: bool, module: GraphModule, _: Sequence[Any]) -> Any:
     from tunecli.integrations.pytorch.backend.compiled import CompiledSubgraph
     from tunecli.integrations.pytorch.backend.partition import Partition
 
-    weights = _weights(module)
+    weights = _weights(module) if freezes else set()
     partition = Partition(module, lambda part: CompiledSubgraph(part, weights, options).run)
     if partition.left:
         counts = (f"{name} ({n})" if n > 1 else name for name, n in partition.left.most_common())
