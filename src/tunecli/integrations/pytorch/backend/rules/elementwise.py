@@ -82,6 +82,36 @@ def silu(call: Translation) -> str:
     return call.add("Mul", x := call.operand("self"), call.add("Sigmoid", x))
 
 
+@rule("leaky_relu")
+def leaky_relu(call: Translation) -> str:
+    slope = float(call.fixed("negative_slope"))
+    return call.add("LeakyRelu", call.operand("self"), alpha=slope)
+
+
+@rule("elu")
+def elu(call: Translation) -> str:
+    """It is also `selu` and `celu`."""
+    x = call.operand("self")
+    curve = call.add("Expm1", call.add("Mul", x, call.operand("input_scale")))
+    below = call.add("Mul", curve, call.operand("alpha"))
+    unscaled = call.add("Where", call.add("Greater", x, call.value(0)), x, below)
+    return call.add("Mul", unscaled, call.operand("scale"))
+
+
+@rule("exp2")
+def power_of_two(call: Translation) -> str:
+    return call.add("Pow", call.value(2), call.operand("self"))
+
+
+@rule("trunc")
+def truncate(call: Translation) -> str:
+    (x,) = _numbers(call, "self")
+    if not call.result.is_floating_point():
+        return x
+    is_negative = call.add("Less", x, call.value(0))
+    return call.add("Where", is_negative, call.add("Ceil", x), call.add("Floor", x))
+
+
 @rule("hardsigmoid")
 def hard_sigmoid(call: Translation) -> str:
     return call.add("HardSigmoid", call.operand("self"), alpha=1 / 6, beta=0.5)
@@ -112,7 +142,7 @@ def binary(call: Translation) -> str:
     return call.add(_BINARY[_name(call)], call.operand("self"), call.operand("other"))
 
 
-@rule("div", "floor_divide")
+@rule("div", "true_divide", "floor_divide")
 def divide(call: Translation) -> str:
     mode = "floor" if _name(call) == "floor_divide" else call["rounding_mode"]
     if mode is None:

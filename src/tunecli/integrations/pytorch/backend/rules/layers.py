@@ -51,6 +51,7 @@ def _optional(call: Translation, name: str) -> list[str]:
 
 @rule("convolution")
 def convolution(call: Translation) -> str:
+    supported_if(call.result.is_floating_point(), "of integers")
     count = call.result.ndim - 2
     attributes = {
         "strides": _each_dimension(call, "stride", count),
@@ -65,6 +66,7 @@ def convolution(call: Translation) -> str:
 
 
 def _pooled(call: Translation, operator: str, count: int, **attributes: object) -> str:
+    supported_if(call.result.is_floating_point(), "of integers")
     x, shape = call.operand("self"), call.shape_of("self")
     if len(shape) == count + 1:
         return call.reshaped(call.add(operator, call.reshaped(x, [1, *shape]), **attributes))
@@ -97,6 +99,16 @@ def adaptive_pool(call: Translation) -> str:
     supported_if(all(x.is_Integer for x in window), "with windows of several sizes")
     window = list(map(int, window))
     return _pooled(call, "AveragePool", len(sizes), kernel_shape=window, strides=window)
+
+
+@rule("grid_sampler_2d")
+def grid_sample(call: Translation) -> str:
+    attributes = {
+        "mode": ("linear", "nearest", "cubic")[call["interpolation_mode"]],
+        "padding_mode": ("zeros", "border", "reflection")[call["padding_mode"]],
+        "align_corners": int(call["align_corners"]),
+    }
+    return call.add("GridSample", call.operand("input"), call.operand("grid"), **attributes)
 
 
 def _affine(call: Translation, shape: list[object]) -> list[str]:

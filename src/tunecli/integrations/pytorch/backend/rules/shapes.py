@@ -29,6 +29,20 @@ def alias(call: Translation) -> str:
     return call.operand("self")
 
 
+@rule("as_strided")
+def restride(call: Translation) -> str:
+    """Only where it changes the strides of dimensions of length 1, as a pooling may."""
+    source, result = example(call["self"]), call.result
+    supported_if(_elements(source) == _elements(result), "that moves elements")
+    return call.operand("self")
+
+
+def _elements(tensor: Any) -> list[Any]:
+    shape, strides = map(expression, tensor.shape), map(expression, tensor.stride())
+    steps = [(length, length != 1 and stride) for length, stride in zip(shape, strides)]
+    return [expression(tensor.storage_offset()), *steps]
+
+
 @rule("expand")
 def expand(call: Translation) -> str:
     return call.expanded(call.operand("self"))
