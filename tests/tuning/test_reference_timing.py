@@ -1,6 +1,7 @@
 """The user's reference beside the best kernel. One that sleeps loses on any machine."""
 
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from commands import cli, cli_json
 from support import MATMUL
 from tunecli import te, workload
 from tunecli.cli.packing import describe_packing
+from tunecli.cli.reference import describe
 from tunecli.records.record import InputLayout, Layout
 from tunecli.tuning import reference_timing
 from tunecli.tuning.reference_timing import _TimedFunction
@@ -83,6 +85,16 @@ def test_a_loss_is_warned_of_with_what_was_not_alike(monkeypatch):
     # In int8 the reference would overflow, and so do other work.
     with pytest.warns(tunecli.TunecliWarning, match="slower than its reference.*packing W.*64-bit"):
         tunecli.tune(bytes_by_weights, trials=1, threads=1, reference=lambda x, w: x @ w.T)
+
+
+@pytest.mark.parametrize(("steady", "verb"), [(True, "is"), (False, "seems")])
+def test_the_summary_says_plainly_that_the_kernel_loses(steady, verb):
+    report = SimpleNamespace(definition=SimpleNamespace(reference=np.add), best=True)
+    report.reference = ReferenceTime(1e-3, 2e-3, True, ["a caveat"], steady)
+    assert describe(report) == (
+        f"the kernel {verb} slower than the reference, and takes 2.00x as long: 2.00 ms to the "
+        "reference's 1.00 ms, called from Python in turns; a caveat"
+    )
 
 
 @pytest.mark.parametrize(("seconds", "standing"), [(2, "faster"), (1.02, "tie"), (0.9, "slower")])

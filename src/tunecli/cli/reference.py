@@ -13,6 +13,7 @@ def as_json(report: TaskReport) -> dict[str, Any]:
         "speed_up": timed.speed_up,
         "kernel_seconds": timed.kernel_seconds,
         "in_turns": timed.in_turns,
+        "steady": timed.steady,
         "caveats": timed.caveats,
     }
     return {"reference_seconds": timed and timed.seconds, "reference": comparison}
@@ -24,10 +25,11 @@ def describe(report: TaskReport) -> str:
         return ""
     if not (timed := report.reference):
         return f"not timed: {report.why_reference_not_timed or 'the run ended before that'}"
+    verb = "is" if timed.steady else "seems"
     standing = {
-        Standing.FASTER: f"the kernel is {number(timed.speed_up)}x as fast",
+        Standing.FASTER: f"the kernel {verb} {number(timed.speed_up)}x as fast",
         Standing.TIE: "the kernel ties with the reference",
-        Standing.SLOWER: "the kernel is slower than the reference, and takes "
+        Standing.SLOWER: f"the kernel {verb} slower than the reference, and takes "
         f"{number(1 / timed.speed_up)}x as long",
     }[timed.standing]
     how = "called from Python in turns" if timed.in_turns else "timed apart"

@@ -27,6 +27,8 @@ _MOST_ROUNDS, _TURN_SECONDS = 5, 0.015
 # OpenBLAS's idle threads spin for about a tenth of a second.
 _LONGEST_WAIT, _POLL_SECONDS = 0.15, 0.002
 _BUSY = 0.5
+# A call from Python costs some microseconds, so a longer gap to the record has another cause.
+_MOSTLY_THE_CALL, _LONGEST_OVERHEAD = 0.4, 10e-6
 _WIDENED = "the reference was given 64-bit inputs"
 
 
@@ -83,14 +85,17 @@ def time_reference(
             reference = _TimedFunction(function, list(map(widened, case.inputs)))
             caveats.append(_WIDENED)
         end = min(monotonic() + USUAL_SECONDS + 2 * (checked.seconds + best.seconds), deadline)
-        if _take_turns([*kernels, reference], end) > _BUSY:
-            caveats.append("other work held the cores meanwhile, so this may be off")
+        steady = _take_turns([*kernels, reference], end) <= _BUSY
+    if not steady:
+        caveats.insert(0, "other work held the cores meanwhile, so this may be far off")
     if in_turns and best.task.machine and best.task.machine.has_cold_weights:
         caveats.append("both find their weights in the cache")
     if reference.returns_views:
         caveats.append("the reference returns a view, so its time includes a copy")
     seconds = kernels[0].seconds if in_turns else best.seconds
-    return ReferenceTime(reference.seconds, seconds, in_turns, caveats)
+    if best.seconds < _MOSTLY_THE_CALL * seconds and seconds < _LONGEST_OVERHEAD:
+        caveats.append("most of the kernel's time is the call from Python")
+    return ReferenceTime(reference.seconds, seconds, in_turns, caveats, steady)
 
 
 def _caveats(best: Record, packed: Sequence[str]) -> list[str]:

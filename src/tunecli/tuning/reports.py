@@ -36,12 +36,14 @@ class Standing(StrEnum):
 @dataclass(frozen=True)
 class ReferenceTime:
     """The least seconds of a call of the user's reference, and of the best kernel. Unless they were
-    timed `in_turns`, the kernel's are its record's. `caveats` say how their work differed."""
+    timed `in_turns`, the kernel's are its record's. `caveats` say how their work differed. They
+    are not `steady` if other work held the cores, which can slow threads many times over."""
 
     seconds: float
     kernel_seconds: float
     in_turns: bool
     caveats: list[str]
+    steady: bool = True
 
     @property
     def speed_up(self) -> float:
