@@ -10,6 +10,7 @@ import pytest
 from commands import cli, cli_json
 from support import CPU
 from tunecli import ops, te, workload
+from tunecli.analysis.cpu.breakdown import _hottest_code
 from tunecli.analysis.cpu.machine_code import _with_line_numbers, instructions_by_region
 from tunecli.analysis.cpu.regions import MarkedKernel
 from tunecli.backends.choice import DeviceOptions, DeviceUse, device_for
@@ -53,6 +54,12 @@ def convolution():
 def running_sums():
     X = te.placeholder((te.var("n"), 16), name="X")
     return [X, ops.cumsum(X * 2, axis=1)]
+
+
+@workload
+def softmax():
+    X = te.placeholder((256, 1024), name="X")
+    return [X, ops.softmax(X)]
 
 
 # D is inlined, and C computed inside the rows of E, a vector of 8 at a time.
@@ -124,7 +131,7 @@ def test_another_machines_record_is_estimated_and_says_so(logged):
     for words in ("estimated, not measured", "another CPU", "256-bit vectors, FMA", "includes D"):
         assert words in text
     assert "tunecli inspect records.json --record 1 --show analysis --target llvm" in text
-    assert "measured now" not in text
+    assert "measured now" not in text and "by the estimate it reaches" in text
 
 
 @pytest.mark.parametrize(
@@ -132,7 +139,8 @@ def test_another_machines_record_is_estimated_and_says_so(logged):
     [
         ("haswell", ("uint8", "int8", "int32"), ["pmaddwd"], {"vpdpbusd": "hardware"}),
         ("cascadelake", ("uint8", "int8", "int32"), ["vpdpbusd"], {}),
-        ("cascadelake", ("float32",) * 3, [], {"vpdpbusd": "types"}),
+        ("cooperlake", ("float32",) * 3, [], {"vdpbf16ps": "types", "vpdpbusd": "types"}),
+        ("haswell", ("bfloat16", "bfloat16", "float32"), [], {"vdpbf16ps": "hardware"}),
     ],
 )
 def test_instructions_are_used_or_missed_for_a_reason(logged, cpu, types, used, missed):
@@ -141,6 +149,31 @@ def test_instructions_are_used_or_missed_for_a_reason(logged, cpu, types, used, 
     (stage,) = (stage for stage in found["stages"] if stage["name"] == "C")
     assert stage["instructions"]["intrinsics"] == used
     assert {name: why for name, why in reasons(found).items() if "vectors" not in name} == missed
+
+
+def test_scalar_code_is_blamed_on_the_schedule_and_the_nearest_type_is_proposed(logged):
+    target = HASWELL.replace("haswell", "cooperlake")
+    found = analysis(logged(record(product.define(), target, steps=[], machine=ELSEWHERE)))
+    assert reasons(found)["512-bit vectors"] == "schedule"
+    (types,) = (x["text"] for x in found["advice"] if "less precision" in x["text"])
+    assert "bfloat16 x bfloat16" in types
+
+
+def test_a_division_that_became_a_multiplication_does_not_bound_its_stage(logged):
+    found = analysis(logged(record(softmax.define(), HASWELL, machine=ELSEWHERE)))
+    last = found["stages"][-1]
+    assert "divisions" not in last["instructions"]["others"] and "cache" in last["bound"]
+
+
+def test_fma_is_told_of_where_the_stores_are_hotter_than_the_sum():
+    dag, cpu = product.define().dag, cpu_for(parse_target(HASWELL), 1)
+    marked = MarkedKernel(
+        build([KernelSpec(dag, Candidate(FUSED))], cpu).programs[0], replay(dag, FUSED), cpu
+    )
+    code = instructions_by_region(marked, cpu)
+    stores = next(n for n in code if marked.regions[n].stage.name == "C" and not code[n].fma)
+    hottest = _hottest_code(marked, Counter([stores]), cpu)[marked.regions[stores].stage]
+    assert hottest.fma and hottest.count == code[stores].count
 
 
 def test_the_log_tells_why_a_rewrite_is_not_used(logged):

@@ -75,6 +75,14 @@ def test_the_page_has_the_table_with_names_as_text(folder, tuned):
     assert any(text.startswith(r"<script>[red]\x1b[2J\n") for text in texts)
 
 
+def test_the_analysis_of_layers_proposes_the_models_own_commands(folder, tuned):
+    found = cli_json("inspect", *MODEL, "--best", "--show", "analysis", cwd=folder)
+    analyses = [shown["analysis"] for shown in found["shown"]]
+    commands = [x["command"] for each in analyses for x in each["advice"] if x["command"]]
+    assert len(analyses) == 2 and all(each["measured"] for each in analyses) and commands
+    assert all(x.startswith("tunecli tune net.onnx --size rows=6 ") for x in commands)
+
+
 def test_verify_checks_each_kernel_and_the_whole(folder, tuned):
     found = cli_json("verify", *MODEL, "--input", "data.npz", cwd=folder)
     assert found["checked"] == 3 and not found["failed"]

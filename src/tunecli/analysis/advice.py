@@ -16,6 +16,7 @@ from tunecli.analysis.subject import Subject
 from tunecli.analysis.trials import Trials
 from tunecli.dag.analysis import accesses
 from tunecli.dag.operation import Compute
+from tunecli.intrinsics.table import INTRINSICS
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.dtype import DType
 from tunecli.libraries.registry import known_libraries
@@ -42,7 +43,9 @@ def advice(
     if subject.is_here:
         found += _searching(subject, breakdown, missed, invocation)
     found += _targets(subject, breakdown, missed, invocation)
-    if not subject.is_layer:  # A model's definitions are not the user's to edit.
+    if subject.is_layer:  # A model's definitions are not the user's to edit.
+        found += _precision(subject, missed, invocation)
+    else:
         found += _edits(subject, breakdown, missed)
     return found
 
@@ -114,6 +117,18 @@ def _targets(
         if is_new and not subject.is_layer and any(not x.varies and library.takes(x) for x in ops):
             command = invocation.tune(subject, f"llvm,{name}")
             yield Advice(f"Let {name} compete with the generated code", command)
+
+
+def _precision(
+    subject: Subject, missed: Sequence[Missed], invocation: Invocation
+) -> Iterator[Advice]:
+    """The option rounds only the products with weights."""
+    if not subject.dag.layout_free or "--precision" in invocation.model_options:
+        return
+    for row in (INTRINSICS.get(x.name) for x in missed if x.reason is Reason.TYPES):
+        if row and DType.BFLOAT16 in row.operand_types:
+            command = f"{invocation.tune(subject)} --precision bfloat16"
+            yield Advice(f"If less precision will do, let it use {row.name}", command)
 
 
 def _edits(subject: Subject, breakdown: Breakdown, missed: Sequence[Missed]) -> Iterator[Advice]:

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from keyword import iskeyword
 
 from tunecli.analysis.subject import Subject
 from tunecli.backends.choice import DeviceOptions, DeviceUse, default_threads, device_for
@@ -10,6 +11,8 @@ from tunecli.records.record import Task
 from tunecli.records.selection import backward_name
 
 _TIME = "60s"
+# A log does not know the file that it was tuned from.
+SOME_FILE, SOME_MODEL = "FILE.py", "MODEL.onnx"
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Invocation:
     def tune(self, subject: Subject, target: str | None = None, threads: int | None = None) -> str:
         """Goes on with the record's task, or with `target` or `threads` starts one like it."""
         task, machine, log = subject.record.task, subject.device.machine, self.logs[0]
-        words = [self.workload or "MODEL.onnx", *self.model_options]
+        words = [self.workload or SOME_MODEL, *self.model_options]
         words = words if subject.is_layer else self._definition(task)
         own, usual = subject.device.target, device_for("llvm", DeviceOptions(use=DeviceUse.NEVER))
         if target or own != usual.target:
@@ -47,8 +50,7 @@ class Invocation:
         return shlex.join(["tunecli", "tune", *words, "--time", _TIME])
 
     def _definition(self, task: Task) -> list[str]:
-        """A log does not know the workload's file."""
-        file, (name, arguments) = self.workload or "FILE.py", task.call
+        file, (name, arguments) = self.workload or SOME_FILE, task.call
         if task.from_autotvm or task.is_hashed:
             return [file]
         forward = next((x for x in self.names if backward_name(x) == name), None)
@@ -63,4 +65,7 @@ class Invocation:
 
 
 def _argument(value: object) -> str:
-    return value if isinstance(value, str) and value.isidentifier() else repr(value)
+    """A keyword, such as `None`, would not be read as a string without its quotes."""
+    if isinstance(value, str) and value.isidentifier() and not iskeyword(value):
+        return value
+    return repr(value)

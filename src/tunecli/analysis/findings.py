@@ -125,6 +125,7 @@ class Reason(StrEnum):
     HARDWARE = "hardware"
     TARGET = "target"
     TYPES = "types"
+    SCHEDULE = "schedule"
     TURNED_OFF = "turned off"
     NOT_OFFERED = "not offered"
     NEVER_TRIED = "never tried"

@@ -68,10 +68,9 @@ def _analysis(subject: Subject, invocation: Invocation, given: Given) -> Analysi
         if subject.is_here or isinstance(device, CudaDevice)
         else str(device.target)
     )
-    packing, tips = (
-        device.packing(dag, record.candidate),
-        advice(subject, breakdown, unused, invocation),
-    )
+    # A model packs its own weights as it is loaded.
+    packing = {} if subject.is_layer else device.packing(dag, record.candidate)
+    tips = advice(subject, breakdown, unused, invocation)
     is_own = (device.machine, str(device.target)) == (record.task.machine, record.task.target)
     return Analysis(record, place, is_own, breakdown, packing, unused, tips)
 

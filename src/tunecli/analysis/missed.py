@@ -41,6 +41,7 @@ def missed(subject: Subject, breakdown: Breakdown, hardware: Cpu | Gpu) -> list[
         elif isinstance(stage.op, Compute) and stage.instructions:
             found += _dot_products(subject, breakdown, stage, hardware)
             found += _vector_units(subject, stage, hardware)
+            found += _narrow_vectors(stage, hardware)
     found += _rewrites(subject, isinstance(hardware, Gpu))
     if not libraries_of(subject.record.candidate.steps):
         found += (
@@ -102,7 +103,7 @@ def _dot_products(
     subject: Subject, breakdown: Breakdown, stage: StageTime, cpu: Cpu
 ) -> Iterator[Missed]:
     """Of the instructions that are faster than the stage's own: the best that fits it and that the
-    CPU has, the best that fits and that it lacks, and else the best that it has for other types."""
+    CPU has, the best that fits and that it lacks, and else those that it has for other types."""
     op, code = stage.op, stage.instructions
     assert isinstance(op, Compute) and code
     own = max((INTRINSICS[name].speed_up for name in code.intrinsics), default=1)
@@ -117,14 +118,24 @@ def _dot_products(
     if absent := [row for row in faster if row in fitting and row not in present]:
         needs = dict.fromkeys(features.split()[0] for _, features in absent[0].functions)
         yield _lacking(subject, absent[0].name, list(needs))
-    others = [row for row in present if not row.greatest]
     is_product = op.terms >= _FEWEST_TERMS and has_reuse(op) and stage.least.bound == ARITHMETIC
-    if others and not usable and is_product and (types := _factor_types(op)):
-        row = others[0]
-        detail = f"it takes {_product(row.operand_types)}, and {op.name} has {_product(types)}"
-        # A rewrite's stages are not the user's, and other types may rule the rewrite out.
-        is_rewritten = bool(rewrites_of(subject.record.candidate.steps))
-        remedy = "" if is_rewritten else _other_types(stage, row, own)
+    if is_product and not (usable or absent) and (types := _factor_types(op)):
+        yield from _for_other_types(subject, stage, types, present, own)
+
+
+def _for_other_types(
+    subject: Subject, stage: StageTime, types: list[DType], rows: list[Intrinsic], own: float
+) -> Iterator[Missed]:
+    """The first of the `rows` for floats, if the stage has floats, and the first for integers. Only
+    the smaller change is proposed."""
+    rows = [row for row in rows if not row.greatest]
+    floats = [row for row in rows if row.operand_types[0].is_float and types[0].is_float]
+    integers = [row for row in rows if not row.operand_types[0].is_float]
+    # A rewrite's stages are not the user's, and other types may rule the rewrite out.
+    is_rewritten = bool(rewrites_of(subject.record.candidate.steps))
+    for n, row in enumerate(floats[:1] + integers[:1]):
+        detail = f"it takes {_product(row.operand_types)}, and {stage.name} has {_product(types)}"
+        remedy = "" if n or is_rewritten else _other_types(stage, row, own)
         yield Missed(row.name, Reason.TYPES, detail, remedy)
 
 
@@ -162,13 +173,23 @@ def _vector_units(subject: Subject, stage: StageTime, cpu: Cpu) -> Iterator[Miss
         yield _lacking(subject, "FMA", ["fma"])
 
 
+def _narrow_vectors(stage: StageTime, cpu: Cpu) -> Iterator[Missed]:
+    assert stage.instructions
+    bits, full = stage.instructions.vector_bits, 8 * cpu.vector_bytes
+    if bits < full and stage.least.bound == ARITHMETIC:
+        code = f"in {bits}-bit registers" if bits else "as scalar code"
+        detail = f"this schedule runs {stage.name} {code}"
+        yield Missed(f"{full}-bit vectors", Reason.SCHEDULE, detail)
+
+
 def _lacking(subject: Subject, title: str, features: Sequence[str]) -> Missed:
     """Any one of the `features` would do."""
     needs = f"it needs {' or '.join(features)}"
     if subject.is_here and any(map(this_host().features.get, features)):
         detail = f"{needs}, which this machine has and the target leaves out"
         return Missed(title, Reason.TARGET, detail, "llvm")
-    return Missed(title, Reason.HARDWARE, f"{needs}, which the CPU lacks")
+    owner = "CPU" if subject.is_here else "target"
+    return Missed(title, Reason.HARDWARE, f"{needs}, which the {owner} lacks")
 
 
 def _tensor_cores(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from tunecli.analysis.commands import SOME_FILE, SOME_MODEL
 from tunecli.analysis.findings import ARITHMETIC, MINOR_SHARE, Analysis, Breakdown, StageTime
 from tunecli.cli.formatting import duration, listed, number
 from tunecli.cli.overview import describe_rewrites, place_of
@@ -77,6 +78,10 @@ def show(analyses: Sequence[Analysis], title_of: Callable[[Task], str], terminal
             terminal.line()
         terminal.line("packing", "bold")
         terminal.fields(("-", line) for line in packing.splitlines())
+    commands = [each.command for analysis in analyses for each in analysis.advice]
+    for name in (SOME_FILE, SOME_MODEL):
+        if any(command.startswith(f"tunecli tune {name}") for command in commands):
+            terminal.line(f"{name} stands for your file; --workload puts its name in the commands.")
 
 
 def _show_breakdown(analysis: Analysis, breakdown: Breakdown, terminal: Terminal) -> None:
@@ -84,7 +89,8 @@ def _show_breakdown(analysis: Analysis, breakdown: Breakdown, terminal: Terminal
     bound = (
         "arithmetic" if breakdown.least.bound == ARITHMETIC else f"memory ({breakdown.least.level})"
     )
-    limit = f"bound by {bound}; it reaches {_percent(breakdown.share_of_limit)} of that limit"
+    reaches = "it reaches" if breakdown.is_timed else "by the estimate it reaches"
+    limit = f"bound by {bound}; {reaches} {_percent(breakdown.share_of_limit)} of that limit"
     how = f"measured now; the peak is {peak}"
     if not breakdown.measured:
         how = f"estimated, not measured; the peak is taken as {peak}"

@@ -22,6 +22,8 @@ from tunecli.codegen.build import KernelSpec, build
 from tunecli.dag.graph import Dag
 from tunecli.dag.operation import Compute, Primitive
 from tunecli.dag.ragged import at_mean_lengths
+from tunecli.ir.expr import Binary, Expr, binary, children, rewrite, walk
+from tunecli.ir.visit import expressions_in
 from tunecli.records.record import Candidate
 from tunecli.reference.values import Array
 from tunecli.schedule.state import Stage, State
@@ -54,7 +56,8 @@ def cpu_breakdown(
     with_code = {region.stage for region in marked.regions}
     running = {stage: ops[stage] for stage in state.stages if stage in with_code and stage in ops}
     peaks = assumed_peaks(cpu) if inputs is None else measured_peaks(cpu.threads)
-    least = least_times(footprints, running, cpu, peaks, device.cold_weights)
+    lowered = {stage: _as_lowered(stage, op, marked) for stage, op in running.items()}
+    least = least_times(footprints, lowered, cpu, peaks, device.cold_weights)
     samples, is_busy = Counter[int](), False
     if inputs is None:
         weights = {x: max(costs[x].cycles / core.HERTZ, least[x].arithmetic) for x in running}
@@ -62,7 +65,8 @@ def cpu_breakdown(
     else:
         kernel = RunningKernel(module.compiled(), dag, inputs, cpu, device.cold_weights)
         seconds, is_busy = kernel.fastest_run()
-        samples = kernel.samples(marked, seconds)
+        samples, was_stopped = kernel.samples(marked, seconds)
+        is_busy |= was_stopped
         weights = {x: _samples_of(x, marked, samples) for x in state.stages if x in with_code}
     code, rows = _hottest_code(marked, samples, cpu), []
     for stage, weight in weights.items():
@@ -78,6 +82,22 @@ def cpu_breakdown(
     return Breakdown(footprints, rows, seconds, whole, peaks, is_run, is_run, remarks)
 
 
+def _as_lowered(stage: Stage, op: Compute | Primitive, marked: MarkedKernel) -> Compute | Primitive:
+    """With a multiplication in the place of a division that lowering moved out of its loops."""
+    main = max((x for x in marked.regions if x.stage is stage), key=lambda region: region.work)
+    if isinstance(op, Primitive) or any(map(_is_division, walk(expressions_in(main.body)))):
+        return op
+
+    def multiplying(node: Expr) -> Expr:
+        return binary("mul", *children(node)) if _is_division(node) else node
+
+    return replace(op, body=tuple(rewrite(op.body, multiplying)))
+
+
+def _is_division(node: Expr) -> bool:
+    return isinstance(node, Binary) and node.op == "div"
+
+
 def _samples_of(stage: Stage, marked: MarkedKernel, samples: Counter[int]) -> float:
     return sum(count for n, count in samples.items() if marked.regions[n].stage is stage)
 
@@ -85,10 +105,16 @@ def _samples_of(stage: Stage, marked: MarkedKernel, samples: Counter[int]) -> fl
 def _hottest_code(
     marked: MarkedKernel, samples: Counter[int], cpu: Cpu
 ) -> dict[Stage, Instructions]:
-    """Of each stage's region with the most samples, or without any the most work."""
+    """Of each stage's region with the most samples, or without any the most work. Its FMA and
+    intrinsics are those of all its regions, since a short sum's stores can be the hottest."""
     code, regions = instructions_by_region(marked, cpu), marked.regions
-    hottest_last = sorted(code, key=lambda n: (samples[n], regions[n].work))
-    return {regions[n].stage: code[n] for n in hottest_last if not regions[n].stage.library}
+    found: dict[Stage, Instructions] = {}
+    for n in sorted(code, key=lambda n: (samples[n], regions[n].work), reverse=True):
+        if not (stage := regions[n].stage).library:
+            hottest = found.get(stage, code[n])
+            intrinsics = list(dict.fromkeys(hottest.intrinsics + code[n].intrinsics))
+            found[stage] = replace(hottest, fma=hottest.fma or code[n].fma, intrinsics=intrinsics)
+    return found
 
 
 def _least_of_all(state: State, rows: Sequence[StageTime]) -> LeastTime:

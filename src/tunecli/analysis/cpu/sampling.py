@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from math import ceil
 from random import Random
 from threading import Event
-from time import monotonic
+from time import monotonic, thread_time
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,7 @@ _TIMING_SECONDS, _SHORTEST_RUN = 0.15, 500e-6
 _DISTURBED = 0.1  # Of a run's time.
 _SAMPLES, _LONGEST_SAMPLING = 1000, 1.0
 _SAMPLED_RUN, _LONGEST_PAUSE = 0.01, 200e-6
+_LEAST_RUNNING = 0.6  # Of the time of sampling. The sampler itself may take some of a core.
 _SLOT_BYTES = 128  # Each thread stores into cache lines of its own.
 _SLOTS = "tunecli.slots"
 
@@ -79,9 +80,10 @@ class RunningKernel:
         seconds = self._run(self._executable.address, count)
         return Run(seconds, waiting_seconds() - waited > _DISTURBED * seconds * count)
 
-    def samples(self, marked: MarkedKernel, seconds: float) -> Counter[int]:
-        """How often the calling thread was found in each region, by its position. Waiting for the
-        other threads is in none. `seconds` is the time of a call."""
+    def samples(self, marked: MarkedKernel, seconds: float) -> tuple[Counter[int], bool]:
+        """How often the calling thread was found in each region, by its position, and whether it
+        was often stopped, so that many samples fell on one spot. Waiting for the other threads is
+        in no region. `seconds` is the time of a call."""
         binary, text = self._binary, _storing_marks(marked.text, self._cpu.threads)
         code = LoadedCode([object_code(text, self._cpu)], [binary.symbol, _SLOTS], binary.libraries)
         slot = ctypes.c_int32.from_address(code.address(_SLOTS))
@@ -94,13 +96,14 @@ class RunningKernel:
 
         with ThreadPoolExecutor(1) as pool:
             pool.submit(watch)
+            start, used = monotonic(), thread_time()
             try:
-                end = monotonic() + _LONGEST_SAMPLING
+                end = start + _LONGEST_SAMPLING
                 while monotonic() < end and sum(list(seen.values())) < _SAMPLES:
                     self._run(code.address(binary.symbol), ceil(_SAMPLED_RUN / seconds))
             finally:
                 done.set()
-        return seen
+        return seen, thread_time() - used < _LEAST_RUNNING * (monotonic() - start)
 
     def _run(self, address: int, count: int) -> float:
         return self._repeater.seconds(address, self._arguments, self._workspace, count)
