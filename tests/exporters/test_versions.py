@@ -188,9 +188,11 @@ def test_only_packed_weights_or_raw_memory_pass_for_packed_weights(folder, compi
     def packing_into(held, name):
         return f"int {name}({held} *w) {{ return wide_pack_W(0, w) + wide_packed(0, w, 0, 1); }}"
 
-    right = enumerate(["wide_pack_W_t", "void", "char", "unsigned char"])
+    raw = ["void", "char", "uint8_t", "int8_t", *(["std::byte"] if compiler is CPP else [])]
+    right = enumerate(["wide_pack_W_t", *raw])
     calls = (packing_into(x, f"f{n}") + passing(f"const {x}", f"g{n}") for n, x in right)
-    assert compiles(folder, compiler, "\n".join(calls))
+    standard = ["-std=c++17"] if compiler is CPP else []
+    assert compiles(folder, [*compiler, *standard], "\n".join(calls))
     for wrong in passing("const float"), packing_into("float", "f"), passing("narrow_pack_W_t"):
         assert not compiles(folder, compiler, wrong)
     old_pointer = "int (*g)(const float *, const void *, float *, int64_t) = wide_packed;"
@@ -199,8 +201,9 @@ def test_only_packed_weights_or_raw_memory_pass_for_packed_weights(folder, compi
     )
 
 
-def test_plain_weights_that_are_bytes_do_not_pass_either(folder):
-    export_kernel(folder, "bytes", {OLDEST: packing(8)}, "uint8")
-    for held, passes in ("uint8_t", False), ("char", True):
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_plain_weights_that_are_bytes_do_not_pass_either(folder, dtype):
+    export_kernel(folder, "bytes", {OLDEST: packing(8)}, dtype)
+    for held, passes in (f"{dtype}_t", False), ("char", True):
         body = f"int f(const {held} *w) {{ return bytes_packed(0, w, 0, 1); }}"
         assert [compiles(folder, each, body, "bytes") for each in (C, CPP)] == [passes] * 2

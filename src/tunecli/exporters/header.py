@@ -9,6 +9,9 @@ from tunecli.exporters.names import MARK, ExportInfo
 from tunecli.exporters.status import Status
 from tunecli.ir.printer import format_lengths
 
+# Each is raw memory, unless it is the type of the plain input.
+_BYTES = {"uint8_t": "unsigned char", "int8_t": "signed char"}
+
 
 def header(
     dag: Dag,
@@ -88,14 +91,10 @@ def _taking_bytes(
     inputs had a type keep them in `void *` or in bytes, which C++ or C would not convert."""
     overloads, selections, calls = [], [], []
     for n, packer in packers.items():
-        raw = ["char"] if plain_types[n] == "uint8_t" else ["char", "unsigned char"]
+        raw = ["char", *(x for alias, x in _BYTES.items() if alias != plain_types[n])]
         overloads.append(f"template <class T> inline T *{packer}_CAST(T *p) {{ return p; }}")
-        overloads += (
-            f"inline {const}{packer}_t *{packer}_CAST({const}{each} *p) "
-            f"{{ return reinterpret_cast<{const}{packer}_t *>(p); }}"
-            for each in ["void", *raw]
-            for const in ("", "const ")
-        )
+        overloads += _overloads(packer, ["void", *raw])
+        overloads += "#ifdef __cpp_lib_byte", *_overloads(packer, ["std::byte"]), "#endif"
         cases = (f"{c}{x} *: ({c}void *)(uintptr_t)(p)" for x in raw for c in ("", "const "))
         selection = ", \\\n    ".join(["(p)", *cases, "default: (p)"])
         selections.append(f"#define {packer}_CAST(p) (__extension__ _Generic({selection}))")
@@ -108,10 +107,19 @@ def _taking_bytes(
         [
             "/* A packed input may also be passed as a pointer to void or to bytes. */",
             "#ifndef TUNECLI_UNTYPED_PACKING",
-            *("#ifdef __cplusplus", 'extern "C++" {', *overloads, "}"),
+            *("#ifdef __cplusplus", 'extern "C++" {', "#include <cstddef>", *overloads, "}"),
             *("#else", *selections, "#endif", *calls, "#endif"),
         ]
     )
+
+
+def _overloads(packer: str, types: Sequence[str]) -> list[str]:
+    return [
+        f"inline {const}{packer}_t *{packer}_CAST({const}{each} *p) "
+        f"{{ return reinterpret_cast<{const}{packer}_t *>(p); }}"
+        for each in types
+        for const in ("", "const ")
+    ]
 
 
 def _casting(function: str, count: int, packers: Mapping[int, str]) -> str:
