@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from traceback import walk_stack
 
 # The list that warnings are recorded in, if any, and whether they are withheld from the user.
 _RECORDING: ContextVar[tuple[list[str], bool] | None] = ContextVar("recording", default=None)
@@ -88,7 +89,14 @@ def warn(message: str) -> None:
     messages, withheld = _RECORDING.get() or ([], False)
     messages.append(message)
     if not withheld:
-        warnings.warn(message, TunecliWarning, stacklevel=2)
+        warnings.warn(message, TunecliWarning, stacklevel=_callers_level())
+
+
+def _callers_level() -> int:
+    """For `warn`: that of the code which called into tunecli, whose line tells a user more."""
+    frames = enumerate(walk_stack(sys._getframe(1)), start=1)
+    modules = ((level, frame.f_globals.get("__name__", "")) for level, (frame, _) in frames)
+    return 1 + max(level for level, module in modules if module.startswith("tunecli."))
 
 
 @contextmanager
