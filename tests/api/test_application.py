@@ -95,6 +95,8 @@ def test_a_warm_start_needs_no_search_compiler_or_worker_and_leaves_the_log_alon
     script = f"""
 import sys
 sys.addaudithook(lambda event, _: event == "subprocess.Popen" and print(event))
+import tunecli.codegen.llvm
+del tunecli.codegen.llvm.object_code
 {STARTS}
 slow = "lightgbm", "scipy", "tunecli.search", "tunecli.lower", "tunecli.records.reader"
 print(*sys.modules.keys() & slow)"""
@@ -146,8 +148,19 @@ def test_of_several_requests_at_once_one_does_the_work(runs, options):
     assert len(runs) == 1 and os.listdir() == ["log.json"] * bool(options)
 
 
+def test_a_budget_that_ends_at_once_still_spares_the_next_start_a_search(folder, monkeypatch):
+    monkeypatch.setattr(run, "_GRACE", 0)
+    (folder / "workloads.py").write_text(WORKLOADS)
+    options = {"args": (0,), "sizes": {"n": (8, 64)}, "log": "log.json", "seconds": 1e-6}
+    with pytest.warns(tunecli.TunecliWarning, match="the time ended before"):
+        tunecli.compile("workloads.py:doubled", threads=1, **options)
+    monkeypatch.delattr(run, "tune_tasks")
+    np.testing.assert_array_equal(tunecli.compile("workloads.py:doubled", **options)(X), X * 2)
+
+
 def test_what_was_wrong_with_a_log_is_said_at_each_start(folder, runs):
     (folder / "log.json").write_text("not a record\n")
     for _ in range(2):
-        with pytest.warns(tunecli.TunecliWarning, match="line 1 of log.json was skipped"):
+        with pytest.warns(tunecli.TunecliWarning, match="line 1 of log.json was skipped") as given:
             tunecli.compile(scaling(2), log="log.json")
+        assert {warning.filename for warning in given} == {__file__}

@@ -95,16 +95,17 @@ def _new_records(
     if options.seconds is None:
         return first_choice_records(definitions, device, options)
     reports = _reports(definitions, options, stopwatch)
+    lacking = [report for report in reports if not report.best]
+    if lacking and not any(report.failures for report in lacking):
+        titles = ", ".join(report.task.title for report in lacking)
+        warn(f"the time ended before {titles} was tuned, so it gets the first choice")
+        # That is timed and logged, or else each later start would search in vain again.
+        rest = [report.definition for report in lacking]
+        brief = replace(_options_for(rest, options), seconds=None, trials=len(rest))
+        reports = [*(x for x in reports if x.best), *_reports(rest, brief, Stopwatch())]
     with recorded_warnings(withheld=True):
         usable_records(options)  # So that the next start finds the log in the cache.
-    lacking = [report for report in reports if not report.best]
-    if not lacking or any(report.failures for report in lacking):
-        return winners(reports)
-    titles = ", ".join(report.task.title for report in lacking)
-    warn(f"the time ended before {titles} was tuned, so it gets the first choice")
-    rest = [report.definition for report in lacking]
-    tuned = [report.best for report in reports if report.best]
-    return tuned + first_choice_records(rest, device, _options_for(rest, options))
+    return winners(reports)
 
 
 def first_choice_records(
