@@ -15,7 +15,8 @@ from tunecli.dag.value import Value, apply
 from tunecli.errors import GradientError
 from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Const, Expr, Load, cast, select, substitute, variables_in
-from tunecli.ir.index import Var
+from tunecli.ir.index import Index, Var
+from tunecli.ir.simplify import as_index, simplify
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,26 @@ def entries_of(op: Compute) -> Entries | None:
     if not shared:
         return None
     ragged, rows = shared[0], [x for x in op.all_axes if x in variables_in([shared[0].count])]
-    if len(shared) > 1 or len(rows) > 1 or not ragged.pointers:
+    if len(shared) > 1 or len(rows) != 1 or not _rows_follow(ragged, rows[0]):
         raise GradientError(
             f"{op.name} has no gradient: the range of {ragged.axis.name} comes from data, and not "
-            "from one list of row pointers"
+            "from two neighbouring row pointers, as in (indptr[i], indptr[i + 1])"
         )
     return _numbered(op, ragged, rows[0])
+
+
+def _rows_follow(ragged: RaggedAxis, row: Var) -> bool:
+    """Whether each row ends at the pointer with which the next begins. Rows that are read in any
+    other way may share terms, and then have more terms than there are entries."""
+    if not ragged.pointers:
+        return False
+    first, dimension = ragged.pointers
+    reads = [x for x in ragged.start_reads + ragged.other_reads if x.buffer is first.buffer]
+    places = list(map(as_index, simplify([x.indices[dimension] for x in reads])))
+    shifts = [place - Index.of(row) for place in places if place]
+    if len(shifts) < len(places) or not all(shift.is_constant for shift in shifts):
+        return False
+    return max(x.offset for x in shifts) - min(x.offset for x in shifts) == 1
 
 
 def _numbered(op: Compute, ragged: RaggedAxis, row: Var) -> Entries:

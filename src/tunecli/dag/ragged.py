@@ -23,7 +23,7 @@ from tunecli.ir.expr import (
     variables_in,
     walk,
 )
-from tunecli.ir.index import Var, VariableExtent
+from tunecli.ir.index import Var, VariableExtent, extent_of
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,11 @@ class RaggedAxis:
     def rows(self) -> int | None:
         """How many rows lie one after another in the `room`; None if each has the axis's length."""
         if pointers := self.pointers:
-            return max(pointers[0].buffer.shape[pointers[1]] - 1, 1)
+            return max(_extents(pointers[0])[pointers[1]] - 1, 1)
         if not self.start_reads or len(self.start_reads + self.other_reads) < 2:
             return None
         read = self.start_reads[0]
-        return prod(n for x, n in zip(read.indices, read.buffer.shape) if variables_in([x]))
+        return prod(n for x, n in zip(read.indices, _extents(read)) if variables_in([x]))
 
     @property
     def mean(self) -> float:
@@ -94,7 +94,7 @@ def ragged_axes(op: Compute) -> tuple[RaggedAxis, ...]:
         if limits:
             offsets = tuple(position.a for position in starts.values())
             plain = [position for position in starts.values() if _is_axis(position.b, axis)]
-            sides = (zip(load.indices, load.buffer.shape) for load in loads(op.expressions))
+            sides = (zip(load.indices, _extents(load)) for load in loads(op.expressions))
             room = min((n for each in sides for at, n in each if at in plain), default=axis.extent)
             found.append(RaggedAxis(axis, limits[0].b, offsets, (limits[0], *starts), room))
     return tuple(found)
@@ -131,6 +131,11 @@ def _at_mean(op: Compute) -> Compute:
     *body, where = substitute(op.expressions, axes)
     reduce_axes = tuple(axes.get(axis, axis) for axis in op.reduce_axes)
     return replace(op, body=tuple(body), where=where, reduce_axes=reduce_axes)
+
+
+def _extents(load: Load) -> list[int]:
+    """The shape of a `Tensor` whose lengths vary holds expressions."""
+    return list(map(extent_of, load.buffer.lengths))
 
 
 def _is_axis(node: Expr, axis: Var) -> bool:
