@@ -1,56 +1,78 @@
 """The gradient of each term of a reduction, from that of its result."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 
-from tunecli.autodiff.terms import Term, defined, read, stage
+from tunecli.autodiff.terms import Term, defined, read
+from tunecli.dag.dimensions import dimension
 from tunecli.dag.operation import Compute, Reducer
-from tunecli.dag.promotion import unrounded
-from tunecli.dag.value import Value, apply
+from tunecli.dag.value import Value
+from tunecli.ir.buffer import Buffer
 from tunecli.ir.conditions import conjuncts
-from tunecli.ir.expr import Binary, Cast, Const, Expr, Load, Select
+from tunecli.ir.dtype import DType
+from tunecli.ir.expr import Binary, Const, Expr, Load, Select, binary, cast, rewrite, select
+from tunecli.ops.shapes import ravelled
 
 
 def has_rule(op: Compute, position: int) -> bool:
     """Whether `term_gradient` takes that result."""
     reducer = op.reducer
-    return not reducer or bool(_merge_of(reducer, position) or _chosen_with(reducer, position))
+    return not reducer or _merge_of(reducer, position) == "add" or bool(_beats(reducer, position))
 
 
 def term_gradient(op: Compute, position: int, gradient: Term) -> Term:
-    """For one result of the compute. Terms that tie for a maximum share its gradient."""
+    """For one result of the compute. If that is one of the terms, as a maximum is, the term is
+    known by its number: a comparison of values would depend on how each of them was rounded."""
     if not op.reducer:
         return gradient
-    where, own = tuple(conjuncts(op.where)), op.body[position]
-    result = read(op.outputs[position], op.axes)
-    match _merge_of(op.reducer, position):
-        case "add":
-            return gradient.under(*where)
-        case "max":  # So written, a NaN shares the gradient too, and does not lose it.
-            return _shared(op, gradient, [(~(_stored(own) < Value(result))).expr])
-        case "min":
-            return _shared(op, gradient, [(~(_stored(own) > Value(result))).expr])
-    chosen = _chosen_with(op.reducer, position)
-    pairs = [(_stored(op.body[n]), Value(read(op.outputs[n], op.axes))) for n in chosen]
-    return _shared(op, gradient, [((a == b) | ((a != a) & (b != b))).expr for a, b in pairs])
+    gradient = gradient.under(*conjuncts(op.where))
+    if not (beats := _beats(op.reducer, position)):
+        return gradient
+    number = _term_number(op)
+    numbering = _numbering(op.reducer, beats, number.dtype)
+    names = [*(f"{x.name}.again" for x in op.outputs), f"{op.name}.winner"]
+    own = replace(op, name=names[-1], body=(*op.body, number), reducer=numbering)
+    return gradient.under(binary("eq", read(defined(own, names)[-1], op.axes), number))
 
 
-def _stored(value: Expr) -> Value:
-    """A 16-bit float is computed more exactly than the result that it is compared with."""
-    return Value(Cast(value, value.dtype) if value.dtype.is_half else value)
+def _term_number(op: Compute) -> Expr:
+    lengths = [dimension(axis.length) for axis in op.reduce_axes]
+    is_short = prod(axis.extent for axis in op.reduce_axes) < 2**31
+    number = ravelled(list(map(Value, op.reduce_axes)), lengths)
+    return cast(number.expr, DType.INT32 if is_short else DType.INT64)
 
 
-def _shared(op: Compute, gradient: Term, wins: Sequence[Expr]) -> Term:
-    dtype, name = gradient.value.dtype, f"{op.name}.ties"
-    one, adds = (
-        Term(Const(1, dtype.arithmetic), tuple(wins)),
-        Reducer.built_in("add", dtype.arithmetic),
+def _numbering(reducer: Reducer, beats: Expr, dtype: DType) -> Reducer:
+    """With one more result: the number of the term that wins, or of the first of those that tie."""
+    left, right = (Buffer(side, (), dtype) for side in "xy")
+    a, b = Load(left, ()), Load(right, ())
+    number = select(beats, a, select(_swapped(reducer, beats), b, binary("min", a, b)))
+    return Reducer(
+        (*reducer.left, left),
+        (*reducer.right, right),
+        (*reducer.combine, number),
+        (*reducer.identity, Const(dtype.limits[1], dtype)),
     )
-    (counts,) = defined(replace(op, name=name, body=(one.guarded,), reducer=adds), [name])
-    ties = Value(read(counts, op.axes))
-    value = unrounded((Value(gradient.value) / apply("max", ties, 1)).expr, dtype)
-    share = stage(f"{op.name}.share", op.axes, replace(gradient, value=value))
-    return replace(gradient, value=read(share, op.axes)).under(*conjuncts(op.where), *wins)
+
+
+def _beats(reducer: Reducer, position: int) -> Expr | None:
+    """If this result is that of one term, the condition that the left operand wins, and would
+    from either side. A NaN beats every number, so the gradient goes where the result came from."""
+    left, right = reducer.left[position], reducer.right[position]
+    if (merge := _merge_of(reducer, position)) in ("max", "min"):
+        x, y = Value(Load(left, ())), Value(Load(right, ()))
+        return ((x > y if merge == "max" else x < y) | ((x != x) & (y == y))).expr
+    match reducer.combine[position]:
+        case Select(condition, Load(a), Load(b)) if {a, b} == {left, right}:
+            own, other = Value(condition), Value(_swapped(reducer, condition))
+            return (own & ~other if a is left else other & ~own).expr
+    return None
+
+
+def _swapped(reducer: Reducer, node: Expr) -> Expr:
+    """With the reducer's left and right operands exchanged."""
+    others = dict(zip(reducer.left + reducer.right, reducer.right + reducer.left))
+    return rewrite([node], lambda x: Load(others[x.buffer], ()) if isinstance(x, Load) else x)[0]
 
 
 def _merge_of(reducer: Reducer, position: int) -> str | None:
@@ -60,17 +82,3 @@ def _merge_of(reducer: Reducer, position: int) -> str | None:
             if {a, b} == {reducer.left[position], reducer.right[position]}:
                 return op
     return None
-
-
-def _chosen_with(reducer: Reducer, position: int) -> list[int]:
-    """If this result is that of one term, all the results that come from the same term."""
-
-    def choice(n: int) -> tuple[Expr, bool] | None:
-        match reducer.combine[n]:
-            case Select(condition, Load(a), Load(b)):
-                if {a, b} == {reducer.left[n], reducer.right[n]}:
-                    return condition, a is reducer.left[n]
-        return None
-
-    own = choice(position)
-    return [n for n in range(len(reducer.combine)) if own and choice(n) == own]
