@@ -139,7 +139,8 @@ def _edits(subject: Subject, breakdown: Breakdown, missed: Sequence[Missed]) -> 
                 yield Advice(
                     f"Packing {tensor.name} takes {stage.share:.0%} of the time. If it is the same "
                     f'in every call, give its reader attrs={{"layout_free_placeholders": '
-                    f"[{tensor.name}]}}, tune again, and call kernel.bind({tensor.name}=...)"
+                    f"[{tensor.name}]}} as ops.dense does, tune again, and call "
+                    f"kernel.bind({tensor.name}=...)"
                 )
         yield from filter(None, (_layout(subject, stage) for stage in _major(breakdown)))
     for each in missed:

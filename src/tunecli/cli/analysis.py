@@ -165,8 +165,8 @@ def _code(stage: StageTime, is_gpu: bool) -> str:
         counts = [f"{n} of {code.count} instructions {what}" for what, n in costly.items() if n]
         parts = [", ".join(words), *counts, *parts]
     if stage.beats_limit:
-        why = "its data is in a nearer cache, or is fetched ahead by another stage"
+        why = "its data may be in a nearer cache"
         if stage.least.bound == ARITHMETIC:
-            why = "it needs fewer instructions than were counted"
+            why = "it may need fewer instructions than were counted"
         parts.append(f"it beats its limit, which shows as 100%: {why}")
     return "; ".join([*parts, *stage.remarks])

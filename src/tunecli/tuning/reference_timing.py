@@ -105,7 +105,7 @@ def _caveats(best: Record, packed: Sequence[str]) -> list[str]:
     if best.task.kind != "llvm":
         caveats.append("the kernel's time has no copies to or from the GPU")
     elif machine and machine.threads < (cores := this_host().cores):
-        caveats.append(f"the kernel has {machine.threads} of {cores} cores, the reference all")
+        caveats.append(f"the kernel has only {machine.threads} of {cores} cores")
     return caveats
 
 
