@@ -70,8 +70,8 @@ def gradients(
 
     if not isinstance(function, Kernel):
         raise GradientError(
-            f"the model {function.name} has no backward pass; detach its inputs, or call it "
-            "under torch.no_grad()"
+            f"{function.name} is a whole model, which has no backward pass; detach its inputs, "
+            "or call it under torch.no_grad()"
         )
     if function.bound_with_gradient:
         raise GradientError(bound_gradient_message(function.name, function.bound_with_gradient[0]))

@@ -16,7 +16,7 @@ from tunecli.integrations.pytorch import operators  # noqa: F401
 from tunecli.integrations.pytorch.autograd import Call, Passes, TransformedCall, gradients
 from tunecli.integrations.pytorch.direct import is_intercepted, is_tracked, run, run_into
 from tunecli.integrations.pytorch.keys import function_of, key_of
-from tunecli.integrations.pytorch.shapes import dtype_of
+from tunecli.integrations.pytorch.shapes import checked_sizes, dtype_of
 from tunecli.runtime.function import LOADED, ArrayFunction, each_of, in_order, one_or_all
 from tunecli.runtime.sizes import SizedKernel
 
@@ -35,13 +35,15 @@ def call(
     tensors = [x for x in given if isinstance(x, Tensor)]
     if torch.compiler.is_dynamo_compiling() or is_intercepted(tensors):
         return _call_operator(function, values, out, named)
-    if not is_tracked(function, tensors) or (out is not None and not _are_tensors(each_of(out))):
-        if out is None:
-            return one_or_all(run(function, named, values))
+    needs_gradients = is_tracked(function, tensors)
+    if out is not None:
+        # Arrays of another library cannot carry gradients, so nobody expects any from them.
+        if needs_gradients and any(isinstance(x, Tensor) for x in each_of(out)):
+            return _call_operator(function, values, out, named)
         run_into(function, named, values, out)
         return out
-    if out is not None:
-        return _call_operator(function, values, out, named)
+    if not needs_gradients:
+        return one_or_all(run(function, named, values))
     if isinstance(function, SizedKernel):
         function = function.kernel_for(values, named)
     if named or len(tensors) < len(values):
@@ -63,18 +65,31 @@ def _call_operator(
         )
     _, _, outputs, size_names = parameters
     sizes = [options.get(name, -1) for name in size_names] if options else []
-    if out is not None:
-        if len(each_of(out)) != outputs or not _are_tensors(each_of(out)):
-            raise ArgumentError(f"out= needs one tensor for each output of {function.name}")
-        torch.ops.tunecli.call_into.default(key, inputs, list(each_of(out)), sizes)
-        return out
-    if torch.compiler.is_dynamo_compiling() or not torch._C._are_functorch_transforms_active():
+    targets = list(each_of(out))
+    if out is not None and [isinstance(x, Tensor) for x in targets] != [True] * outputs:
+        raise ArgumentError(f"out= needs one tensor for each output of {function.name}")
+    if not torch.compiler.is_dynamo_compiling() and torch._C._are_functorch_transforms_active():
+        results = _call_transformed(key, inputs, options, targets)
+        return one_or_all(results) if out is None else out
+    if out is None:
         return one_or_all(torch.ops.tunecli.call.default(key, inputs, sizes))
-    # `torch.func` has to meet an autograd function before the dispatcher does.
+    torch.ops.tunecli.call_into.default(key, inputs, targets, sizes)
+    return out
+
+
+def _call_transformed(
+    key: str, inputs: list[Tensor], options: dict[str, Any], targets: list[Tensor]
+) -> Sequence[Tensor]:
+    """`torch.func` has to meet an autograd function before the dispatcher does."""
     function = function_of(key)
+    sizes = checked_sizes(function, inputs, options, targets)
+    given = {size.name: x for size, x in zip(function.shape_rules().sizes, sizes)}
     forward = partial(torch.ops.tunecli.call.default, key, sizes=sizes)
-    passes = Passes(function, forward, partial(gradients, function, options))
-    return one_or_all(TransformedCall.apply(passes, *inputs))
+    passes = Passes(function, forward, partial(gradients, function, given))
+    results: Sequence[Tensor] = TransformedCall.apply(passes, *inputs)
+    for target, result in zip(targets, results):
+        target.copy_(result)
+    return results
 
 
 def _traced(serial: str, position: int) -> tuple[str, _Parameters]:
@@ -102,18 +117,17 @@ def _arguments(
     names, dtypes, _, sizes = parameters
     options = {k: x for k, x in named.items() if k in (*sizes, "stream") and k not in names}
     inputs = in_order(function, names, values, {k: x for k, x in named.items() if k not in options})
-    return [_as_tensor(x, dtype) for x, dtype in zip(inputs, dtypes)], options
+    return [_as_tensor(*each) for each in zip(inputs, names, dtypes)], options
 
 
-def _as_tensor(value: Any, dtype: str) -> Tensor:
+def _as_tensor(value: Any, name: str, dtype: str) -> Tensor:
     """As in any call, only a Python number is given the `dtype`."""
     if isinstance(value, Tensor):
         return value
     is_float = isinstance(value, (float, torch.SymFloat))
     if isinstance(value, (int, torch.SymInt)) or (is_float and "float" in dtype):
         return torch.scalar_tensor(value, dtype=dtype_of(dtype), device="cpu")
-    return torch.as_tensor(value)
-
-
-def _are_tensors(values: Sequence[Any]) -> bool:
-    return all(isinstance(x, Tensor) for x in values)
+    try:
+        return torch.as_tensor(value)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise ArgumentError(f"{name} is no array of {dtype}: {error}") from None

@@ -69,6 +69,13 @@ def _call_batched(
     batch: Any, dimensions: Any, key: str, inputs: list[Tensor], sizes: _Sizes = ()
 ) -> tuple[list[Tensor], list[int]]:
     """For `vmap`, it makes one call for each item."""
+    if not batch.batch_size:
+        item = [
+            x if at is None else x.new_empty(x.shape[:at] + x.shape[at + 1 :])
+            for x, at in zip(inputs, dimensions[1])
+        ]
+        empty = [y.new_empty((0, *y.shape)) for y in _call_shapes(key, item, sizes)]
+        return empty, [0] * len(empty)
     results = []
     for n in range(batch.batch_size):
         item = [x if at is None else x.select(at, n) for x, at in zip(inputs, dimensions[1])]

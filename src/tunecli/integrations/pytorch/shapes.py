@@ -31,6 +31,13 @@ def checked_sizes(
     """The values of all sizes, of which some are `given`. It refuses what a call would."""
     rules, inference = function.shape_rules(), _SymbolicInference()
     tensors = dict(zip(rules.inputs, inputs, strict=True)) | dict(zip(rules.outputs, out))
+    # One meta tensor turns the whole call into its shape function, which writes nothing. An input
+    # with no dimensions may have been a Python number.
+    arrays = {buffer: x for buffer, x in tensors.items() if x.dim() or buffer in rules.outputs}
+    meta = [buffer.name for buffer, x in tensors.items() if x.is_meta]
+    real = [buffer.name for buffer, x in arrays.items() if not x.is_meta]
+    if meta and real:
+        raise ArgumentError(f"{meta[0]} is on the meta device, and {real[0]} is not")
     for buffer, tensor in tensors.items():
         if tensor.dtype != dtype_of(buffer.dtype):
             raise ArgumentError(
