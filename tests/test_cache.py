@@ -80,10 +80,13 @@ def test_a_lock_is_waited_for_until_its_holder_dies_or_patience_ends(folder):
     assert os.listdir(folder) == []
 
 
-def test_an_entry_serves_only_its_own_key_and_source(folder, monkeypatch):
+def test_an_entry_serves_only_its_own_key_python_and_source(folder, monkeypatch):
     cache.put(key := cache.key_of(1), b"content")
     (folder / key).rename(folder / cache.key_of(2))
     assert cache.get(cache.key_of(2)) is None
+    with monkeypatch.context() as other_python:
+        other_python.setattr(sys.implementation, "cache_tag", "another")
+        assert cache.key_of(1) != key
     monkeypatch.setattr(cache, "_source_digest", lambda: "another")
     assert cache.key_of(1) != key
 

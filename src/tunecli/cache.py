@@ -12,6 +12,7 @@ import os
 import pickle
 import re
 import stat
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -33,8 +34,9 @@ _OWN_NAME = re.compile(r"[0-9a-f]{64}(\.\w+\.partial|\.lock)?")
 
 
 def key_of(*parts: object) -> str:
-    """`parts` are all that an entry depends on, as values that JSON can hold."""
-    text = json.dumps([_source_digest(), *parts], sort_keys=True)
+    """`parts` are all that an entry depends on, as values that JSON can hold. Several Pythons may
+    share one source tree, and an older one cannot read every pickle of a newer one."""
+    text = json.dumps([_source_digest(), sys.implementation.cache_tag, *parts], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()
 
 
