@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tunecli.api import models
@@ -36,7 +36,7 @@ class Exported:
     target: str
     files: list[Path]
     versions: tuple[Record, ...] = ()
-    targets: Sequence[KernelVersion] = ()
+    targets: Sequence[KernelVersion] = field(default=(), repr=False)
 
 
 @command_spelling()

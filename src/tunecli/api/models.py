@@ -1,7 +1,7 @@
 """What the public functions do when their workload is an ONNX model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ class ExportedModel:
     target: str
     files: list[Path]
     check: ModelCheck
-    targets: Sequence[ModelVersion]
+    targets: Sequence[ModelVersion] = field(repr=False)
 
 
 def untuned_job(what: Any, options: TuneOptions) -> ModelJob:
