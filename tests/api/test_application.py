@@ -158,6 +158,11 @@ def test_a_budget_that_ends_at_once_still_spares_the_next_start_a_search(folder,
     np.testing.assert_array_equal(tunecli.compile("workloads.py:doubled", **options)(X), X * 2)
 
 
+def test_args_that_are_none_are_no_arguments_as_for_load(folder, runs):
+    (folder / "workloads.py").write_text(WORKLOADS)
+    assert tunecli.compile("workloads.py:doubled", args=None).inputs[0].shape == (8,)
+
+
 def test_what_was_wrong_with_a_log_is_said_at_each_start(folder, runs):
     (folder / "log.json").write_text("not a record\n")
     for _ in range(2):

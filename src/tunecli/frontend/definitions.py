@@ -89,8 +89,8 @@ def one_workload(source: object) -> Workload:
     return workloads[0]
 
 
-def one_definition(source: object, args: Sequence[Any] | Mapping[str, Any]) -> Definition:
-    return Arguments.of(args).define(one_workload(source))
+def one_definition(source: object, args: Args) -> Definition:
+    return Arguments.of(() if args is None else args).define(one_workload(source))
 
 
 class Definitions:
