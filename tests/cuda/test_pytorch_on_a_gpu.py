@@ -156,3 +156,13 @@ def test_the_back_end_takes_float16():
     compiled = torch.compile(module.cuda().half().eval(), backend="tunecli")
     for _ in range(2):
         torch.testing.assert_close(compiled(x), module(x), rtol=1e-2, atol=1e-2)
+
+
+def test_the_back_end_keeps_each_result_on_its_device():
+    def function(a, b):
+        return a.relu() * 2, b.relu() + 1
+
+    compiled = torch.compile(function, backend="tunecli")
+    for _ in range(2):
+        given = torch.randn(9), torch.randn(9, device="cuda")
+        assert_close(compiled(*given), function(*given))

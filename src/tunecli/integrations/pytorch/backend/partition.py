@@ -1,8 +1,8 @@
 """Divides an ATen graph into subgraphs that tunecli compiles, and nodes that stay in PyTorch.
 
-A subgraph takes nodes in their order until one that stays needs its results. A view belongs to
-neither side, and is repeated wherever it is read. So a subgraph gives only new, dense tensors, and
-all that aliases a tensor in PyTorch still does.
+A subgraph takes nodes in their order until one that stays needs its results, or the device changes.
+A view belongs to neither side, and is repeated wherever it is read. So a subgraph gives only new,
+dense tensors, and all that aliases a tensor in PyTorch still does.
 """
 
 from collections import Counter
@@ -85,7 +85,7 @@ class Partition:
             if node not in self._calls:
                 self._keep(node)
             elif node not in self._bases:
-                self._open[node] = None
+                self._join(node)
         self.module = GraphModule(module, self._whole.graph)
 
     def _translate(self, node: Node) -> None:
@@ -113,6 +113,12 @@ class Partition:
         is_cat = node.target is torch.ops.aten.cat.default
         supported_if(not any(map(_is_empty, _tensors([node] if is_cat else around))), "when empty")
         supported_if(not any(x.is_neg() for x in _tensors(around)), "of a negated view")
+
+    def _join(self, node: Node) -> None:
+        last = next(reversed(self._open), node)
+        if len({tensor.device for tensor in _tensors([last, node])}) > 1:
+            self._close()
+        self._open[node] = None
 
     def _keep(self, node: Node) -> None:
         if any(self._bases.get(x, x) in self._open for x in node.all_input_nodes):

@@ -6,9 +6,12 @@ otherwise parts of each, since reading all would take as long as an inference.
 """
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any
+
+import torch
 
 # Weights are compared whole up to these bytes in all, and the others in a few cache lines each.
 _WHOLE_BYTES = 1 << 18
@@ -18,23 +21,24 @@ _version_of = attrgetter("_version")
 
 
 class Snapshot:
-    """It must be given the tensors at the same addresses, and keeps none of them alive."""
+    """The tensors are on one device. It must be given them at the same addresses, and keeps none
+    of them alive."""
 
     def __init__(self, weights: Sequence[Any]) -> None:
         self._versioned = [n for n, x in enumerate(weights) if not x.is_inference()]
         self._versions = self._read_versions(weights)
-        self._parts: dict[int, list[memoryview]] = {}
+        self._parts: dict[int, list[range]] = {}
         total = 0
         for n, weight in sorted(enumerate(weights), key=lambda each: each[1].nbytes):
-            if weight.device.type == "cpu":
-                total += weight.nbytes
-                self._parts[n] = _parts_of(weight, total <= _WHOLE_BYTES)
-        self._all_parts = [part for parts in self._parts.values() for part in parts]
-        self._bytes = b"".join(self._all_parts)
+            total += weight.nbytes
+            self._parts[n] = _parts_of(weight, total <= _WHOLE_BYTES)
+        reader = _gpu_reader if any(x.is_cuda for x in weights) else _host_reader
+        self._read_bytes = reader([part for parts in self._parts.values() for part in parts])
+        self._bytes = self._read_bytes()
 
     def changed(self, weights: Sequence[Any]) -> set[int]:
         """The positions of those that are seen to differ."""
-        versions, now = self._read_versions(weights), b"".join(self._all_parts)
+        versions, now = self._read_versions(weights), self._read_bytes()
         if versions == self._versions and now == self._bytes:
             return set()
         found = {n for n, a, b in zip(self._versioned, versions, self._versions) if a != b}
@@ -49,11 +53,26 @@ class Snapshot:
         return list(map(_version_of, map(weights.__getitem__, self._versioned)))
 
 
-def _parts_of(weight: Any, is_whole: bool) -> list[memoryview]:
+def _parts_of(weight: Any, is_whole: bool) -> list[range]:
     last = sum((length - 1) * stride for length, stride in zip(weight.shape, weight.stride()))
     size = (last + 1) * weight.itemsize
-    memory = memoryview((ctypes.c_char * size).from_address(weight.data_ptr()))
+    addresses = range(weight.data_ptr(), weight.data_ptr() + size)
     if is_whole or size <= _LINE * _LINES:
-        return [memory]
+        return [addresses]
     starts = ((size - _LINE) * n // (_LINES - 1) for n in range(_LINES))
-    return [memory[start : start + _LINE] for start in starts]
+    return [addresses[start : start + _LINE] for start in starts]
+
+
+def _host_reader(parts: Sequence[range]) -> Callable[[], bytes]:
+    views = [memoryview((ctypes.c_char * len(x)).from_address(x.start)) for x in parts]
+    return lambda: b"".join(views)
+
+
+def _gpu_reader(parts: Sequence[range]) -> Callable[[], bytes]:
+    """A copy of each part would cost more than most inferences. So one gather takes them all, from
+    a tensor that spans them and owns no memory."""
+    start, stop = min(x.start for x in parts), max(x.stop for x in parts)
+    interface = {"shape": (stop - start,), "typestr": "|u1", "data": (start, False), "version": 2}
+    span = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface))
+    offsets = torch.cat([torch.arange(x.start, x.stop) for x in parts]).to(span.device) - start
+    return lambda: span.take(offsets).cpu().numpy().tobytes()
