@@ -71,7 +71,7 @@ def print_call_costs():
     operator = torch.ops.tunecli.call.default
     # The operator needs a lambda around it, so its rivals get one too.
     wrapped = [
-        lambda a, b: operator(key, [a, b]),
+        lambda a, b: operator(key, [a, b], []),
         lambda a, b: custom(a, b),
         lambda a, b: bare(a, b),
     ]

@@ -246,7 +246,7 @@ def test_pytorch_finds_the_operators_well_formed(kernel):
     key, operators = key_of(kernel), torch.ops.tunecli
     tests = "test_schema", "test_autograd_registration", "test_faketensor"
     for operator, arguments in (
-        (operators.call, (key, [leaf(), X])),
+        (operators.call, (key, [leaf(), X], [])),
         (operators.call_into, (key, [X, X], [torch.zeros(4, 6)], [])),
         (operators.call_backward, (key, [X, X, X], [0], [])),
     ):
@@ -275,9 +275,9 @@ def test_a_key_from_another_process_finds_an_equal_kernel_only(kernel):
     key = f"{kernel.name}:{digest}:{other.serial}"
     gc.collect()
     with pytest.raises(TunecliError, match="not loaded with the same definition and weights"):
-        torch.ops.tunecli.call(key, [X])
+        torch.ops.tunecli.call(key, [X], [])
     equal = kernel.bind(B=5 * X)
-    assert torch.equal(torch.ops.tunecli.call(key, [X])[0], equal(X))
+    assert torch.equal(torch.ops.tunecli.call(key, [X], [])[0], equal(X))
 
 
 def test_a_module_is_copied_and_pickled_with_its_kernel(product):

@@ -59,7 +59,10 @@ class Case:
         # No data would give more power over a constant, such as the gradient of an unused input.
         constants = {x.name for op in dag.computes if not op.inputs for x in op.outputs}
         power = replace(
-            min([x for x in powers if x.name not in constants] or powers, key=lambda power: power.rank),
+            min(
+                [x for x in powers if x.name not in constants] or powers,
+                key=lambda power: power.rank,
+            ),
             compared=sum(each.compared for each in powers),
             elements=sum(each.elements for each in powers),
         )

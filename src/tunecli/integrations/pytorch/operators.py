@@ -36,12 +36,12 @@ def _keywords(function: ArrayFunction, sizes: _Sizes) -> dict[str, Any]:
     return {size.name: x for size, x in given if type(x) is not int or x != -1}
 
 
-def _call(key: str, inputs: list[Tensor], sizes: _Sizes = ()) -> Sequence[Tensor]:
+def _call(key: str, inputs: list[Tensor], sizes: _Sizes) -> Sequence[Tensor]:
     function = function_of(key)
     return run(function, _keywords(function, sizes), inputs)
 
 
-def _call_shapes(key: str, inputs: list[Tensor], sizes: _Sizes = ()) -> list[Tensor]:
+def _call_shapes(key: str, inputs: list[Tensor], sizes: _Sizes) -> list[Tensor]:
     function = function_of(key)
     shapes = output_shapes(function, inputs, _keywords(function, sizes))
     like = next((x for x in inputs if not x.is_cpu), inputs[0])
@@ -49,7 +49,7 @@ def _call_shapes(key: str, inputs: list[Tensor], sizes: _Sizes = ()) -> list[Ten
     return [like.new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes)]
 
 
-def _call_with_autograd(key: str, inputs: list[Tensor], sizes: _Sizes = ()) -> Any:
+def _call_with_autograd(key: str, inputs: list[Tensor], sizes: _Sizes) -> Any:
     """`register_autograd` would drop the tangents of forward mode without an error."""
     function = function_of(key)
     if is_tracked(function, inputs):
@@ -66,7 +66,7 @@ def _below_autograd(key: str, sizes: _Sizes, inputs: Sequence[Tensor]) -> Any:
 
 
 def _call_batched(
-    batch: Any, dimensions: Any, key: str, inputs: list[Tensor], sizes: _Sizes = ()
+    batch: Any, dimensions: Any, key: str, inputs: list[Tensor], sizes: _Sizes
 ) -> tuple[list[Tensor], list[int]]:
     """For `vmap`, it makes one call for each item."""
     if not batch.batch_size:
@@ -125,7 +125,7 @@ def _into_with_autograd(key: str, inputs: list[Tensor], out: list[Tensor], sizes
         target.copy_(result)
 
 
-_define("call", "(str key, Tensor[] inputs, SymInt[] sizes=[]) -> Tensor[]", _call, _call_shapes)
+_define("call", "(str key, Tensor[] inputs, SymInt[] sizes) -> Tensor[]", _call, _call_shapes)
 _LIBRARY.impl("call", _call_with_autograd, "Autograd")
 torch.library.register_vmap("tunecli::call", _call_batched, lib=_LIBRARY)
 _define(
