@@ -104,7 +104,7 @@ def test_a_missing_extra_is_named(env, tmp_path):
             raise metadata.PackageNotFoundError(name)
 
         metadata.version = version
-        with pytest.raises(tunecli.DeviceError, match=r"tunecli\\[cuda\\]"):
+        with pytest.raises(tunecli.DeviceError, match="pip install .cuda-bindings"):
             tunecli.tune({str(MATMUL)!r}, target="cuda")
         """
     python(code, tmp_path, env)

@@ -21,6 +21,7 @@ from tunecli.exporters.cuda import ptx_files
 from tunecli.exporters.folder import Content
 from tunecli.exporters.model.cuda import model_ptx_files
 from tunecli.exporters.names import ExportInfo
+from tunecli.extras import install_command
 from tunecli.measure.cuda.assembler import why_no_spill_counts, with_cubin
 from tunecli.measure.cuda.builder import EmulationBuilder, GpuBuilder
 from tunecli.measure.cuda.emulation import EmulationRunner
@@ -112,7 +113,7 @@ class CudaDevice:
         if searching and (why := why_no_spill_counts(self.gpu)):
             warn(
                 f"{why}, so candidates that spill registers are not left out; "
-                "pip install --upgrade 'tunecli[cuda]'"
+                f"{install_command('cuda', upgrade=True)}"
             )
         effort = _SEARCH_EFFORT if searching else _CHECK_EFFORT
         points = [case.sizes for case in cases]

@@ -220,4 +220,4 @@ from tunecli.models.onnx.file import is_model, open_model
 assert is_model("m.onnx")
 open_model("m.onnx")"""
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "tunecli[onnx]" in ended.stderr
+    assert "pip install 'onnx>=" in ended.stderr

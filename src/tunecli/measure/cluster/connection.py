@@ -13,6 +13,7 @@ from typing import Any
 from uuid import uuid4
 
 from tunecli.errors import ClusterError, warn
+from tunecli.extras import install_command
 from tunecli.measure.cluster import remote
 from tunecli.measure.trial_setup import TrialSetup
 
@@ -43,7 +44,7 @@ class Connection:
         try:
             self._dask: Any = import_module("distributed")
         except ImportError:
-            raise ClusterError("--cluster needs Dask; pip install 'tunecli[cluster]'") from None
+            raise ClusterError(f"--cluster needs Dask; {install_command('cluster')}") from None
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         try:
             with warnings.catch_warnings():

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from tunecli.errors import ModelError
+from tunecli.extras import install_command
 
 if TYPE_CHECKING:
     from onnx import ModelProto, SparseTensorProto, TensorProto
@@ -98,7 +99,7 @@ def require_onnx() -> None:
         import_module("onnx")
     except ImportError as error:
         raise ModelError(
-            f"models need the onnx package: pip install 'tunecli[onnx]' ({error})"
+            f"models need the onnx package: {install_command('onnx')} ({error})"
         ) from None
 
 

@@ -6,6 +6,7 @@ from functools import cache
 from importlib import metadata
 
 from tunecli.errors import DeviceError
+from tunecli.extras import install_command
 from tunecli.runtime.cuda.api import call, driver
 from tunecli.target.gpu import Gpu, typical_gpu
 
@@ -79,7 +80,7 @@ def _require_bindings(version: int) -> None:
         bindings = metadata.version("cuda-bindings")
     except metadata.PackageNotFoundError:
         raise DeviceError(
-            "this machine has a GPU, and using it takes the cuda extra: pip install 'tunecli[cuda]'"
+            f"this machine has a GPU, and using it takes the cuda extra: {install_command('cuda')}"
         ) from None
     needed, major = int(bindings.partition(".")[0]), version // 1000
     if major < needed:
