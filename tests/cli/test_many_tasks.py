@@ -30,6 +30,21 @@ def test_sizes_with_weights_and_one_callable_for_them(tmp_path):
     assert names == ["matmul_8_4_8", "matmul_4_4_16"]
 
 
+def test_the_summarys_line_of_python_works_where_the_log_has_another_workload(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "two.py").write_text(
+        "from tunecli import te\n"
+        "def doubled(): X = te.placeholder((4,)); return [X, X * 2]\n"
+        "def tripled(): X = te.placeholder((4,)); return [X, X * 3]\n"
+    )
+    for name in ("doubled", "tripled"):
+        done = cli("tune", f"two.py:{name}", "--trials", 0, cwd=tmp_path)
+    monkeypatch.chdir(tmp_path)
+    kernel = eval(done.stdout.partition("kernel = ")[2].strip())
+    np.testing.assert_array_equal(kernel(np.ones(4, "float32")), 3)
+
+
 @pytest.mark.parametrize(
     ("weights", "words"),
     [([1, 2], "there are 1 tasks and 2 --weight"), (["nan"], "a number above 0")],

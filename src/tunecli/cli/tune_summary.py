@@ -117,14 +117,13 @@ def show(run: RunReport, log: str, terminal: Terminal) -> None:
     rows = [("packing", packing), *_size_fields(run), wall_time(run)]
     named = "" if log == DEFAULT_LOG else f" {shlex.quote(log)}"
     if kernels := [report for report in run.tasks if report.best]:
-        several = len({report.task.name for report in run.tasks}) > 1
-        which = f", workload={kernels[0].task.name!r}" if several else ""
         rows.append(("next", f"tunecli inspect{named} --best --show analysis"))
         for kind, place in (("cuda", "on a GPU"), ("llvm", "on such a CPU")):
             if own := [r for r in kernels if r.device.machine is None and r.task.kind == kind]:
                 count = max(*(report.trials + report.resumed for report in own), 1)
                 rows.append((place, f"tunecli replay{named} --top {count} --append"))
-        rows.append(("in Python", f"kernel = tunecli.load({log!r}{which})"))
+        # The log may have other workloads from earlier runs, so the name is always given.
+        rows.append(("in Python", f"kernel = tunecli.load({log!r}, {kernels[0].task.name!r})"))
     elif any(report.trials for report in run.tasks):
         rows.append(("next", f"tunecli inspect{named}"))
     terminal.fields(rows)
