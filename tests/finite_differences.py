@@ -2,12 +2,28 @@
 
 import numpy as np
 
-from tunecli.autodiff.backward import backward_dag, float_inputs
+from tunecli import te
+from tunecli.autodiff.backward import backward_tensors, float_inputs
 from tunecli.dag.serial import dag_from_json, dag_to_json
 from tunecli.dag.sizes import fixed_at
+from tunecli.dag.tensor import dag_of
 from tunecli.reference.evaluate import Effort, Evaluation
 
 STEP = 1e-6
+
+
+def graph(function, *shapes, dtype="float64"):
+    """A shape that begins with `int` is that of a tensor of integers."""
+    inputs = [
+        te.placeholder(*((x[1:], "int32") if x and x[0] is int else (x, dtype)), name=name)
+        for name, x in zip("ABCDEFG", shapes)
+    ]
+    results = function(*inputs)
+    return dag_of([*inputs, *(results if isinstance(results, tuple | list) else [results])])
+
+
+def mapped(function):
+    return lambda *xs: te.compute(xs[0].shape, lambda *at: function(*(x[at] for x in xs)))
 
 
 def evaluated(dag, inputs):
@@ -15,10 +31,13 @@ def evaluated(dag, inputs):
     return [x.value.reshape(t.shape).astype(t.dtype.value) for x, t in zip(results, dag.outputs)]
 
 
-def gradients(dag, inputs, seeds, sizes=None):
+def backward_dag(dag):
     """Of all float inputs, through the stored form, which checks every type and every read."""
-    backward = dag_from_json(dag_to_json(backward_dag(dag, float_inputs(dag))))
-    return evaluated(fixed_at(backward, sizes or {}), [*inputs, *seeds])
+    return dag_from_json(dag_to_json(dag_of(backward_tensors(dag, float_inputs(dag)))))
+
+
+def gradients(dag, inputs, seeds, sizes=None):
+    return evaluated(fixed_at(backward_dag(dag), sizes or {}), [*inputs, *seeds])
 
 
 def assert_gradients(dag, given=None, sizes=None, seed=0):
@@ -34,9 +53,8 @@ def assert_gradients(dag, given=None, sizes=None, seed=0):
         )
         return [results[n] for n in floats]
 
-    for position, gradient in zip(
-        float_inputs(dag), gradients(dag, inputs, seeds, sizes), strict=True
-    ):
+    found = gradients(dag, inputs, seeds, sizes)
+    for position, gradient in zip(float_inputs(dag), found, strict=True):
         direction = rng.standard_normal(inputs[position].shape)
         sides = zip(seeds, moved(position, STEP * direction), moved(position, -STEP * direction))
         # A result that is infinite on both sides, such as an empty maximum, does not change.
@@ -44,9 +62,8 @@ def assert_gradients(dag, given=None, sizes=None, seed=0):
         expected = sum(x.sum() for x in changes) / (2 * STEP)
         scale = 1 + sum(np.abs(x).sum() for x in changes) / (2 * STEP)
         assert gradient.shape == direction.shape
-        assert abs((gradient * direction).sum() - expected) < 1e-6 * scale, dag.inputs[
-            position
-        ].name
+        error = abs((gradient * direction).sum() - expected)
+        assert error < 1e-6 * scale, dag.inputs[position].name
 
 
 def _random(rng, tensor):

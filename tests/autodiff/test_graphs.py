@@ -5,27 +5,12 @@ from random import Random
 import numpy as np
 import pytest
 
-from finite_differences import assert_gradients
+from finite_differences import assert_gradients, graph, mapped
 from random_programs import random_dag
 from tunecli import ops, te
-from tunecli.dag.tensor import dag_of
 from tunecli.ir.expr import FLOAT_FUNCTIONS
 
 N = te.var("n")
-
-
-def graph(function, *shapes):
-    """A shape that begins with `int` is that of a tensor of integers."""
-    inputs = [
-        te.placeholder(*((x[1:], "int32") if x and x[0] is int else (x, "float64")), name=name)
-        for name, x in zip("ABCDEFG", shapes)
-    ]
-    results = function(*inputs)
-    return dag_of([*inputs, *(results if isinstance(results, tuple | list) else [results])])
-
-
-def mapped(function):
-    return lambda *xs: te.compute(xs[0].shape, lambda *at: function(*(x[at] for x in xs)))
 
 
 def reduced(reducer, term=lambda x: x, where=None):
@@ -45,9 +30,9 @@ def moments(a, b):
     return count, a[1] + step * share, a[2] + b[2] + step * step * a[0] * share
 
 
-def recurrent(X, W, first):
+def recurrent(X, W, first, reducer=te.sum):
     state, k = te.placeholder(X.shape, "float64"), te.reduce_axis((0, X.shape[1]))
-    mixed = te.compute(X.shape, lambda t, j: te.sum(state[t - 1, k] * W[j, k], axis=k))
+    mixed = te.compute(X.shape, lambda t, j: reducer(state[t - 1, k] * W[j, k], axis=k))
     update = te.compute(X.shape, lambda t, j: te.tanh(mixed[t, j] + X[t, j]))
     return te.scan(first, update, state)
 
@@ -119,6 +104,7 @@ CASES = {
     "moments": (reduced(MOMENTS, lambda x: (te.const(1, "float64"), x, x * 0)), CUBE),
     "largest": (reduced(LARGEST), CUBE),
     "recurrence": (recurrent, (N, 3), (3, 3), (1, 3)),
+    "best path": (lambda *x: recurrent(*x, te.max), ROWS, (5, 5), (1, 5)),
     "two states": (two_states, (7,), (2,)),
     "triangle": (triangle, (N, N), (N,)),
     "lengths from data": (prefix_maximum, ROWS, (int, 4)),
@@ -136,10 +122,10 @@ def test_function(name):
     assert_gradients(graph(mapped(getattr(te, name)), (4,)), {"A": values})
 
 
-@pytest.mark.parametrize("stored", [(7,), (7, 2, 2)])
-def test_sparse_product(stored):
-    dag = graph(ops.sparse_matmul, stored, (int, 7), (int, 6), (6, 3))
-    assert_gradients(dag, {"C": [0, 0, 3, 3, 4, 6]})
+@pytest.mark.parametrize(("stored", "rows"), [((7,), 5), ((7, 2, 2), 5), ((N,), te.var("rows"))])
+def test_sparse_product(stored, rows):
+    dag = graph(ops.sparse_matmul, stored, (int, stored[0]), (int, rows + 1), (6, 3))
+    assert_gradients(dag, {"C": [0, 0, 3, 3, 4, 6]}, {"n": 7, "rows": 5})
 
 
 @pytest.mark.parametrize("seed", range(8))

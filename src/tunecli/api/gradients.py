@@ -12,6 +12,7 @@ from tunecli.errors import GradientError
 from tunecli.frontend.backward import backward_definition, backward_workload
 from tunecli.frontend.definitions import one_workload
 from tunecli.frontend.workload import Definition, Function, Workload
+from tunecli.models.onnx.file import is_model
 from tunecli.runtime.kernel import Kernel
 from tunecli.stopwatch import Stopwatch
 from tunecli.tuning.on_demand import is_logged, kernel_records
@@ -28,6 +29,8 @@ def backward(workload: Function | str | Path, wrt: str | Sequence[str] | None = 
     It takes the workload's inputs, and then the gradient of each float output. It gives the
     gradient of each float input, or of those that `wrt` names.
     """
+    if is_model(workload):
+        raise GradientError("a model has no backward pass; only a workload function has one")
     return backward_workload(one_workload(workload), [wrt] if isinstance(wrt, str) else wrt)
 
 

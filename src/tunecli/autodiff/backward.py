@@ -8,7 +8,7 @@ from tunecli.autodiff.terms import copied, gradient_name, input_like
 from tunecli.dag.graph import Copy, Dag
 from tunecli.dag.operation import Placeholder
 from tunecli.dag.serial import dag_from_json, dag_to_json
-from tunecli.dag.tensor import Tensor, dag_of
+from tunecli.dag.tensor import Tensor
 from tunecli.errors import GradientError
 
 
@@ -17,14 +17,9 @@ def float_inputs(dag: Dag) -> list[int]:
     return [n for n, tensor in enumerate(dag.inputs) if tensor.dtype.is_float]
 
 
-def backward_dag(dag: Dag, wanted: Sequence[int]) -> Dag:
-    """Its inputs are those of `dag` and then a gradient for each float output. Its outputs are the
-    gradients of the inputs at the positions `wanted`. It computes again what it needs of `dag`."""
-    return dag_of(backward_tensors(dag, wanted))
-
-
 def backward_tensors(dag: Dag, wanted: Sequence[int]) -> list[Tensor]:
-    """The inputs and the outputs of `backward_dag`, as a workload returns them."""
+    """As a workload returns them: the inputs of `dag`, a gradient for each float output, and then
+    the gradients of the inputs at the positions `wanted`. It computes again what it needs."""
     # A stored graph has one node for equal expressions, so equal graphs get equal backward passes.
     stored = dag_from_json(dag_to_json(dag.general))
     shifts = [op for op in stored.computes if is_cancelled(op, stored)]
