@@ -17,7 +17,10 @@ from tunecli.ir.dtype import DType
 from tunecli.ir.expr import Binary, Cast, Expr
 from tunecli.reference.values import Array
 
-# By the size of a tile. docs/checking.md says how they were found.
+# By the size of a tile. They were chosen on data that are normal, +-1, positive, constant, sparse
+# or heavy-tailed. With any of those as the data and any as the weights, and 1 to 256 channels, the
+# error is at most 0.16 of the tolerance. With one kind as both, the worst is constant data over
+# 4,096 channels, at 0.48 and 0.81.
 WINOGRAD_EPSILONS = {2: 16, 4: 128}
 _TAPS = 3
 
