@@ -12,7 +12,7 @@ import pytest
 from onnx_texts import perceptron
 
 import tunecli
-from tunecli import ArgumentError, GradientError, TunecliError, TunecliWarning, te
+from tunecli import ArgumentError, GradientError, TunecliError, TunecliWarning, ops, te
 from tunecli.backends.choice import device_for
 from tunecli.frontend.workload import Workload
 from tunecli.records.record import Candidate, Layout, Record, Result
@@ -189,6 +189,19 @@ def test_a_gradient_that_cannot_be_given_is_an_error(kernel, two_outputs):
         torch.func.jvp(kernel, (X, X), (X, X))
     with torch.autograd.forward_ad.dual_level(), pytest.raises(GradientError, match="forward-mode"):
         kernel(X, torch.autograd.forward_ad.make_dual(X, X))
+
+
+def test_a_definition_without_a_derivative_fails_only_in_the_backward_pass(load, mode):
+    def scaled_rows():
+        table, factors = (te.placeholder((4, 6), name=name) for name in ("table", "factors"))
+        rows = te.compute((4,), lambda i: (3 - i).astype("int32"), name="rows")
+        return [table, factors, ops.scatter(table, rows, factors, mode="mul")]
+
+    kernel = load(scaled_rows)
+    result = mode(lambda a: kernel(a, X))(leaf())
+    assert torch.equal(result, X * X.flip(0))
+    with pytest.raises(GradientError, match="has no gradient"):
+        result.sum().backward()
 
 
 def test_a_gradient_has_a_gradient(kernel):
