@@ -72,7 +72,7 @@ def _fixed(
         points = cache.get_or_make(key, partial(_all_completed, dag, points))
         chosen = "; ".join(dict.fromkeys(format_sizes({x: p[x] for x in free}) for p in points))
         if says_so:
-            warn(f"{title} is tuned for {chosen}; choose other values with --size {free[0]}=V,V")
+            warn(f"{title} is tuned for {chosen}; {how_to_choose(free[0])}")
     try:
         return [definition.at(point) for point in points]
     except WorkloadError as error:
@@ -81,6 +81,10 @@ def _fixed(
 
 def _all_completed(dag: Dag, points: Sequence[Mapping[str, int]]) -> list[dict[str, int]]:
     return [found for point in points for found in _completed(dag, point, len(points) == 1)]
+
+
+def how_to_choose(size: str) -> str:
+    return f"choose other values with --size {size}=V,V, or sizes= in Python"
 
 
 def _completed(dag: Dag, given: Mapping[str, int], several: bool) -> list[dict[str, int]]:

@@ -33,7 +33,7 @@ def plan_of(text, **weights):
 )
 def test_sizes_that_are_not_given_get_usual_values_and_say_so(shape, expected):
     plan = plan_of(f"net (float[{shape}] x) => (float[{shape}] y) {{ y = Relu(x) }}")
-    with pytest.warns(TunecliWarning, match="is tuned for .*; choose other values with --size"):
+    with pytest.warns(TunecliWarning, match="is tuned for .* with --size .* sizes= in Python"):
         assert model_points(plan, None) == [expected]
 
 

@@ -12,7 +12,7 @@ from tunecli.dag.operation import Requirement
 from tunecli.dag.size_search import allowed_near
 from tunecli.dag.sizes import format_sizes
 from tunecli.errors import WorkloadError, warn
-from tunecli.frontend.tuned_sizes import MOST_POINTS, SizeValues
+from tunecli.frontend.tuned_sizes import MOST_POINTS, SizeValues, how_to_choose
 from tunecli.ir.buffer import Buffer
 from tunecli.ir.index import Index, Length, Size, Var, length_at
 from tunecli.models.plan import Layer, Plan
@@ -39,7 +39,7 @@ def model_points(plan: Plan, given: SizeValues | None, says_so: bool = True) -> 
     free = [size.name for size in plan.sizes if size.name not in values]
     if free and says_so:
         chosen = "; ".join(dict.fromkeys(format_sizes({x: p[x] for x in free}) for p in points))
-        warn(f"{plan.name} is tuned for {chosen}; choose other values with --size {free[0]}=V,V")
+        warn(f"{plan.name} is tuned for {chosen}; {how_to_choose(free[0])}")
     return points
 
 
