@@ -14,8 +14,10 @@ from tunecli.choices import Chooser
 from tunecli.dag.sizes import fixed_at
 from tunecli.dag.tensor import dag_of
 from tunecli.runtime.variable import VariableKernel, Version
+from tunecli.search.cpu.space import CpuSpace
+from tunecli.target.cpu import cpu_for
 from tunecli.target.host import this_host
-from tunecli.target.target import Target
+from tunecli.target.target import Target, parse_target
 
 HERE = CpuDevice(Target("llvm"), CPU, this_host())
 EMULATED = CudaDevice.of(Target("cuda"), None, False)
@@ -63,7 +65,7 @@ def test_a_variable_dimension_shows_as_its_name(layer):
 def test_a_call_at_a_new_size_compiles_nothing(layer, monkeypatch):
     w = normal(48, 40)
     bound = layer.bind(W=w)
-    monkeypatch.setattr("tunecli.runtime.cpu.direct.object_code", None)
+    monkeypatch.setattr("tunecli.runtime.cpu.direct.cached_object_code", None)
     monkeypatch.setattr("tunecli.codegen.llvm.object_code", None)
     assert bound(normal(77, 40)).shape == layer(normal(77, 40), w).shape == (77, 48)
 
@@ -236,10 +238,10 @@ def test_a_strided_read_under_a_mask_is_right_and_needs_no_gather():
         assert "masked.gather" not in code
 
 
-def test_a_tile_suits_other_sizes_than_the_one_it_is_tuned_for():
+@pytest.mark.parametrize(("model", "least"), [("haswell", 24), ("skylake-avx512", 64)])
+def test_a_tile_suits_other_sizes_than_the_one_it_is_tuned_for(model, least):
     X, W = te.placeholder((te.var("n"), 64), name="X"), te.placeholder((1280, 64), name="W")
-    chooser = Chooser()
-    HERE.space(fixed_at(dag_of([X, W, ops.dense(X, W)]), {"n": 64})).derive(chooser)
+    cpu, chooser = cpu_for(parse_target(f"llvm -mtriple=x86_64-linux-gnu -mcpu={model}")), Chooser()
+    CpuSpace(fixed_at(dag_of([X, W, ops.dense(X, W)]), {"n": 32}), cpu).derive(chooser)
     assert "i" not in chooser.domains.get("T_matmul_NT vector axis", ())
-    narrowest = min(int(tile.split("x")[-1]) for tile in chooser.domains["T_matmul_NT tile"])
-    assert narrowest >= CPU.vector_bytes or CPU.vector_registers < 32  # Four vectors of floats.
+    assert min(int(tile.split("x")[-1]) for tile in chooser.domains["T_matmul_NT tile"]) == least
