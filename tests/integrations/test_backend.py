@@ -11,8 +11,10 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
+from torch.autograd import forward_ad  # noqa: E402
 
-from tunecli.integrations.pytorch.backend import compiled, translation  # noqa: E402
+from tunecli.integrations.pytorch.backend import compiled, translation, writes  # noqa: E402
+from tunecli.integrations.pytorch.backend.snapshot import Snapshot  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("reused_workers")
 
@@ -75,15 +77,36 @@ def test_weights_may_change_in_any_way():
         assert_right(fast, module, x)
 
 
-def test_a_large_weight_is_watched_by_its_version_and_by_samples():
-    weight = torch.zeros(1 << 17)
-    snapshot = compiled.Snapshot(weights := [torch.ones(3), weight])
+def test_a_large_weight_in_foreign_memory_is_watched_by_its_version_and_by_samples():
+    weight = torch.from_numpy(torch.zeros(1 << 17).numpy())
+    snapshot = Snapshot(weights := [torch.ones(3), weight])
     assert not snapshot.changed(weights)
     weight.data.add_(1)
     assert snapshot.changed(weights) == {1}
-    snapshot = compiled.Snapshot(weights)
+    snapshot = Snapshot(weights)
     weight[12345] = 7
     assert snapshot.changed(weights) == {1}
+
+
+@pytest.mark.parametrize("inference", [False, True])
+def test_a_write_to_one_element_of_a_large_weight_is_seen_by_every_snapshot(inference):
+    with torch.inference_mode(inference):
+        weights = [torch.ones(3), weight := torch.zeros(1 << 17)]
+        for write in weight.data.__setitem__, lambda n, x: weight.numpy().put(n, x):
+            snapshots = Snapshot(weights), Snapshot(weights)
+            weight.data_ptr()
+            assert [each.changed(weights) for each in snapshots] == [set(), set()]
+            write(12345, weight[12345].item() + 1)
+            assert [each.changed(weights) for each in snapshots] == [{1}, {1}]
+
+
+def test_pointers_that_are_taken_in_every_call_do_not_cost_a_checksum_each(monkeypatch):
+    snapshot, sums, checksum = Snapshot(weights := [torch.zeros(1 << 17)]), [], writes._checksum
+    monkeypatch.setattr(writes, "_checksum", lambda x: sums.append(x) or checksum(x))
+    for _ in range(9):
+        weights[0].data_ptr()
+        assert not snapshot.changed(weights)
+    assert len(sums) <= 4
 
 
 def test_without_freezing_no_weight_is_kept(counts):
@@ -95,11 +118,36 @@ def test_without_freezing_no_weight_is_kept(counts):
     assert counts == {"_model": 1, "_in_pytorch": 1}
 
 
-def test_weights_that_keep_changing_become_inputs(counts):
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda linear: linear.bias.add_(1),
+        lambda linear: setattr(linear, "bias", nn.Parameter(linear.bias + 1)),
+    ],
+)
+def test_weights_that_keep_changing_are_inputs_until_they_settle(counts, change):
     fast, x = torch.compile(module := layer(), backend="tunecli"), torch.randn(4, 8)
-    for _ in range(7):
-        module[0].bias.add_(1)
-        torch.testing.assert_close(fast(x), module(x))
+    for _ in range(9):
+        assert_right(fast, module, x)
+        change(module[0])
+    assert (models := counts["_model"]) <= 5
+    for _ in range(20):
+        assert_right(fast, module, x)
+    assert counts["_model"] == models + 1
+
+
+def test_a_state_that_forward_replaces_is_not_packed_again_in_every_call(counts):
+    class Recurrent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("state", torch.zeros(4, 8))
+
+        def forward(self, x):
+            self.state = self.state + x
+            return self.state
+
+    fast, inputs = torch.compile(Recurrent(), backend="tunecli"), torch.randn(9, 4, 8)
+    torch.testing.assert_close(torch.stack([fast(x.clone()) for x in inputs]), inputs.cumsum(0))
     assert counts["_model"] == 4
 
 
@@ -150,6 +198,22 @@ def test_gradients_are_left_to_pytorch():
         losses = torch.compile(module, backend="tunecli")(x).sum(), module(x).sum()
         found, wanted = (torch.autograd.grad(loss, module[0].weight) for loss in losses)
     torch.testing.assert_close(found, wanted)
+
+
+def test_forward_mode_is_left_to_pytorch():
+    fast, x = torch.compile(module := layer(), backend="tunecli"), torch.randn(4, 8)
+    assert_right(fast, module, x)
+    with forward_ad.dual_level(), pytest.warns(UserWarning, match="forward-mode"):
+        results = [call(forward_ad.make_dual(x, x)) for call in (fast, module)]
+        torch.testing.assert_close(*(forward_ad.unpack_dual(y).tangent for y in results))
+
+
+def test_a_result_can_be_written_to_with_gradients_on():
+    fast, shift = torch.compile(torch.sin, backend="tunecli"), nn.Parameter(torch.ones(()))
+    for x in torch.randn(4, 8), torch.randn(8, 4).T:
+        y = fast(x)
+        with torch.enable_grad():
+            assert torch.autograd.grad(y.add_(shift).sum(), shift) == (32,)
 
 
 def test_an_index_out_of_range_raises_pytorchs_error():

@@ -1,9 +1,8 @@
 """A subgraph as a callable. Dynamo passes weights as arguments, and a model has them packed, so
 there is a model for each set of weights, made at the first call with them."""
 
-import weakref
-from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock
@@ -11,13 +10,15 @@ from typing import Any, cast
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 from torch.fx import Node
 
 from tunecli.errors import ArgumentError, CheckError, RecordError, TargetError, TunecliError, warn
+from tunecli.integrations.pytorch.backend.instances import Instances, Packing
 from tunecli.integrations.pytorch.backend.onnx_model import memory_order, onnx_model
 from tunecli.integrations.pytorch.backend.partition import Subgraph
-from tunecli.integrations.pytorch.backend.snapshot import Snapshot
 from tunecli.integrations.pytorch.backend.translation import example
+from tunecli.integrations.pytorch.backend.writes import borrowed
 from tunecli.ir.dtype import DType
 from tunecli.models.onnx.file import model_in_memory
 from tunecli.runtime.arrays import Array, input_array
@@ -27,37 +28,12 @@ from tunecli.tuning.model.preparing import model_of_checked_kernels
 from tunecli.tuning.options import TuneOptions
 from tunecli.validation.models.difference import TOLERANCES, difference
 
-# Weights that change before this many calls in a row become inputs, which are not packed.
-_MOST_CHANGES = 3
-
-
-@dataclass(frozen=True)
-class _Instance:
-    """`watchers` forget it when the memory of one of its weights is freed."""
-
-    model: Model
-    snapshot: Snapshot
-    watchers: Sequence[object]
-
-
-class _Arguments:
-    """Which arguments of a subgraph are weights, and the models that were made with them so."""
-
-    def __init__(self, subgraph: Subgraph, weights: Container[Node]) -> None:
-        tensors = [(n, x) for n, x in enumerate(subgraph.inputs) if torch.is_tensor(example(x))]
-        if all(node in weights for _, node in tensors):  # It would all be folded, and slowly.
-            weights = ()
-        self.weights = [n for n, node in tensors if node in weights]
-        self.inputs = [n for n, node in tensors if node not in weights]
-        self.sizes = list(map(subgraph.inputs.index, subgraph.sizes))
-        self.instances: dict[tuple[int, ...], _Instance] = {}  # By the weights' addresses.
-
 
 class CompiledSubgraph:
     """Whatever its models cannot compute is left to PyTorch, which also words the errors."""
 
     def __init__(self, subgraph: Subgraph, weights: Container[Node], options: TuneOptions) -> None:
-        self._subgraph, self._arguments = subgraph, _Arguments(subgraph, weights)
+        self._subgraph, self._packing = subgraph, Packing(subgraph, weights)
         self._device = example(subgraph.outputs[0]).device
         self._options = replace(
             options, targets=["cuda" if self._device.type == "cuda" else "llvm"]
@@ -66,19 +42,19 @@ class CompiledSubgraph:
             self._folder = TemporaryDirectory()
             self._options = replace(self._options, log=Path(self._folder.name, "records.json"))
         self._orders = [np.argsort(memory_order(node)).tolist() for node in subgraph.outputs]
-        self._lock, self._changes, self._is_refused = Lock(), 0, not subgraph.inputs
+        self._lock, self._is_refused = Lock(), not subgraph.inputs
         self._warned: set[str] = set()
 
     def run(self, *values: Any) -> Sequence[Any]:
-        if not self._is_refused:
-            arguments = self._arguments
-            weights = list(map(values.__getitem__, arguments.weights))
-            instance = arguments.instances.get(_addresses(weights))
-            if instance is None or instance.snapshot.changed(weights):
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, values)):
+            self._warn("a call runs in PyTorch: it needs forward-mode gradients")
+        elif not self._is_refused:
+            self._packing.note_call(values)
+            instances = self._packing.instances
+            if (model := instances.model_for(values)) is None:
                 with self._lock:
                     return self._first_call(values)
-            self._changes = 0
-            if results := self._results(instance.model, self._inputs(arguments, values)):
+            if results := self._results(model, self._inputs(instances, values)):
                 return results
         return self._in_pytorch(values)
 
@@ -86,10 +62,10 @@ class CompiledSubgraph:
         results: Sequence[Any] = self._subgraph.module.forward(*values)
         return results
 
-    def _inputs(self, arguments: _Arguments, values: Sequence[Any]) -> list[Any]:
-        lengths = (values[n] for n in arguments.sizes)
+    def _inputs(self, instances: Instances, values: Sequence[Any]) -> list[Any]:
+        lengths = (values[n] for n in instances.sizes)
         sizes = (torch.empty(x, dtype=torch.uint8, device=self._device) for x in lengths)
-        return [*map(values.__getitem__, arguments.inputs), *sizes]
+        return [*map(values.__getitem__, instances.inputs), *sizes]
 
     def _results(self, model: Model, inputs: Sequence[Any]) -> list[Any] | None:
         try:
@@ -100,17 +76,18 @@ class CompiledSubgraph:
         results = given if isinstance(given, tuple) else [given]
         if any(results[len(self._orders) :]):
             return None
-        return [x.permute(order) for x, order in zip(results, self._orders)]
+        return list(map(_in_order, results, self._orders))
 
     def _first_call(self, values: Sequence[Any]) -> Sequence[Any]:
         """PyTorch goes first, for the errors that it raises and for results to check against."""
-        expected, arguments = self._in_pytorch(values), self._arguments_after_changes(values)
-        weights = list(map(values.__getitem__, arguments.weights))
-        if self._is_refused or (key := _addresses(weights)) in arguments.instances:
+        expected = self._in_pytorch(values)
+        if self._is_refused or self._packing.instances.model_for(values):
             return expected  # Another thread has done the work.
-        snapshot, inputs = Snapshot(weights), self._inputs(arguments, values)
+        self._packing.note_miss(values)
+        instances = self._packing.instances
         try:
-            model = self._model(arguments, weights, inputs)
+            inputs = self._inputs(instances, values)
+            model = self._model(instances, values, inputs)
             results = self._checked(model, inputs, expected)
         except (RecordError, TargetError):
             raise
@@ -119,28 +96,13 @@ class CompiledSubgraph:
             self._is_refused = True
             self._warn(f"{len(self._subgraph.calls)} operators run in PyTorch: {kind or error}")
             return expected
-        forget: Callable[..., object] = lambda _: arguments.instances.pop(key, None)  # noqa: E731
-        watchers = [weakref.ref(weight.untyped_storage(), forget) for weight in weights]
-        arguments.instances[key] = _Instance(model, snapshot, watchers)
+        instances.add(values, model)
         return results
 
-    def _arguments_after_changes(self, values: Sequence[Any]) -> _Arguments:
-        """They have no instance for these weights, unless it is up to date."""
-        arguments, nodes = self._arguments, self._subgraph.inputs
-        weights = list(map(values.__getitem__, arguments.weights))
-        instance = arguments.instances.get(key := _addresses(weights))
-        if changed := instance and instance.snapshot.changed(weights):
-            del arguments.instances[key]
-            self._changes += 1
-            if self._changes >= _MOST_CHANGES:
-                steady = {nodes[x] for n, x in enumerate(arguments.weights) if n not in changed}
-                self._arguments, self._changes = _Arguments(self._subgraph, steady), 0
-        return self._arguments
-
-    def _model(self, arguments: _Arguments, weights: Sequence[Any], inputs: Sequence[Any]) -> Model:
+    def _model(self, instances: Instances, values: Sequence[Any], inputs: Sequence[Any]) -> Model:
         nodes = self._subgraph.inputs
-        proto = onnx_model(self._subgraph, [nodes[n] for n in arguments.inputs])
-        arrays = {nodes[n].name: _array(x) for n, x in zip(arguments.weights, weights)}
+        proto = onnx_model(self._subgraph, [nodes[n] for n in instances.inputs])
+        arrays = {nodes[n].name: _weight_array(values[n]) for n in instances.weights}
         data = {info.name: _array(x) for info, x in zip(proto.graph.input, inputs)}
         options = replace(self._options, inputs=data)
         model = model_of_checked_kernels(model_in_memory("the graph", proto, arrays), options)
@@ -167,8 +129,18 @@ class CompiledSubgraph:
             warn(f"torch.compile: {message}")
 
 
-def _addresses(tensors: Sequence[Any]) -> tuple[int, ...]:
-    return tuple(map(torch.Tensor.data_ptr, tensors))
+def _has_tangent(value: Any) -> bool:
+    return torch.is_tensor(value) and forward_ad.unpack_dual(value).tangent is not None
+
+
+def _in_order(result: Any, order: list[int]) -> Any:
+    """To autograd it is no view, since one made under `no_grad` cannot be written to outside."""
+    return result if order == sorted(order) else result.permute(order).detach()
+
+
+def _weight_array(weight: Any) -> Array:
+    """The importer's garbage would keep an array of the weight itself until a collection."""
+    return _array(borrowed(weight) if weight.is_cpu else weight)
 
 
 def _array(tensor: Any) -> Array:

@@ -2,16 +2,20 @@
 
 A tensor's version misses a write through `.data`, through numpy or by a batch norm in training, and
 an inference tensor has none. So bytes are compared too: all of them where the weights are few, and
-otherwise parts of each, since reading all would take as long as an inference.
+otherwise parts of each, since reading all would take as long as an inference. A write to the rest
+is noticed by a `WriteCounter`.
 """
 
 import ctypes
+import weakref
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
 import torch
+
+from tunecli.integrations.pytorch.backend.writes import WriteCounter, addresses
 
 # Weights are compared whole up to these bytes in all, and the others in a few cache lines each.
 _WHOLE_BYTES = 1 << 18
@@ -21,27 +25,34 @@ _version_of = attrgetter("_version")
 
 
 class Snapshot:
-    """The tensors are on one device. It must be given them at the same addresses, and keeps none
-    of them alive."""
+    """The tensors are on one device, and it keeps none of them alive."""
 
     def __init__(self, weights: Sequence[Any]) -> None:
         self._versioned = [n for n, x in enumerate(weights) if not x.is_inference()]
-        self._versions = self._read_versions(weights)
+        self._addresses = addresses(weights)
+        self._storages = [weakref.ref(x.untyped_storage()) for x in weights]
         self._parts: dict[int, list[range]] = {}
+        self._counters: dict[int, WriteCounter] = {}
         total = 0
         for n, weight in sorted(enumerate(weights), key=lambda each: each[1].nbytes):
             total += weight.nbytes
             self._parts[n] = _parts_of(weight, total <= _WHOLE_BYTES)
+            if len(self._parts[n]) > 1 and weight.is_cpu:
+                self._counters[n] = WriteCounter.of(weight)
+        self._versions = self._read_versions(weights)
         reader = _gpu_reader if any(x.is_cuda for x in weights) else _host_reader
         self._read_bytes = reader([part for parts in self._parts.values() for part in parts])
         self._bytes = self._read_bytes()
 
     def changed(self, weights: Sequence[Any]) -> set[int]:
         """The positions of those that are seen to differ."""
+        if (places := addresses(weights)) != self._addresses:  # The old ones may be freed.
+            return {n for n, place in enumerate(places) if place != self._addresses[n]}
         versions, now = self._read_versions(weights), self._read_bytes()
         if versions == self._versions and now == self._bytes:
             return set()
-        found = {n for n, a, b in zip(self._versioned, versions, self._versions) if a != b}
+        positions = (*self._versioned, *self._counters)
+        found = {n for n, a, b in zip(positions, versions, self._versions) if a != b}
         end = 0
         for n, parts in self._parts.items():
             start, end = end, end + sum(map(len, parts))
@@ -49,18 +60,25 @@ class Snapshot:
                 found.add(n)
         return found
 
+    def freed(self) -> set[int]:
+        """The positions of those whose memory is gone."""
+        return {n for n, storage in enumerate(self._storages) if storage() is None}
+
     def _read_versions(self, weights: Sequence[Any]) -> list[int]:
-        return list(map(_version_of, map(weights.__getitem__, self._versioned)))
+        writes = [counter.count(weights[n]) for n, counter in self._counters.items()]
+        return [*map(_version_of, map(weights.__getitem__, self._versioned)), *writes]
 
 
 def _parts_of(weight: Any, is_whole: bool) -> list[range]:
     last = sum((length - 1) * stride for length, stride in zip(weight.shape, weight.stride()))
     size = (last + 1) * weight.itemsize
-    addresses = range(weight.data_ptr(), weight.data_ptr() + size)
+    ((storage, offset),) = addresses([weight])
+    first = storage + offset * weight.itemsize
+    span = range(first, first + size)
     if is_whole or size <= _LINE * _LINES:
-        return [addresses]
+        return [span]
     starts = ((size - _LINE) * n // (_LINES - 1) for n in range(_LINES))
-    return [addresses[start : start + _LINE] for start in starts]
+    return [span[start : start + _LINE] for start in starts]
 
 
 def _host_reader(parts: Sequence[range]) -> Callable[[], bytes]:
