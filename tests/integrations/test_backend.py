@@ -186,6 +186,26 @@ def test_what_it_cannot_take_runs_in_pytorch_and_is_named(counts):
     assert counts == {"_model": 1, "_in_pytorch": 1}
 
 
+def test_a_number_may_give_a_length_unless_it_is_negative(counts):
+    def function(x, n):
+        return torch.arange(n + 5) + x
+
+    fast, x = torch.compile(function, backend="tunecli", dynamic=True), torch.ones(())
+    for n in 3, 9, 0:
+        torch.testing.assert_close(fast(x, n), function(x, n))
+    assert counts == {"_model": 1, "_in_pytorch": 1}
+    with pytest.warns(UserWarning, match="is negative"):
+        torch.testing.assert_close(fast(x, -2), function(x, -2))
+
+
+def test_a_graph_break_is_named():
+    def branching(x):
+        return 1 if x.any() else 0
+
+    with pytest.warns(UserWarning, match=r"cannot capture .*test_backend.py.*if x.any\(\)"):
+        assert torch.compile(branching, backend="tunecli")(torch.ones(5)) == 1
+
+
 def test_a_model_that_disagrees_with_pytorch_is_not_used(monkeypatch):
     monkeypatch.setitem(translation.RULES, "sin", lambda call: call.add("Cos", call["self"].name))
     with pytest.warns(UserWarning, match="run in PyTorch: beside PyTorch's result, sin"):

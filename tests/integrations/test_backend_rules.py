@@ -2,6 +2,7 @@
 
 import warnings
 
+import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -35,7 +36,7 @@ def evaluated(monkeypatch):
     monkeypatch.setattr("tunecli.integrations.pytorch.backend.compiled.CompiledSubgraph", Evaluated)
     torch.compiler.reset()
     torch.manual_seed(0)
-    with torch.no_grad(), warnings.catch_warnings():
+    with torch.no_grad(), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("error", "torch.compile")
         yield
 
@@ -68,6 +69,19 @@ def movements(x):
     return *moved, written, torch.cat(x.split([1, 5], 1)[::-1], 1), x[1::2, -1] + torch.arange(2)
 
 
+def assignments(x):
+    y = x * 2
+    y[:, 1::2], y[-3::2] = x[:3, :4].T, 7
+    y[x.view(6, 4).T > 1], y[x[:, 0] > 1] = 1, 2
+    return y.view(-1)
+
+
+def divisions(x):
+    divisors = x.new_tensor([0.1, -0.1, 0, 2, -3, torch.inf])
+    x = x.round()
+    return x // divisors, x % divisors, x.fmod(divisors), x.div(divisors, rounding_mode="trunc")
+
+
 def gathers(x):
     rows = x[:, 0].argmax() + torch.arange(-3, 0)
     cube = x.view(2, 3, 4)
@@ -81,7 +95,8 @@ def windows(x):
     pooled = F.max_pool2d(image, 2, ceil_mode=True), F.avg_pool2d(image, 3, 1, 1, False, False)
     products = F.conv2d(image, weight, x[0, :2], 2, 1), F.conv_transpose2d(image, weight, stride=2)
     sampled = F.grid_sample(image, x.view(1, 3, 4, 2), padding_mode="border", align_corners=True)
-    return *pooled, *products, sampled, F.adaptive_avg_pool2d(image, (1, 2))
+    adaptive = F.adaptive_avg_pool2d(image, (2, 7)), F.adaptive_max_pool2d(image, (1, 2))
+    return *pooled, *products, sampled, F.adaptive_avg_pool2d(image, (1, 2)), *adaptive
 
 
 def norms(x):
@@ -98,7 +113,18 @@ def attentions(x):
 
 @pytest.mark.parametrize(
     "function",
-    [activations, promotions, reductions, movements, gathers, windows, norms, attentions],
+    [
+        activations,
+        promotions,
+        divisions,
+        reductions,
+        movements,
+        assignments,
+        gathers,
+        windows,
+        norms,
+        attentions,
+    ],
 )
 def test_operators_mean_what_they_do_in_pytorch(function):
     assert_as_in_pytorch(function, torch.randn(4, 6))
@@ -129,6 +155,16 @@ def test_lengths_are_computed_from_symbols():
 
     compiled = torch.compile(function, backend=compile_graph, dynamic=True)
     for x in torch.randn(8, 3), torch.randn(11, 3):
+        torch.testing.assert_close(compiled(x), function(x))
+
+
+def test_images_of_any_size_are_resampled_and_wrapped():
+    def function(x):
+        small = F.interpolate(F.max_pool2d(x, 2), scale_factor=2)
+        return F.interpolate(small, x.shape[2:]), F.pad(x[0], (1, 2), "circular")
+
+    compiled = torch.compile(function, backend=compile_graph, dynamic=True)
+    for x in torch.randn(1, 1, 6, 9), torch.randn(1, 1, 11, 8):
         torch.testing.assert_close(compiled(x), function(x))
 
 

@@ -48,6 +48,8 @@ class CompiledSubgraph:
     def run(self, *values: Any) -> Sequence[Any]:
         if forward_ad._current_level >= 0 and any(map(_has_tangent, values)):
             self._warn("a call runs in PyTorch: it needs forward-mode gradients")
+        elif any(values[n] < 0 for n in self._packing.instances.sizes):
+            self._warn("a call runs in PyTorch: a number that a shape depends on is negative")
         elif not self._is_refused:
             self._packing.note_call(values)
             instances = self._packing.instances

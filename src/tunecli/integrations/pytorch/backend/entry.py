@@ -30,6 +30,7 @@ def compile_graph(
         raise TunecliError('the back end has no modes; give it time with options={"seconds": 60}')
     given = declared_keywords("the back end", options or {}, _OPTIONS)
     freezes = bool(given.pop("freezing", True))
+    _warn_of_graph_break(module)
     compiler = partial(_compiled, TuneOptions(**given), freezes)
     results = module.graph.output_node().all_input_nodes
     if any(getattr(x.meta.get("example_value"), "requires_grad", False) for x in results):
@@ -40,6 +41,16 @@ def compile_graph(
         decompositions=decompositions(),
     )
     return backend(module, examples)
+
+
+def _warn_of_graph_break(module: GraphModule) -> None:
+    cause: Any = getattr(module, "compile_subgraph_reason", None)
+    if cause and cause.graph_break and cause.user_stack:
+        frame = cause.user_stack[-1]
+        warn(
+            f"torch.compile: Dynamo cannot capture all of {frame.filename}:{frame.lineno}, so that "
+            f"runs in PyTorch (TORCH_LOGS=graph_breaks says why): {frame.line}"
+        )
 
 
 def _with_gradients(module: GraphModule, _: Sequence[Any]) -> Any:

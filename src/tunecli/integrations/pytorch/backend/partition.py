@@ -106,7 +106,7 @@ class Partition:
     def _require_plain_tensors(self, node: Node) -> None:
         around = [node, *node.all_input_nodes]
         is_known = self._sizes.keys() >= set(symbols_in(around))
-        supported_if(is_known, "with a number or a length that depends on data")
+        supported_if(is_known, "with a number that varies, or a length that depends on data")
         devices = {tensor.device for tensor in _tensors(around)}
         supported_if(len(devices) <= 1, "between devices")
         supported_if(all(x.type in ("cpu", "cuda") for x in devices), "on this device")

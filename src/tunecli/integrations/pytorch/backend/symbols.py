@@ -9,27 +9,28 @@ import torch
 from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
+SYMBOLIC = torch.SymInt, torch.SymFloat
 _MOST_REMEMBERED = 256
 
 
 def expression(number: Any) -> Any:
-    """Of an int, a SymInt or a node that gives one."""
+    """Of a number, a symbolic one, or a node that gives either."""
     number = number.meta["val"] if isinstance(number, Node) else number
-    return number.node.expr if isinstance(number, torch.SymInt) else sympy.sympify(number)
+    return number.node.expr if isinstance(number, SYMBOLIC) else sympy.sympify(number)
 
 
 def symbols_in(nodes: Iterable[Node]) -> Iterator[Any]:
     """Those in the values and the shapes that the nodes give."""
     for value in tree_leaves([node.meta.get("val") for node in nodes]):
         for number in value.shape if isinstance(value, torch.Tensor) else [value]:
-            if isinstance(number, torch.SymInt):
+            if isinstance(number, SYMBOLIC):
                 yield from sorted(expression(number).free_symbols, key=str)
 
 
 def size_inputs(graph: Graph) -> dict[Any, Node]:
-    """The input that gives each symbol that is a length. Any other may be negative or huge."""
+    """The input that gives each symbol that is in a shape. Any other may well be huge."""
     inputs = graph.find_nodes(op="placeholder")
-    lengths = set(symbols_in(x for x in inputs if isinstance(x.meta.get("val"), torch.Tensor)))
+    lengths = set(symbols_in(x for x in graph.nodes if isinstance(x.meta.get("val"), torch.Tensor)))
     integers = (x for x in inputs if isinstance(x.meta.get("val"), torch.SymInt))
     return {expression(node): node for node in integers if expression(node) in lengths}
 

@@ -23,6 +23,15 @@ from tunecli.ir.dtype import DType
 OPSET = 29
 _LONG_LENGTH = 1 << 20
 _DTYPES = {getattr(torch, x.value): np.dtype(DType.named(x.value).value) for x in DType}
+_REAL_FUNCTIONS = {
+    sympy.Add: "Add",
+    sympy.Mul: "Mul",
+    functions.IntTrueDiv: "Div",
+    functions.FloatTrueDiv: "Div",
+    functions.FloatPow: "Pow",
+    functions.OpaqueUnaryFn_sqrt: "Sqrt",
+    functions.ToFloat: "Identity",
+}
 _SIZE_FUNCTIONS = {
     sympy.Add: "Add",
     sympy.Mul: "Mul",
@@ -97,6 +106,8 @@ class Translation:
         if isinstance(fake, torch.SymInt | sympy.Expr):
             scalar = self.add("Squeeze", self.integers([fake]))
             return self.cast(scalar, torch.int64, dtype)
+        if isinstance(fake, torch.SymFloat):
+            return self.cast(self._real(expression(fake)), torch.float64, dtype)
         supported_if(isinstance(fake, int | float), f"with a {type(fake).__name__}")
         with np.errstate(over="ignore"):
             return self.constant(np.array(fake).astype(_DTYPES[dtype]))
@@ -127,6 +138,19 @@ class Translation:
         if operator is None or (operator == "Div" and any(x.subs(long) < 0 for x in operands)):
             raise Unsupported(f"with the length {formula}")
         return reduce(lambda a, b: self.add(operator, a, b), map(self._length, operands))
+
+    def _real(self, formula: Any) -> str:
+        """A scalar of float64, such as the ratio of two lengths."""
+        if formula.is_Number:
+            return self.value(float(formula), torch.float64)
+        if formula.is_integer:
+            return self.value(formula, torch.float64)
+        if (operator := _REAL_FUNCTIONS.get(type(formula))) is None:
+            raise Unsupported(f"with the number {formula}")
+        first, *others = map(self._real, formula.args)
+        if not others:
+            return self.add(operator, first)
+        return reduce(lambda a, b: self.add(operator, a, b), others, first)
 
     def reshaped(self, name: str, shape: Sequence[Any] | None = None) -> str:
         """By default to the shape of the result."""

@@ -106,8 +106,10 @@ def power_of_two(call: Translation) -> str:
 @rule("trunc")
 def truncate(call: Translation) -> str:
     (x,) = _numbers(call, "self")
-    if not call.result.is_floating_point():
-        return x
+    return _truncated(call, x) if call.result.is_floating_point() else x
+
+
+def _truncated(call: Translation, x: str) -> str:
     is_negative = call.add("Less", x, call.value(0))
     return call.add("Where", is_negative, call.add("Ceil", x), call.add("Floor", x))
 
@@ -147,7 +149,10 @@ def divide(call: Translation) -> str:
     mode = "floor" if _name(call) == "floor_divide" else call["rounding_mode"]
     if mode is None:
         return call.add("Div", call.operand("self"), call.operand("other"))
-    a, b = _integer_division(call)
+    a, b = _division_operands(call)
+    if call.result.is_floating_point():
+        quotient = call.add("Div", a, b)
+        return _floored(call, a, b, quotient) if mode == "floor" else _truncated(call, quotient)
     if mode == "floor":
         a = call.add("Sub", a, call.add("Mod", a, b))
     return call.add("Div", a, b)
@@ -155,13 +160,34 @@ def divide(call: Translation) -> str:
 
 @rule("remainder", "fmod")
 def remainder(call: Translation) -> str:
-    return call.add("Mod", *_integer_division(call), fmod=int(_name(call) == "fmod"))
+    a, b = _division_operands(call)
+    if _name(call) == "fmod" or not call.result.is_floating_point():
+        return call.add("Mod", a, b, fmod=int(_name(call) == "fmod"))
+    rest = call.add("Mod", a, b, fmod=1)
+    return call.add("Where", _is_opposite(call, rest, b), call.add("Add", rest, b), rest)
 
 
-def _integer_division(call: Translation) -> list[str]:
-    supported_if(not call.result.is_floating_point(), "of floats, with rounding")
-    divisor = call["other"]
-    supported_if(not isinstance(example(divisor), torch.Tensor) and divisor, "by what may be 0")
+def _floored(call: Translation, a: str, b: str, quotient: str) -> str:
+    """From the exact remainder, since 1 // 0.1 is 9 although the `quotient` rounds to 10."""
+    rest = call.add("Mod", a, b, fmod=1)
+    whole = call.add("Round", call.add("Div", call.add("Sub", a, rest), b))
+    lower = call.add("Sub", whole, call.value(1))
+    floor = call.add("Where", _is_opposite(call, rest, b), lower, whole)
+    return call.add("Where", call.add("Equal", b, call.value(0)), quotient, floor)
+
+
+def _is_opposite(call: Translation, rest: str, divisor: str) -> str:
+    """Whether a remainder has the other sign than its divisor."""
+    return call.add("Less", call.add("Mul", rest, call.add("Sign", divisor)), call.value(0))
+
+
+def _division_operands(call: Translation) -> list[str]:
+    """PyTorch raises an error where it divides integers by 0."""
+    if call.result.is_floating_point():
+        supported_if(call.result.dtype.itemsize > 2, f"in {call.result.dtype}, with rounding")
+    else:
+        divisor = call["other"]
+        supported_if(not torch.is_tensor(example(divisor)) and divisor, "by what may be 0")
     return _numbers(call, "self", "other")
 
 
