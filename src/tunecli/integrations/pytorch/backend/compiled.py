@@ -117,6 +117,8 @@ class CompiledSubgraph:
         tensors = (*self._subgraph.inputs, *(call.node for call in self._subgraph.calls))
         used = {str(getattr(example(x), "dtype", "")).removeprefix("torch.") for x in tensors}
         used.add(self._options.precision or "")
+        if uses_tf32(self._subgraph):
+            used.add(DType.FLOAT16)  # It has as many bits of fraction.
         narrowest = next((x for x in reversed(TOLERANCES) if x in used), DType.FLOAT32)
         for node, result, wanted in zip(self._subgraph.outputs, results, expected):
             found = difference(_array(result), _array(wanted))
@@ -143,6 +145,20 @@ def _in_order(result: Any, order: list[int]) -> Any:
 def _weight_array(weight: Any) -> Array:
     """The importer's garbage would keep an array of the weight itself until a collection."""
     return _array(borrowed(weight) if weight.is_cpu else weight)
+
+
+def uses_tf32(subgraph: Subgraph) -> bool:
+    """Whether PyTorch may round float32 factors, as it does by default in a GPU's convolutions."""
+    conv, matmul = torch.backends.cudnn.conv, torch.backends.cuda.matmul
+    settings = {"Conv": conv, "ConvTranspose": conv, "MatMul": matmul}
+    return any(
+        call.result.is_cuda
+        and call.result.dtype == torch.float32
+        and settings[node.op_type].fp32_precision == "tf32"
+        for call in subgraph.calls
+        for node in call.nodes
+        if node.op_type in settings
+    )
 
 
 def _array(tensor: Any) -> Array:

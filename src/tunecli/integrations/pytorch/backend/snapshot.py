@@ -40,8 +40,9 @@ class Snapshot:
             if len(self._parts[n]) > 1 and weight.is_cpu:
                 self._counters[n] = WriteCounter.of(weight)
         self._versions = self._read_versions(weights)
-        reader = _gpu_reader if any(x.is_cuda for x in weights) else _host_reader
-        self._read_bytes = reader([part for parts in self._parts.values() for part in parts])
+        parts = [part for each in self._parts.values() for part in each]
+        gpu = next((x.device for x in weights if x.is_cuda), None)
+        self._read_bytes = _gpu_reader(parts, gpu) if gpu else _host_reader(parts)
         self._bytes = self._read_bytes()
 
     def changed(self, weights: Sequence[Any]) -> set[int]:
@@ -86,11 +87,11 @@ def _host_reader(parts: Sequence[range]) -> Callable[[], bytes]:
     return lambda: b"".join(views)
 
 
-def _gpu_reader(parts: Sequence[range]) -> Callable[[], bytes]:
+def _gpu_reader(parts: Sequence[range], gpu: Any) -> Callable[[], bytes]:
     """A copy of each part would cost more than most inferences. So one gather takes them all, from
     a tensor that spans them and owns no memory."""
     start, stop = min(x.start for x in parts), max(x.stop for x in parts)
     interface = {"shape": (stop - start,), "typestr": "|u1", "data": (start, False), "version": 2}
-    span = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface))
-    offsets = torch.cat([torch.arange(x.start, x.stop) for x in parts]).to(span.device) - start
+    span = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device=gpu)
+    offsets = torch.cat([torch.arange(x.start, x.stop) for x in parts]).to(gpu) - start
     return lambda: span.take(offsets).cpu().numpy().tobytes()
