@@ -109,6 +109,15 @@ def test_pointers_that_are_taken_in_every_call_do_not_cost_a_checksum_each(monke
     assert len(sums) <= 4
 
 
+def test_a_large_table_is_read_where_it_is():
+    rows = torch.zeros(1 << 15, 4).numpy()
+    table = nn.Embedding.from_pretrained(torch.from_numpy(rows), freeze=False)
+    fast = torch.compile(table, backend="tunecli")
+    for value in 1, 2:
+        rows[1234] = value
+        assert_right(fast, table, torch.tensor([1234, 0]))
+
+
 def test_without_freezing_no_weight_is_kept(counts):
     options = {"freezing": False}
     fast = torch.compile(module := layer(), backend="tunecli", options=options)

@@ -11,6 +11,7 @@ from torch.fx import GraphModule, Node
 
 from tunecli.api.keywords import declared_keywords
 from tunecli.errors import TunecliError, warn
+from tunecli.integrations.pytorch.backend.snapshot import WHOLE_BYTES
 from tunecli.models.onnx.file import require_onnx
 from tunecli.tuning.options import TuneOptions
 
@@ -86,5 +87,9 @@ def _weights(module: GraphModule) -> set[Node]:
 def _can_be_packed(node: Node) -> bool:
     tensor = node.meta.get("val")
     if not torch.is_tensor(tensor) or any(isinstance(x, torch.SymInt) for x in tensor.shape):
+        return False
+    # Packing would only copy a large table, and a write to one of its rows could then be missed.
+    is_table = all(user.target is torch.ops.aten.embedding.default for user in node.users)
+    if is_table and tensor.nbytes > WHOLE_BYTES:
         return False
     return bool(tensor.numel() > 1 and tensor.dtype != torch.bool)

@@ -18,7 +18,7 @@ import torch
 from tunecli.integrations.pytorch.backend.writes import WriteCounter, addresses
 
 # Weights are compared whole up to these bytes in all, and the others in a few cache lines each.
-_WHOLE_BYTES = 1 << 18
+WHOLE_BYTES = 1 << 18
 _LINE, _LINES = 64, 4
 
 _version_of = attrgetter("_version")
@@ -36,7 +36,7 @@ class Snapshot:
         total = 0
         for n, weight in sorted(enumerate(weights), key=lambda each: each[1].nbytes):
             total += weight.nbytes
-            self._parts[n] = _parts_of(weight, total <= _WHOLE_BYTES)
+            self._parts[n] = _parts_of(weight, total <= WHOLE_BYTES)
             if len(self._parts[n]) > 1 and weight.is_cpu:
                 self._counters[n] = WriteCounter.of(weight)
         self._versions = self._read_versions(weights)
