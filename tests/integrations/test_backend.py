@@ -221,6 +221,12 @@ def test_a_model_that_disagrees_with_pytorch_is_not_used(monkeypatch):
         assert_right(torch.compile(torch.sin, backend="tunecli"), torch.sin, torch.randn(5))
 
 
+def test_a_rule_that_fails_leaves_its_operator_to_pytorch(monkeypatch):
+    monkeypatch.setitem(translation.RULES, "sin", lambda call: call["absent"].name)
+    with pytest.warns(UserWarning, match="sin for a fault of the compiler, AttributeError"):
+        assert_right(torch.compile(torch.sin, backend="tunecli"), torch.sin, torch.randn(5))
+
+
 def test_gradients_are_left_to_pytorch():
     module, x = layer(), torch.randn(4, 8)
     with torch.enable_grad(), pytest.warns(UserWarning, match="needs gradients.*no_grad"):

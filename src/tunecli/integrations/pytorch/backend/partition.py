@@ -96,7 +96,9 @@ class Partition:
             if not source:
                 self._require_plain_tensors(node)
             self._calls[node] = translate(node)
-        except Unsupported as reason:
+        except Exception as error:
+            is_fault = not isinstance(error, Unsupported)
+            reason = f"for a fault of the compiler, {error!r}" if is_fault else error
             if not _is_trivial(node):
                 self.left[f"{operator_name(node.target)} {reason}".strip()] += 1
             return
