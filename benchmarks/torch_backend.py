@@ -25,6 +25,7 @@ def compiled(name, backend, options, folder, inputs):
     """It leaves the seconds of its first call in the folder."""
     os.environ |= {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TUNECLI_CACHE": str(folder)}
     os.environ["TORCHINDUCTOR_FREEZING"] = str(int("freezing" in options))
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     import torch
     from make_models import module_of
 

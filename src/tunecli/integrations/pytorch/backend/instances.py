@@ -54,8 +54,10 @@ class Instances:
         return list(map(values.__getitem__, self.weights))
 
     def model_for(self, values: Sequence[Any]) -> Model | None:
-        """None unless one is up to date."""
-        instance = self._instances.get(self._key(values))
+        """None unless one is up to date. A snapshot compares addresses, so an only instance
+        needs no key."""
+        instances = list(self._instances.values())
+        instance = instances[0] if len(instances) == 1 else self._instances.get(self._key(values))
         if instance is None or instance.snapshot.changed(self.weights_in(values)):
             return None
         instance.calls += 1
@@ -75,11 +77,8 @@ class Instances:
     def remove_outdated(self, values: Sequence[Any]) -> tuple[int, set[int]] | None:
         """Where these weights take the place of others, how many calls those had, and the positions
         of the ones that changed."""
-        instance, freed, self._freed = (
-            self._instances.pop(self._key(values), None),
-            self._freed,
-            None,
-        )
+        instance = self._instances.pop(self._key(values), None)
+        freed, self._freed = self._freed, None
         if instance:
             calls, changed = instance.calls, instance.snapshot.changed(self.weights_in(values))
         elif freed:
