@@ -2,8 +2,9 @@
 
     python benchmarks/kernel_start.py [CASE...] [--runs N]
 
-Each start is a new process, timed from its launch to its exit. A cold one has an empty cache, and
-the warm figures are the least and the median of the runs. The case `numpy` is the floor.
+Each start is a new process, timed from its launch to the end of the call. A cold one has an empty
+cache. The warm figures are the least and the median of runs that take turns, and the median time
+to the process's exit. The case `numpy` is the floor.
 """
 
 import argparse
@@ -42,16 +43,17 @@ CASES = {
 }
 IMPORTS = "import numpy, tunecli\nfrom layers import dense, rows\n"
 CALL = 'kernel(numpy.ones((128, 256), "float32"), numpy.ones((256, 256), "float32"))'
+CLOCK = "import time; print(time.monotonic())"
 
 
-def seconds_of(script: str, folder: str, cache: str) -> float:
+def seconds_of(script: str, folder: str, cache: str) -> tuple[float, float]:
+    """To the script's end, and to the process's."""
     environment = os.environ | {"TUNECLI_CACHE": str(Path(folder, cache))}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
+    command = [sys.executable, "-W", "ignore", "-c", f"{script}\n{CLOCK}"]
     launch = time.monotonic()
-    subprocess.check_call(
-        [sys.executable, "-W", "ignore", "-c", script], cwd=folder, env=environment
-    )
-    return time.monotonic() - launch
+    end = float(subprocess.check_output(command, cwd=folder, env=environment))
+    return end - launch, time.monotonic() - launch
 
 
 def main() -> None:
@@ -64,12 +66,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "layers.py").write_text(WORKLOADS)
         seconds_of(IMPORTS + TUNING, folder, "tuning")
-        print(f"{'seconds':16}{'cold':>8}{'least':>8}{'median':>8}")
-        for name in arguments.cases or scripts:
-            cold, *warm = (
-                seconds_of(scripts[name], folder, name) for _ in range(1 + arguments.runs)
-            )
-            print(f"{name:16}{cold:8.2f}{min(warm):8.3f}{median(warm):8.3f}", flush=True)
+        names = arguments.cases or list(scripts)
+        cold, *warm = (
+            {name: seconds_of(scripts[name], folder, name) for name in names}
+            for _ in range(1 + arguments.runs)
+        )
+    print(f"{'seconds':16}{'cold':>8}{'least':>8}{'median':>8}{'to exit':>9}")
+    for name in names:
+        calls, exits = zip(*(run[name] for run in warm))
+        figures = f"{cold[name][0]:8.2f}{min(calls):8.3f}{median(calls):8.3f}{median(exits):9.3f}"
+        print(f"{name:16}{figures}")
 
 
 if __name__ == "__main__":
