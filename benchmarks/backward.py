@@ -48,8 +48,9 @@ CASES = {
 }
 
 
-def milliseconds(call):
-    return 1e3 * min(timeit.repeat(call, number=1, repeat=20))
+def milliseconds_in_turns(*calls):
+    rounds = [[min(timeit.repeat(call, number=1, repeat=4)) for call in calls] for _ in range(9)]
+    return 1e3 * np.min(rounds, axis=0)
 
 
 def compare(name, seconds, threads):
@@ -68,10 +69,10 @@ def compare(name, seconds, threads):
     expected = torch.autograd.grad(result, inputs, seed, retain_graph=True)
     for own, other in zip(out if isinstance(out, tuple) else [out], expected):
         np.testing.assert_allclose(own, other, atol=1e-4 * float(other.abs().max()))
-    times = (
-        milliseconds(lambda: kernel(*arrays, out=out)),
-        milliseconds(lambda: torch.autograd.grad(result, inputs, seed, retain_graph=True)),
-        milliseconds(lambda: torch.autograd.grad(theirs(*inputs), inputs, seed)),
+    times = milliseconds_in_turns(
+        lambda: kernel(*arrays, out=out),
+        lambda: torch.autograd.grad(result, inputs, seed, retain_graph=True),
+        lambda: torch.autograd.grad(theirs(*inputs), inputs, seed),
     )
     print(f"{name:16}", *(f"{x:12.2f}" for x in times), flush=True)
 
