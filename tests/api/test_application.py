@@ -16,6 +16,7 @@ from tunecli.codegen import build
 from tunecli.records.reader import LogReader
 from tunecli.records.record import Candidate, Result
 from tunecli.records.writer import LogWriter
+from tunecli.search.tuner import Stop
 from tunecli.tuning import run
 
 pytestmark = pytest.mark.usefixtures("reused_workers")
@@ -154,6 +155,10 @@ def test_a_budget_that_ends_at_once_still_spares_the_next_start_a_search(folder,
     options = {"args": (0,), "sizes": {"n": (8, 64)}, "log": "log.json", "seconds": 1e-6}
     with pytest.warns(tunecli.TunecliWarning, match="the time ended before"):
         tunecli.compile("workloads.py:doubled", threads=1, **options)
+    records = list(LogReader(folder / "log.json"))
+    first_choices = {(x.task.key, x.candidate.identity) for x in records if x.result.estimate}
+    assert len(first_choices) == 2
+    assert first_choices == {(x.task.key, x.candidate.identity) for x in records if x.seconds}
     monkeypatch.delattr(run, "tune_tasks")
     np.testing.assert_array_equal(tunecli.compile("workloads.py:doubled", **options)(X), X * 2)
 
@@ -161,6 +166,22 @@ def test_a_budget_that_ends_at_once_still_spares_the_next_start_a_search(folder,
 def test_args_that_are_none_are_no_arguments_as_for_load(folder, runs):
     (folder / "workloads.py").write_text(WORKLOADS)
     assert tunecli.compile("workloads.py:doubled", args=None).inputs[0].shape == (8,)
+
+
+@pytest.mark.parametrize("log", [None, "log.json"])
+def test_a_search_that_is_cut_short_meets_the_first_choice(runs, monkeypatch, log):
+    tune_tasks = run.tune_tasks
+
+    def out_of_time(*arguments):
+        (report,) = (done := tune_tasks(*arguments)).tasks
+        report.stop = Stop.TIME
+        return done
+
+    monkeypatch.setattr(run, "tune_tasks", out_of_time)
+    kernel = tunecli.compile(scaling(2), log=log, seconds=60, threads=1)
+    np.testing.assert_array_equal(kernel(X), X * 2)
+    assert [(each.seconds, each.trials) for each in runs] == [(60, None), (None, 0), (None, 1)]
+    assert len({each.log for each in runs}) == 1 and os.listdir() == ["log.json"] * bool(log)
 
 
 def test_what_was_wrong_with_a_log_is_said_at_each_start(folder, runs):

@@ -6,6 +6,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import filterfalse
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from tunecli import cache
@@ -25,6 +27,8 @@ from tunecli.validation.inputs import as_array, inputs_digest, sizes_of_inputs
 if TYPE_CHECKING:
     from tunecli.backends.device import Device
     from tunecli.tuning.reports import TaskReport
+
+_FEW_TRIALS = 8  # A search's first round.
 
 
 def kernel_records(
@@ -94,18 +98,35 @@ def _new_records(
 ) -> list[Record]:
     if options.seconds is None:
         return first_choice_records(definitions, device, options)
-    reports = _reports(definitions, options, stopwatch)
-    lacking = [report for report in reports if not report.best]
-    if lacking and not any(report.failures for report in lacking):
-        titles = ", ".join(report.task.title for report in lacking)
-        warn(f"the time ended before {titles} was tuned, so it gets the first choice")
-        # That is timed and logged, or else each later start would search in vain again.
-        rest = [report.definition for report in lacking]
-        brief = replace(_options_for(rest, options), seconds=None, trials=len(rest))
-        reports = [*(x for x in reports if x.best), *_reports(rest, brief, Stopwatch())]
+    if not options.log:
+        with TemporaryDirectory() as folder:
+            return _tuned(definitions, replace(options, log=f"{folder}/records.json"), stopwatch)
+    records = _tuned(definitions, options, stopwatch)
     with recorded_warnings(withheld=True):
         usable_records(options)  # So that the next start finds the log in the cache.
-    return winners(reports)
+    return records
+
+
+def _tuned(
+    definitions: Sequence[Definition], options: TuneOptions, stopwatch: Stopwatch
+) -> list[Record]:
+    """The log's best is taken from then on. A search that had time for only a few trials chose
+    them in haste, so the first choice is timed too: it is logged as an estimate, which a search
+    measures first."""
+    reports = _reports(definitions, options, stopwatch)
+    hasty, done = list(filter(_is_hasty, reports)), list(filterfalse(_is_hasty, reports))
+    if lacking := ", ".join(report.task.title for report in hasty if not report.best):
+        warn(f"the time ended before {lacking} was tuned, so it gets the first choice")
+    if rest := [report.definition for report in hasty]:
+        untimed = replace(_options_for(rest, options), seconds=None, trials=0)
+        _reports(rest, untimed, Stopwatch())
+        done += _reports(rest, replace(untimed, trials=len(rest)), Stopwatch())
+    return winners(done)
+
+
+def _is_hasty(report: TaskReport) -> bool:
+    is_cut_short = report.stop == "time" or not report.best
+    return is_cut_short and report.trials < _FEW_TRIALS and not report.failures
 
 
 def first_choice_records(
