@@ -91,6 +91,7 @@ class CompiledSubgraph:
             inputs = self._inputs(instances, values)
             model = self._model(instances, values, inputs)
             results = self._checked(model, inputs, expected)
+            instances.add(values, model)
         except (RecordError, TargetError):
             raise
         except Exception as error:
@@ -98,7 +99,6 @@ class CompiledSubgraph:
             self._is_refused = True
             self._warn(f"{len(self._subgraph.calls)} operators run in PyTorch: {kind or error}")
             return expected
-        instances.add(values, model)
         return results
 
     def _model(self, instances: Instances, values: Sequence[Any], inputs: Sequence[Any]) -> Model:
