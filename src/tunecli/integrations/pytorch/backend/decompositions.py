@@ -123,14 +123,31 @@ def _multi_head_attention(
     return result, shares.mean(1) if average_weights else shares
 
 
-def _encoder_layer(x: Any, width: int, heads: int, *arguments: Any) -> Any:
-    """What `nn.TransformerEncoderLayer` calls for inference."""
+def _encoder_layer(
+    x: Any,
+    width: int,
+    heads: int,
+    weight: Any,
+    bias: Any,
+    out_weight: Any,
+    out_bias: Any,
+    uses_gelu: bool,
+    norms_first: bool,
+    epsilon: float,
+    first_scale: Any,
+    first_shift: Any,
+    second_scale: Any,
+    second_shift: Any,
+    up_weight: Any,
+    up_bias: Any,
+    down_weight: Any,
+    down_bias: Any,
+    mask: Any = None,
+    mask_type: int | None = None,
+) -> Any:
+    """What `nn.TransformerEncoderLayer` calls for inference. The parameters are ATen's."""
     if x.is_nested:
         return NotImplemented
-    projections, (uses_gelu, norms_first, epsilon) = arguments[:4], arguments[4:7]
-    norms, up, down = (arguments[7:9], arguments[9:11]), arguments[11:13], arguments[13:15]
-    mask, mask_type = (*arguments[15:], None, None)[:2]
-    weight, bias, out_weight, out_bias = projections
 
     def attention(x: Any) -> Any:
         operands = x, x, x, width, heads, weight, bias, out_weight, out_bias
@@ -138,9 +155,11 @@ def _encoder_layer(x: Any, width: int, heads: int, *arguments: Any) -> Any:
 
     def feed_forward(x: Any) -> Any:
         activation = functional.gelu if uses_gelu else functional.relu
-        return functional.linear(activation(functional.linear(x, *up)), *down)
+        hidden = activation(functional.linear(x, up_weight, up_bias))
+        return functional.linear(hidden, down_weight, down_bias)
 
-    for block, (scale, shift) in zip((attention, feed_forward), norms):
+    blocks = (attention, first_scale, first_shift), (feed_forward, second_scale, second_shift)
+    for block, scale, shift in blocks:
         if norms_first:
             x = x + block(functional.layer_norm(x, [width], scale, shift, epsilon))
         else:
