@@ -33,12 +33,17 @@ def is_intercepted(tensors: Sequence[Tensor]) -> bool:
     )
 
 
+def has_tangents(values: Sequence[Any]) -> bool:
+    """Whether any is a dual tensor of forward mode."""
+    return forward_ad._current_level >= 0 and any(
+        isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None for x in values
+    )
+
+
 def is_tracked(function: ArrayFunction, tensors: Sequence[Tensor]) -> bool:
     """Whether a call on these has to be recorded for a backward pass. A tangent is refused."""
-    if forward_ad._current_level >= 0:
-        for tensor in tensors:
-            if forward_ad.unpack_dual(tensor).tangent is not None:
-                raise GradientError(f"{function.name} has no forward-mode derivative")
+    if has_tangents(tensors):
+        raise GradientError(f"{function.name} has no forward-mode derivative")
     for tensor in tensors:
         if tensor.requires_grad:
             return bool(torch.is_grad_enabled())

@@ -10,7 +10,6 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from torch.autograd import forward_ad
 from torch.fx import Node
 
 from tunecli.errors import ArgumentError, CheckError, RecordError, TargetError, TunecliError, warn
@@ -19,6 +18,7 @@ from tunecli.integrations.pytorch.backend.onnx_model import memory_order, onnx_m
 from tunecli.integrations.pytorch.backend.partition import Subgraph
 from tunecli.integrations.pytorch.backend.translation import example
 from tunecli.integrations.pytorch.backend.writes import borrowed
+from tunecli.integrations.pytorch.direct import has_tangents
 from tunecli.ir.dtype import DType
 from tunecli.models.onnx.file import model_in_memory
 from tunecli.runtime.arrays import Array, input_array
@@ -34,6 +34,7 @@ class CompiledSubgraph:
 
     def __init__(self, subgraph: Subgraph, weights: Container[Node], options: TuneOptions) -> None:
         self._subgraph, self._packing = subgraph, Packing(subgraph, weights)
+        self._sizes = list(map(subgraph.inputs.index, subgraph.sizes))
         self._device = example(subgraph.outputs[0]).device
         self._options = replace(
             options, targets=["cuda" if self._device.type == "cuda" else "llvm"]
@@ -46,9 +47,9 @@ class CompiledSubgraph:
         self._warned: set[str] = set()
 
     def run(self, *values: Any) -> Sequence[Any]:
-        if forward_ad._current_level >= 0 and any(map(_has_tangent, values)):
+        if has_tangents(values):
             self._warn("a call runs in PyTorch: it needs forward-mode gradients")
-        elif any(values[n] < 0 for n in self._packing.instances.sizes):
+        elif any(values[n] < 0 for n in self._sizes):
             self._warn("a call runs in PyTorch: a number that a shape depends on is negative")
         elif not self._is_refused:
             self._packing.note_call(values)
@@ -65,7 +66,7 @@ class CompiledSubgraph:
         return results
 
     def _inputs(self, instances: Instances, values: Sequence[Any]) -> list[Any]:
-        lengths = (values[n] for n in instances.sizes)
+        lengths = (values[n] for n in self._sizes)
         sizes = (torch.empty(x, dtype=torch.uint8, device=self._device) for x in lengths)
         return [*map(values.__getitem__, instances.inputs), *sizes]
 
@@ -131,10 +132,6 @@ class CompiledSubgraph:
         if (cause := message.rpartition(": ")[2]) not in self._warned:
             self._warned.add(cause)
             warn(f"torch.compile: {message}")
-
-
-def _has_tangent(value: Any) -> bool:
-    return torch.is_tensor(value) and forward_ad.unpack_dual(value).tangent is not None
 
 
 def _in_order(result: Any, order: list[int]) -> Any:

@@ -35,8 +35,8 @@ class _Instance:
 
 
 class Instances:
-    """`weights`, `inputs` and `sizes` are positions among the subgraph's inputs. An instance is
-    known by its parameters, so one with another buffer has changed, and is no new instance."""
+    """`weights` and `inputs` are positions among the subgraph's inputs. An instance is known by
+    its parameters, so one with another buffer has changed, and is no new instance."""
 
     def __init__(self, subgraph: Subgraph, weights: Container[Node]) -> None:
         tensors = [(n, x) for n, x in enumerate(subgraph.inputs) if torch.is_tensor(example(x))]
@@ -44,7 +44,6 @@ class Instances:
             weights = ()
         self.weights = [n for n, node in tensors if node in weights]
         self.inputs = [n for n, node in tensors if node not in weights]
-        self.sizes = list(map(subgraph.inputs.index, subgraph.sizes))
         self._parameters: list[int] = []
         self._instances: dict[object, _Instance] = {}
         # The calls and the snapshot of the last instance whose weights were freed.
