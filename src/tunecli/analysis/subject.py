@@ -1,6 +1,5 @@
 """A record that is being explained, with what the search could have done in its place."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -9,13 +8,11 @@ from tunecli.analysis.trials import Trials
 from tunecli.backends.device import Device
 from tunecli.choices import Chooser, every_outcome
 from tunecli.dag.graph import Dag
+from tunecli.models.layers import is_layer_title
 from tunecli.records.record import Record
 from tunecli.records.steps import rewrites_of, steps_of
 from tunecli.search.cpu.online import ONLINE
 from tunecli.search.cpu.rewriting import REWRITTEN
-
-# A layer's name ends with a digest of its stages, and its arguments with one of its definition.
-_LAYER_TITLE = re.compile(r'.*_[0-9a-f]{4}\(.*"[0-9a-f]{6}"\)')
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ class Subject:
     @property
     def is_layer(self) -> bool:
         """Whether it is a model's."""
-        return bool(_LAYER_TITLE.fullmatch(self.record.task.workload_title))
+        return is_layer_title(self.record.task.workload_title)
 
     @property
     def had_no_rewrites(self) -> bool:

@@ -1,6 +1,7 @@
 """Makes a group of operations into a layer, in a form that does not depend on the model."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
@@ -183,3 +184,8 @@ def _layer(dag: Dag) -> Layer:
         digest(dag_to_json(dag))[:6],
     ]
     return Layer(json.dumps(key), description_of(dag), dag)
+
+
+def is_layer_title(title: str) -> bool:
+    """Whether a workload's title has the two digests that `_layer` puts in a key."""
+    return bool(re.fullmatch(r'.*_[0-9a-f]{4}\(.*"[0-9a-f]{6}"\)', title))
